@@ -1,0 +1,154 @@
+"""The value of an expression at many points at once, exactly as C computes it.
+
+A NumPy array's dtype is the C type of its value. What C leaves undefined is an error here.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from swizgen.errors import InputError
+from swizgen.layout.expr import C_TYPES, Cast, Const, Expr, Named, Op, Var
+from swizgen.layout.parse import Scope, parse
+
+Array = NDArray[Any]
+
+_ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply}
+_TOTAL: dict[str, Callable[[Array, Array], Array]] = {
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+    "min": np.minimum,
+    "max": np.maximum,
+    "==": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+}
+
+
+class UndefinedError(InputError):
+    """The expression divides by zero, overflows or shifts too far at some point."""
+
+
+def evaluate(expr: Expr, values: Mapping[str, Array], where: Array | None = None) -> Array:
+    """`expr` at each point of the broadcast `values`, as int64.
+
+    Points outside the mask `where` are never undefined, and their values mean nothing.
+
+    >>> evaluate(parse("-7 / x", {"x": Var("x")}), {"x": np.int32([2, 7])}).tolist()
+    [-3, -1]
+    """
+    shape = np.broadcast_shapes((1,), *(value.shape for value in values.values()))
+    live = np.array([True]) if where is None else where
+    with np.errstate(over="ignore"):
+        result = _Evaluator(values, shape).value(expr, live)
+    return np.broadcast_to(result, shape).astype(np.int64)
+
+
+def constant(text: str, scope: Scope) -> int:
+    """The value of an expression that has no variables, such as `D / 16`."""
+    return int(evaluate(parse(text, scope), {})[0])
+
+
+def _promote(value: Array) -> Array:
+    return value.astype(np.int32) if value.itemsize < 4 else value
+
+
+def _balance(left: Array, right: Array) -> tuple[Array, Array]:
+    """C's usual arithmetic conversions: the wider type wins, then the unsigned one."""
+    dtype = max(left.dtype, right.dtype, key=lambda dtype: (dtype.itemsize, dtype.kind == "u"))
+    return left.astype(dtype, copy=False), right.astype(dtype, copy=False)
+
+
+class _Evaluator:
+    def __init__(self, values: Mapping[str, Array], shape: tuple[int, ...]) -> None:
+        self.values = values
+        self.shape = shape
+
+    def value(self, expr: Expr, live: Array) -> Array:
+        match expr:
+            case Const(value, name):
+                return np.array([value], C_TYPES[name])
+            case Var(name):
+                return self.values[name]
+            case Named(_, inner):
+                return self.value(inner, live)
+            case Cast(name, inner):
+                return _promote(self.value(inner, live).astype(C_TYPES[name]))
+            case Op("?:", (condition, then, otherwise)):
+                holds = self.value(condition, live) != 0
+                sides = self.value(then, live & holds), self.value(otherwise, live & ~holds)
+                return np.where(holds, *_balance(*sides))
+            case Op("&&", (left, right)):
+                holds = self.value(left, live) != 0
+                return _promote(holds & (self.value(right, live & holds) != 0))
+            case Op("||", (left, right)):
+                holds = self.value(left, live) != 0
+                return _promote(holds | (self.value(right, live & ~holds) != 0))
+            case Op(op, (operand,)):
+                return self.unary(op, self.value(operand, live), live)
+            case Op(op, operands):
+                left, right = operands
+                return self.binary(op, self.value(left, live), self.value(right, live), live)
+
+    def unary(self, op: str, value: Array, live: Array) -> Array:
+        match op:
+            case "-":
+                return self.binary("-", np.zeros(1, value.dtype), value, live)
+            case "~":
+                return ~value
+            case "!":
+                return _promote(value == 0)
+            case "__popc":
+                return _promote(np.bitwise_count(value.astype(np.uint32)))
+            case "__brev":
+                word = value.astype(np.uint32)
+                return sum(((word >> k & 1) << 31 - k for k in range(32)), np.zeros_like(word))
+        return value
+
+    def binary(self, op: str, left: Array, right: Array, live: Array) -> Array:
+        if op in ("<<", ">>"):
+            return self.shift(op, left, right, live)
+        left, right = _balance(left, right)
+        if op in _TOTAL:
+            return _promote(_TOTAL[op](left, right))
+        if op in _ARITHMETIC:
+            result: Array = _ARITHMETIC[op](left, right)
+            self.forbid_overflow(result, _ARITHMETIC[op](left.astype(float), right), live)
+            return result
+        self.forbid(live & (right == 0), "divides by zero")
+        right = np.where(right == 0, 1, right)
+        remainder: Array = np.fmod(left, right)
+        quotient: Array = (left - remainder) // right
+        self.forbid_overflow(quotient, left / right, live)
+        return quotient if op == "/" else remainder
+
+    def shift(self, op: str, left: Array, count: Array, live: Array) -> Array:
+        width = 8 * left.itemsize
+        too_far = (count < 0) | (count >= width)
+        self.forbid(live & too_far, f"shifts by a count outside 0 to {width - 1}")
+        count = np.where(too_far, 0, count).astype(left.dtype)
+        if op == ">>":
+            return left >> count
+        self.forbid(live & (left < 0), "shifts a negative value left")
+        result: Array = left << count
+        self.forbid_overflow(result, left * 2.0**count, live)
+        return result
+
+    def forbid_overflow(self, result: Array, estimate: Array, live: Array) -> None:
+        """A result that wrapped is about 2^width from its floating-point estimate."""
+        if result.dtype.kind == "i":
+            wrapped = abs(result - estimate) > np.iinfo(result.dtype).max
+            self.forbid(live & wrapped, f"overflows a signed {8 * result.itemsize}-bit integer")
+
+    def forbid(self, bad: Array, what: str) -> None:
+        if not bad.any():
+            return
+        point = np.unravel_index(np.broadcast_to(bad, self.shape).argmax(), self.shape)
+        at = [f"{k} = {np.broadcast_to(v, self.shape)[point]}" for k, v in self.values.items()]
+        raise UndefinedError(f"the expression {what}{' at ' if at else ''}{', '.join(at)}.")
