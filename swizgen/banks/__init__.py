@@ -1,0 +1,1 @@
+"""Accesses, the wavefront model, and conflict counts."""

@@ -1,0 +1,49 @@
+"""The instructions that touch shared memory, and what the bank model needs to know of each."""
+
+from dataclasses import dataclass
+
+from swizgen.errors import InputError, unknown
+
+WARP = 32
+
+
+@dataclass(frozen=True)
+class Instruction:
+    name: str
+    widths: tuple[int, ...]  # the bytes that a lane may move
+    lanes: int = WARP  # how many lanes give an address
+    merges: bool = True  # lanes that touch one word share the cost
+    pairs: bool = False  # lanes that agree in pairs double the size of a phase
+    matrix: bool = False
+
+    def check_width(self, size: int) -> None:
+        if size not in self.widths:
+            allowed = " or ".join(map(str, self.widths))
+            raise InputError(f"{self.name} moves {allowed} bytes a lane, not {size}.")
+
+
+_INSTRUCTIONS = {
+    instruction.name: instruction
+    for instruction in [
+        Instruction("ld", (1, 2, 4, 8, 16), pairs=True),
+        Instruction("st", (1, 2, 4, 8, 16)),
+        Instruction("cp.async", (4, 8, 16), merges=False),
+        Instruction("cp.async.ca", (4, 8, 16), merges=False),
+        Instruction("cp.async.cg", (16,), merges=False),
+        Instruction("atom.add", (4, 8), merges=False),
+        *(
+            Instruction(f"{kind}.x{count}{trans}", (16,), lanes=8 * count, matrix=True)
+            for kind in ("ldmatrix", "stmatrix")
+            for count in (1, 2, 4)
+            for trans in ("", ".trans")
+        ),
+    ]
+}
+
+
+def parse_op(text: str) -> Instruction:
+    """The instruction that `text` names, in any letter case."""
+    name = str(text).strip().lower()
+    if name not in _INSTRUCTIONS:
+        raise unknown("op", text, _INSTRUCTIONS)
+    return _INSTRUCTIONS[name]
