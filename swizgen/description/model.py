@@ -1,0 +1,98 @@
+"""What a kernel author has said about a tile, and the defaults for what they have not."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from swizgen.banks.access import MAX_REQUESTS, Access, Requests, Threads, expand, request_count
+from swizgen.banks.ops import WARP
+from swizgen.banks.walks import column_walk, row_walk
+from swizgen.errors import InputError, located
+from swizgen.layout.dtypes import DType
+from swizgen.layout.formula import ChunkFormula, chunk_formula
+from swizgen.layout.layout import Tile
+
+VECTOR_BYTES = 16  # the most that a lane moves at once
+
+
+@dataclass(frozen=True)
+class Description:
+    """Each field is checked by itself. A kernel's planner may still fill in those that are None."""
+
+    dtype: DType | None = None
+    shape: tuple[int, int] | None = None
+    chunk: int | None = None  # bytes
+    swizzle_size: int | None = None
+    layout: str | None = None
+    name: str | None = None
+    threads: Threads = (WARP, 1, 1)
+    constants: Mapping[str, int] = field(default_factory=dict)
+    accesses: tuple[Access, ...] = ()
+    places: Mapping[str, str] = field(default_factory=dict)  # for keys that came from a file
+
+    def at(self, key: str) -> AbstractContextManager[None]:
+        """Blame any InputError raised inside on `key`."""
+        return located(self.place(key))
+
+    def place(self, key: str) -> str:
+        return self.places.get(key, key)
+
+    @property
+    def element(self) -> DType:
+        if self.dtype is None:
+            raise InputError("dtype is missing. Give the element type, such as --dtype f16.")
+        return self.dtype
+
+    @property
+    def chunk_bytes(self) -> int:
+        size = self.element.bytes
+        with self.at("chunk"):
+            if self.chunk and self.chunk < size:
+                raise InputError(f"{self.chunk} bytes is less than one {size}-byte element.")
+        return self.chunk or size
+
+    @cached_property
+    def formula(self) -> ChunkFormula | None:
+        if self.swizzle_size is None:
+            return None
+        dtype, chunk = self.element, self.chunk_bytes
+        with self.at("swizzle_size"):
+            return chunk_formula(dtype, chunk, self.swizzle_size)
+
+    @cached_property
+    def tile(self) -> Tile:
+        """A swizzle size with no shape means rows of that size, enough for the whole pattern."""
+        dtype, shape = self.element, self.shape
+        if shape is None and self.formula:
+            shape = max(WARP, self.formula.c), self.formula.nx
+        if shape is None:
+            raise InputError("the tile's shape is missing. Give it, such as --tile 64x64.")
+        with self.at("shape"):
+            return Tile(dtype, *shape)
+
+    @property
+    def vector(self) -> int:
+        """How many elements of a row must stay together and aligned."""
+        size, cols = self.element.bytes, self.tile.cols
+        chunk = self.chunk_bytes // size
+        if self.formula and cols < self.formula.nx and cols % chunk:
+            chunk = 1  # these rows share a segment, and its chunks run across their ends
+        return max([chunk, *(access.bytes // size for access in self.accesses)])
+
+    @cached_property
+    def requests(self) -> tuple[Requests, ...]:
+        """What one block asks of shared memory. Empty where the tile is too large to walk."""
+        tile, accesses = self.tile, self.accesses or self._walks()
+        with self.at("access"):
+            return expand(accesses, tile, self.threads, self.constants)
+
+    def _walks(self) -> tuple[Access, ...]:
+        vector = min(self.vector, VECTOR_BYTES // self.element.bytes)
+        threads = self.threads[0] * self.threads[1] * self.threads[2]
+        walks = (
+            row_walk("rows", "st", self.tile, vector, threads),
+            column_walk("columns", "ld", self.tile, vector, threads),
+        )
+        total = sum(request_count(walk, self.threads) for walk in walks)
+        return walks if 0 < total <= MAX_REQUESTS else ()

@@ -1,0 +1,133 @@
+"""The values in a description, from the ways people write them to one checked form."""
+
+import re
+from collections.abc import Collection, Mapping
+from math import prod
+from numbers import Integral
+from typing import Any
+
+from swizgen.banks.access import Threads
+from swizgen.errors import InputError, unknown
+from swizgen.layout.dtypes import DType, parse_dtype, type_bytes
+from swizgen.layout.evaluate import constant
+from swizgen.layout.swizzle import is_power_of_two
+
+MAX_THREADS = 1024
+
+Constants = Mapping[str, int]
+
+# An x between two sizes; the x of a hex literal is not one.
+_TIMES = re.compile(r"(?:(?<=\d)(?<!\b0)|(?<=\s))[xX](?=[\s\d])|[,\N{MULTIPLICATION SIGN}]")
+
+
+def table(value: object) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"expected a table, found {value!r:.60}.")
+    return value
+
+
+def keyed(value: object, known: Collection[str], aliases: Mapping[str, str]) -> dict[str, Any]:
+    """A table under its proper keys: any letter case will do, and `-` for `_`. None is absent."""
+    result = {}
+    for written, item in table(value).items():
+        key = re.sub(r"[-\s]", "_", str(written).strip().lower())
+        key = aliases.get(key, key)
+        if key not in known:
+            raise unknown("key", written, known)
+        if item is not None:
+            if key in result:
+                raise InputError(f"{key} is given twice.")
+            result[key] = item
+    return result
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f"expected some text, found {value!r:.60}.")
+    return value.strip()
+
+
+def integer(value: object, constants: Constants) -> int:
+    """An `int`, or a constant expression for one."""
+    if isinstance(value, str):
+        if re.fullmatch(r"\s*0\d+\s*", value):
+            raise InputError(f"C reads {value.strip()} as octal. Leave out the leading zero.")
+        value = constant(value, constants)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputError(f"expected a whole number, found {value!r:.60}.")
+    if abs(int(value)) >= 2**31:
+        raise InputError("the number does not fit in an int.")
+    return int(value)
+
+
+def positive(value: object, constants: Constants) -> int:
+    number = integer(value, constants)
+    if number < 1:
+        raise InputError(f"expected a positive number, found {number}.")
+    return number
+
+
+def sizes(value: object, constants: Constants, most: int) -> list[int]:
+    """One to `most` sizes, from a list, a number, or text such as `64x96`."""
+    if isinstance(value, str):
+        bracketed = re.fullmatch(r"\s*[\[(]([^()]*)[\])]\s*", value)
+        value = _TIMES.split(bracketed[1] if bracketed else value)
+    parts = value if isinstance(value, list | tuple) else [value]
+    if not 1 <= len(parts) <= most:
+        raise InputError(f"expected 1 to {most} sizes, found {len(parts)}.")
+    return [positive(part, constants) for part in parts]
+
+
+def shape(value: object, constants: Constants) -> tuple[int, int]:
+    """Rows and columns. A single size is one row.
+
+    >>> shape("64x96", {}), shape(["N / 2", "0x10"], {"N": 8}), shape(1024, {})
+    ((64, 96), (4, 16), (1, 1024))
+    """
+    if isinstance(value, str) and re.fullmatch(r"\s*(0[xX]\d+|\d+\s*\*\s*\d+)\s*", value):
+        raise InputError(f"{value!r} could be one size or two. Write ROWSxCOLS, both positive.")
+    rows, cols = [1, *sizes(value, constants, most=2)][-2:]
+    return rows, cols
+
+
+def threads(value: object, constants: Constants) -> Threads:
+    x, y, z = block = [*sizes(value, constants, most=3), 1, 1][:3]
+    if prod(block) > MAX_THREADS:
+        raise InputError(f"a block has at most {MAX_THREADS} threads, not {prod(block)}.")
+    return x, y, z
+
+
+def dtype(value: object) -> DType:
+    """From a name, or from a NumPy, CuPy or PyTorch type."""
+    return parse_dtype(value.__name__ if isinstance(value, type) else str(value))
+
+
+def byte_count(value: object, constants: Constants) -> int:
+    """A number of bytes, with or without its unit."""
+    if isinstance(value, str):
+        value = re.sub(r"(?i)^\s*(\d+)\s*(b|bytes?)\s*$", r"\1", value)
+    return positive(value, constants)
+
+
+def chunk(value: object, constants: Constants) -> int:
+    """The bytes in a chunk, given as a number or as a type such as `float4`."""
+    size = None
+    if isinstance(value, str) and value not in constants:
+        size = type_bytes(value)
+        if size is None and value.isidentifier():
+            raise InputError(f"unknown type {value!r:.60}. Give bytes, or a type such as float4.")
+    size = size or byte_count(value, constants)
+    if not is_power_of_two(size):
+        raise InputError(f"a chunk is a power of two of bytes, and {size} is not.")
+    return size
+
+
+def variable(name: str, taken: Collection[str]) -> str:
+    """The name of a constant or a loop variable."""
+    if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
+        raise InputError(f"{name!r:.60} is not a C name.")
+    if name in taken or name in ("row", "col", "index", "tid", "lane", "warp"):
+        raise InputError(f"{name!r} already has a meaning. Choose another name.")
+    return name
