@@ -1,0 +1,132 @@
+"""What a proof consists of, and the sentences that state its three claims and their failures."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from swizgen.layout.layout import Layout
+
+Element = tuple[int, int]  # row, col
+
+
+@dataclass(frozen=True)
+class Step:
+    """A claim and the reasons for it. Where it does not hold, the text says what is wrong."""
+
+    claim: str
+    holds: bool
+    reasons: tuple[str, ...] = ()
+    elements: tuple[Element, ...] = ()  # the counterexample
+
+
+@dataclass(frozen=True)
+class Claims:
+    """What is proved of every layout."""
+
+    one_to_one: Step
+    whole_chunks: Step
+    in_bounds: Step
+    inverse: Mapping[str, str] | None = None  # "row" and "col", as C expressions in `offset`
+
+
+@dataclass(frozen=True)
+class Proof:
+    """The verdict on a layout, and the steps that lead to it."""
+
+    layout: Layout
+    method: Literal["symbolic", "enumeration"]
+    claims: Claims
+    steps: tuple[Step, ...]
+    cute: str | None  # the same map in CuTe's notation, on element offsets
+    tma: int | None  # the TMA mode that is the same map
+
+    @property
+    def proved(self) -> bool:
+        return all(step.holds for step in self.steps)
+
+    @property
+    def bijective(self) -> bool:
+        return self.claims.one_to_one.holds
+
+    @property
+    def collision(self) -> tuple[Element, ...] | None:
+        """Two elements that share a slot."""
+        return self.claims.one_to_one.elements or None
+
+    @property
+    def inverse(self) -> Mapping[str, str] | None:
+        return self.claims.inverse
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `swizgen prove --json` prints."""
+        tile = self.layout.tile
+        return {
+            "proved": self.proved,
+            "method": self.method,
+            "bijective": self.bijective,
+            "aligned": self.claims.whole_chunks.holds,
+            "in_bounds": self.claims.in_bounds.holds,
+            "collision": self.collision,
+            "dtype": tile.dtype.name,
+            "shape": [tile.rows, tile.cols],
+            "layout": {
+                "offset": self.layout.expression,
+                "bytes": self.layout.bytes,
+                "cute": self.cute,
+                "tma": self.tma,
+            },
+            "inverse": self.inverse,
+            "steps": [asdict(step) for step in self.steps],
+        }
+
+
+def one_to_one(*reasons: str) -> Step:
+    return Step("No two elements share a slot.", True, reasons)
+
+
+def whole_chunks(layout: Layout, chunk: int, *reasons: str) -> Step:
+    claim = f"Chunks of {chunk * layout.tile.dtype.bytes} bytes stay whole and aligned."
+    return Step(claim, True, reasons if chunk > 1 else ("A chunk is a single element.",))
+
+
+def in_bounds(layout: Layout, *reasons: str) -> Step:
+    return Step(f"No offset leaves the tile's {layout.size} slots.", True, reasons)
+
+
+# Each of the three below takes a suspect, and gives a failed step only if evaluation bears it out.
+
+
+def collision(layout: Layout, one: Element, other: Element, *reasons: str) -> Step | None:
+    first, second = sorted([one, other])
+    offset = layout.offset(*first)
+    if first == second or offset != layout.offset(*second):
+        return None
+    claim = f"Two elements share a slot: {first} and {second} both map to {offset}."
+    return Step(claim, False, reasons, (first, second))
+
+
+def broken_chunk(layout: Layout, chunk: int, element: Element) -> Step | None:
+    row, col = element
+    start = row, col - col % chunk
+    base, offset = layout.offset(*start), layout.offset(*element)
+    name = f"{chunk * layout.tile.dtype.bytes}-byte chunk"
+    if base % chunk:
+        claim = f"A {name} is misaligned: {start} maps to {base}, not a multiple of {chunk}."
+        return Step(claim, False, (_CHUNK_RULE.format(chunk=chunk),), (start,))
+    if offset != base + col % chunk:
+        claim = f"A {name} is split: {start} maps to {base}, but {element} to {offset}."
+        return Step(claim, False, (_CHUNK_RULE.format(chunk=chunk),), (start, element))
+    return None
+
+
+def stray(layout: Layout, element: Element) -> Step | None:
+    offset = layout.offset(*element)
+    if 0 <= offset < layout.size:
+        return None
+    claim = (
+        f"An offset leaves the tile: {element} maps to {offset}, outside 0 to {layout.size - 1}."
+    )
+    return Step(claim, False, (), (element,))
+
+
+_CHUNK_RULE = "A layout may only move elements by multiples of {chunk}, a whole chunk at a time."
