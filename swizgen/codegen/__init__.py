@@ -1,0 +1,1 @@
+"""From a proved layout to source files."""

@@ -1,0 +1,62 @@
+"""Writing a set of files so that nothing is lost and nothing is half-written."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from swizgen.codegen.stamp import why_keep
+from swizgen.errors import InputError
+
+
+def write_files(folder: Path, files: Mapping[str, str], *, force: bool = False) -> tuple[Path, ...]:
+    """Write `files` into `folder`, and return their paths.
+
+    Every file is checked, then written beside its place, before any is renamed into it. One that
+    would not change is left alone, so that build tools do not see it as new.
+    """
+    staged: dict[Path, Path] = {}
+    try:
+        changed = {
+            Path(os.path.realpath(folder / name)): text.encode()  # a link keeps its target
+            for name, text in files.items()
+            if _needs_writing(folder / name, text.encode(), force)
+        }
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is a file. Name a folder to write into.")
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, content in changed.items():
+            staged[path] = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+            _stage(staged[path], content, like=path)
+        for path, temporary in staged.items():
+            temporary.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
+    finally:
+        for temporary in staged.values():
+            temporary.unlink(missing_ok=True)
+    return tuple(folder / name for name in files)
+
+
+def _needs_writing(path: Path, content: bytes, force: bool) -> bool:
+    if not os.path.lexists(path):
+        return True
+    if not path.is_file():
+        raise InputError(f"{path} is in the way, and is not a file. Move it, or use --name.")
+    old = path.read_bytes()
+    if not force and (reason := why_keep(old)):
+        raise InputError(
+            f"{path} {reason}, so nothing was written.\n"
+            "Choose another --name or folder, or give --force to replace it."
+        )
+    return old != content
+
+
+def _stage(temporary: Path, content: bytes, like: Path) -> None:
+    with temporary.open("xb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    if like.exists():
+        shutil.copymode(like, temporary)

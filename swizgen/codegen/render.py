@@ -1,0 +1,62 @@
+"""The one Jinja environment, and what every template may use."""
+
+from functools import cache
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from swizgen.layout.c_syntax import definitions, to_c
+from swizgen.layout.expr import FUNCTIONS, Op, variables, walk
+from swizgen.layout.layout import Layout
+from swizgen.resources import TEMPLATES
+
+# Kernels that only move elements see them as bits, so they need no header for half or fp8.
+_BITS_TYPES = {
+    1: "unsigned char",
+    2: "unsigned short",
+    4: "unsigned int",
+    8: "unsigned long long",
+    16: "uint4",
+}
+
+# CUDA's intrinsics are neither constexpr nor plain C++, so the header defines its own.
+_PORTABLE = {"__brev": "reverse_bits", "__popc": "count_bits"}
+
+
+def render(template: str, layout: Layout, **context: object) -> str:
+    """`template`, given `layout`, its `tile`, its C `accessor` and an element's `bits_type`."""
+    return (
+        _environment()
+        .get_template(f"{template}.j2")
+        .render(
+            layout=layout,
+            tile=layout.tile,
+            accessor=_accessor(layout),
+            bits_type=_BITS_TYPES[layout.tile.dtype.bytes],
+            **context,
+        )
+    )
+
+
+def _accessor(layout: Layout) -> dict[str, object]:
+    def portable(text: str) -> str:
+        for intrinsic, name in _PORTABLE.items():
+            text = text.replace(intrinsic, name)
+        return text
+
+    return {
+        "definitions": {name: portable(text) for name, text in definitions(layout.tree).items()},
+        "result": portable(to_c(layout.tree, names=True)),
+        "variables": variables(layout.tree),
+        "functions": {n.op for n in walk(layout.tree) if isinstance(n, Op) and n.op in FUNCTIONS},
+    }
+
+
+@cache
+def _environment() -> Environment:
+    return Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )

@@ -1,0 +1,36 @@
+"""How much shared memory a block can have on each architecture."""
+
+import re
+from dataclasses import dataclass
+
+from swizgen.errors import InputError, unknown
+
+STATIC_SHARED_BYTES = 48 * 1024  # more must be dynamic, and asked for before the launch
+
+_SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
+_SHARED_KIB |= {100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
+
+
+@dataclass(frozen=True)
+class Arch:
+    name: str
+    shared_bytes: int
+
+    def require_room(self, what: object, size: int) -> None:
+        if size > self.shared_bytes:
+            raise InputError(
+                f"a {what} tile takes {size:,} bytes of shared memory, and a block on {self.name} "
+                f"can have {self.shared_bytes:,}.\nUse a smaller --tile."
+            )
+
+
+def parse_arch(text: str) -> Arch:
+    """From `sm_90`, `sm_90a`, `sm90`, `90` or `9.0`."""
+    match = re.fullmatch(r"(?:sm|compute)?_?(\d{1,2})\.?(\d)[af]?", str(text).strip().lower())
+    number = int(match[1] + match[2]) if match else 0
+    if number not in _SHARED_KIB:
+        raise unknown("architecture", text, [f"sm_{known}" for known in _SHARED_KIB])
+    return Arch(f"sm_{number}", _SHARED_KIB[number] * 1024)
+
+
+ROOMIEST = parse_arch("sm_90")
