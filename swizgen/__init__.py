@@ -1,0 +1,30 @@
+"""swizgen: a shared-memory layout compiler for NVIDIA GPUs."""
+
+from swizgen import generated
+from swizgen.api.bench import Benchmark, bench
+from swizgen.api.build import ProofError
+from swizgen.api.emit import Emission, emit
+from swizgen.api.prove import prove
+from swizgen.api.verify import Verification, verify
+from swizgen.banks.model import wavefronts
+from swizgen.errors import InputError, SwizgenError, UnavailableError
+from swizgen.proof.steps import Proof
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Benchmark",
+    "Emission",
+    "InputError",
+    "Proof",
+    "ProofError",
+    "SwizgenError",
+    "UnavailableError",
+    "Verification",
+    "bench",
+    "emit",
+    "generated",
+    "prove",
+    "verify",
+    "wavefronts",
+]

@@ -1,0 +1,4 @@
+from swizgen.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""One function for each command. Each returns a value and prints nothing."""

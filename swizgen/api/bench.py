@@ -1,0 +1,128 @@
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from math import prod
+from typing import Any, Unpack
+
+from swizgen.api.build import Build, build
+from swizgen.description import Description, Flags, Source, describe, values
+from swizgen.errors import InputError, SwizgenError, located
+from swizgen.gpu.arrays import CARRIERS, random_bytes
+from swizgen.gpu.device import Device, current_device
+from swizgen.gpu.launcher import imported
+from swizgen.gpu.peers import peer_launches
+from swizgen.gpu.timing import median_seconds
+from swizgen.kernels import family_named
+from swizgen.kernels.plan import Family
+from swizgen.layout.dtypes import parse_dtype
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One contender. The last four fields are None for the copy and the peers."""
+
+    name: str
+    seconds: float
+    gb_per_s: float  # bytes read plus bytes written
+    of_copy: float  # the share of a device copy's speed
+    layout: str | None = None
+    shared_bytes: int | None = None
+    wavefronts: int | None = None  # predicted for one block, on aligned rows
+    ideal: int | None = None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    device: str
+    kernel: str
+    dtype: str
+    size: tuple[int, int]
+    timings: tuple[Timing, ...]
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `swizgen bench --json` prints."""
+        return asdict(self)
+
+
+def bench(
+    description: Source = None,
+    *,
+    kernel: str | None = None,
+    design: str | None = None,
+    size: str | Sequence[int] | None = None,
+    **flags: Unpack[Flags],
+) -> Benchmark:
+    """Time a kernel row-major, padded and swizzled, beside a device copy, CuPy and PyTorch.
+
+    A layout that the description gives is timed as well. Each result is checked before it is
+    timed. Raises UnavailableError if there is no GPU.
+    """
+    described = describe(description, **flags)
+    described = replace(described, dtype=described.dtype or parse_dtype("f32"))
+    dtype, family = described.element, family_named(kernel or "transpose")
+    with located("size"):
+        side = 8192 if dtype.bytes >= 4 else 16384  # several times any L2 cache
+        shape = values.shape(size, described.constants) if size is not None else (side, side)
+    builds = _contenders(described, family, design)
+    device = current_device()
+    try:
+        timings = _time(device, family, builds, shape, dtype.bytes)
+    except (MemoryError, OverflowError):
+        raise InputError(f"size: {shape[0]}x{shape[1]} does not fit in memory.") from None
+    notes = []
+    if prod(shape) * dtype.bytes < 2 * device.l2_bytes:
+        notes.append("At this size the L2 cache and the cost of a launch weigh on every figure.")
+    if not any(timing.name == "PyTorch" for timing in timings):
+        notes.append("PyTorch is left out: it is not installed with CUDA.")
+    return Benchmark(device.name, family.name, dtype.name, shape, timings, tuple(notes))
+
+
+def _contenders(description: Description, family: Family, design: str | None) -> dict[str, Build]:
+    builds = {}
+    for each in family.designs_for(description, design):
+        for layout in ("row-major", "padded", "swizzled"):
+            variant = replace(description, layout=layout, swizzle_size=None)
+            builds[f"{each} {layout}"] = build(variant, family.name, each)
+        if description.layout or description.swizzle_size:
+            builds[f"{each} as given"] = build(description, family.name, each)
+    for built in builds.values():
+        built.require_proof()
+    return builds
+
+
+def _time(
+    device: Device, family: Family, builds: dict[str, Build], shape: tuple[int, int], itemsize: int
+) -> tuple[Timing, ...]:
+    cupy = device.cupy
+    x = cupy.empty(shape, CARRIERS[itemsize])
+    x.set(random_bytes(x.nbytes).view(x.dtype).reshape(shape))
+    expected = family.reference(x).copy(order="C")
+    out = cupy.empty_like(expected)
+    with ExitStack() as stack:
+        launches: dict[str, Callable[[], object]] = {}
+        for name, built in builds.items():
+            built.require_fit(device.arch)
+            module = stack.enter_context(imported(built.name, built.files))
+            launches[name] = partial(getattr(module, family.name), x, out=out)
+        launches |= peer_launches(device, family.reference, x, out)
+        for name, launch in launches.items():
+            cupy.invert(expected.view("uint8"), out=out.view("uint8"))
+            launch()
+            if not cupy.array_equal(out.view("uint8"), expected.view("uint8")):
+                raise SwizgenError(f"{name} gave a wrong result, so nothing was timed.")
+        copy = partial(out.data.copy_from_device_async, x.data, x.nbytes)
+        launches = {"device copy": copy, **launches}
+        seconds = median_seconds(device, list(launches.values()))
+    return tuple(
+        Timing(name, time, 2 * x.nbytes / time / 1e9, seconds[0] / time, *_facts(builds.get(name)))
+        for name, time in zip(launches, seconds, strict=True)
+    )
+
+
+def _facts(built: Build | None) -> tuple[Any, ...]:
+    if built is None:
+        return ()
+    wavefronts = sum(cost.wavefronts for cost in built.costs)
+    return built.layout.notation, built.layout.bytes, wavefronts, sum(c.ideal for c in built.costs)

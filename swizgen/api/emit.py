@@ -1,0 +1,93 @@
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+from swizgen.api.build import Build, build
+from swizgen.banks.report import AccessCost, count, weighted
+from swizgen.codegen.files import write_files
+from swizgen.description import Flags, Source, describe
+from swizgen.errors import InputError, unknown
+from swizgen.kernels.arch import Arch, parse_arch
+from swizgen.proof.steps import Proof
+from swizgen.solve import best_swizzle
+
+
+@dataclass(frozen=True)
+class Emission:
+    """What `emit` wrote, and what it costs. `Emission(proof)` stands for nothing written."""
+
+    proof: Proof
+    files: tuple[Path, ...] = ()
+    accesses: tuple[AccessCost, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `swizgen emit --json` prints."""
+        return {
+            **self.proof.to_dict(),
+            "files": [str(path) for path in self.files],
+            "wavefronts": sum(cost.wavefronts for cost in self.accesses) if self.accesses else None,
+            "ideal": sum(cost.ideal for cost in self.accesses) if self.accesses else None,
+            "accesses": [asdict(cost) for cost in self.accesses],
+            "notes": list(self.notes),
+        }
+
+
+def emit(
+    description: Source = None,
+    *,
+    out: str | os.PathLike[str],
+    kernel: str | None = None,
+    design: str | None = None,
+    target: str = "cuda",
+    arch: str = "sm_90",
+    force: bool = False,
+    **flags: Unpack[Flags],
+) -> Emission:
+    """Prove a layout, then write its header into the folder `out`, and a kernel if one is named.
+
+    Raises ProofError if the proof fails. If it raises anything, no file has changed.
+    """
+    if target.lower() != "cuda":
+        raise unknown("target", target, ["cuda"])
+    architecture = parse_arch(arch)
+    described = describe(description, **flags)
+    built = build(described, kernel, design, architecture)
+    files = built.files
+    notes = [*_memory_notes(built, architecture), *_conflict_notes(built)]
+    if kernel and described.accesses:
+        notes.append("The kernel has its own threads and accesses; the description's are not used.")
+    paths = write_files(Path(out), files, force=force)
+    return Emission(built.proof, paths, built.costs, tuple(notes))
+
+
+def _memory_notes(built: Build, arch: Arch) -> Iterator[str]:
+    layout = built.layout
+    if spare := (layout.size - layout.tile.elements) * layout.tile.dtype.bytes:
+        yield f"The layout takes {spare:,} bytes more than its elements: allocate `size` of them."
+    if layout.bytes > arch.shared_bytes:
+        yield f"That is more than the {arch.shared_bytes:,} bytes a block on {arch.name} can have."
+    elif built.dynamic:
+        who = "the launchers opt" if built.plan else "your launch must opt"
+        yield f"Past 48 KiB shared memory is dynamic, and {who} in to it."
+
+
+def _conflict_notes(built: Build) -> Iterator[str]:
+    """What a search would gain over the layout that was asked for."""
+    description, costs = built.description, built.costs
+    if all(cost.wavefronts == cost.ideal for cost in costs):
+        return
+    with suppress(InputError):  # without padding, these rows misalign the vectors
+        best = best_swizzle(description.tile, description.vector, description.requests)
+        best_costs = count(best, description.requests)
+        if weighted(best_costs) < weighted(costs):
+            new, old = (sum(cost.wavefronts for cost in each) for each in (best_costs, costs))
+            yield (
+                f"{best.notation} would take {new} wavefronts instead of {old}, with no extra "
+                "memory. swizgen chooses it if you give no layout or swizzle size."
+            )
+        else:
+            yield "Conflicts remain, and no single Swizzle<B,M,S> leaves fewer."

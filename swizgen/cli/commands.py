@@ -1,0 +1,101 @@
+"""Each command calls one function of the API, prints the result and sets the exit status."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+import swizgen
+from swizgen.cli import report
+from swizgen.cli.options import common_parameters
+
+app = typer.Typer(
+    help="A shared-memory layout compiler for NVIDIA GPUs.",
+    epilog="Exit status: 0 fine, 1 a check failed, 2 bad input, 3 no GPU or a missing extra.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Command = Callable[..., tuple[report.Result, bool]]  # the result, and whether its checks passed
+
+
+def main() -> None:
+    app(prog_name="swizgen")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"swizgen {swizgen.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top_level(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
+def _command(function: Command) -> Command:
+    """Register `function`, with the common arguments in place of its `**common`."""
+
+    def run(json: bool, **arguments: Any) -> None:
+        try:
+            result, passed = function(**arguments)
+        except swizgen.SwizgenError as error:
+            if json and isinstance(error, swizgen.ProofError):
+                report.print_result(swizgen.Emission(error.proof), json)
+            report.print_error(error)
+            raise typer.Exit(error.exit_status) from None
+        report.print_result(result, json)
+        raise typer.Exit(0 if passed else 1)
+
+    *own, _ = inspect.signature(function).parameters.values()
+    run.__signature__ = inspect.Signature([*own, *common_parameters()])  # type: ignore[attr-defined]
+    app.command(function.__name__, help=function.__doc__)(run)
+    return function
+
+
+@_command
+def emit(
+    out: Annotated[str, typer.Option("-o", "--out", metavar="DIR", help="Where to write.")],
+    target: Annotated[str, typer.Option(help="The language to write.")] = "cuda",
+    arch: Annotated[str, typer.Option(help="Whose shared-memory limit applies.")] = "sm_90",
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace files that swizgen did not write.")
+    ] = False,
+    **common: Any,
+) -> tuple[swizgen.Emission, bool]:
+    """Prove a layout, then write its header, and with --kernel a kernel and its launchers."""
+    return swizgen.emit(out=out, target=target, arch=arch, force=force, **common), True
+
+
+@_command
+def prove(**common: Any) -> tuple[swizgen.Proof, bool]:
+    """Prove that a layout loses no data, step by step, or name the elements that break it."""
+    proof = swizgen.prove(**common)
+    return proof, proof.proved
+
+
+@_command
+def verify(**common: Any) -> tuple[swizgen.Verification, bool]:
+    """On a GPU, read a layout back and check kernels bit for bit. With no arguments, all."""
+    verification = swizgen.verify(**common)
+    return verification, verification.passed
+
+
+@_command
+def bench(
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="MxN", help="The matrix: 8192x8192, or 16384x16384 under 4 bytes."),
+    ] = None,
+    **common: Any,
+) -> tuple[swizgen.Benchmark, bool]:
+    """On a GPU, time a kernel row-major, padded and swizzled, beside a copy, CuPy and PyTorch."""
+    return swizgen.bench(size=size, **common), True

@@ -1,0 +1,45 @@
+"""Finding CuPy and a GPU, or saying which is missing."""
+
+import ctypes
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from swizgen.errors import UnavailableError
+from swizgen.kernels.arch import Arch
+
+_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+
+@dataclass(frozen=True)
+class Device:
+    """CuPy's current device."""
+
+    cupy: Any
+    name: str
+    arch: Arch
+    l2_bytes: int
+
+
+def current_device() -> Device:
+    try:
+        ctypes.CDLL(_DRIVER)
+    except OSError:
+        raise _no_gpu("the NVIDIA driver is not installed") from None
+    try:
+        import cupy
+    except ImportError as error:
+        raise UnavailableError(
+            f"CuPy cannot be imported: {str(error).strip()}\n"
+            "Install swizgen with the cuda13 or cuda12 extra, to match the CUDA in nvidia-smi."
+        ) from None
+    try:
+        found = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise _no_gpu(str(error)) from None
+    arch = Arch(f"sm_{found['major']}{found['minor']}", found["sharedMemPerBlockOptin"])
+    return Device(cupy, found["name"].decode(), arch, found["l2CacheSize"])
+
+
+def _no_gpu(cause: str) -> UnavailableError:
+    return UnavailableError(f"no GPU: {cause}.\n`swizgen emit` and `swizgen prove` need none.")

@@ -1,0 +1,61 @@
+"""CUDA source to a cubin through NVRTC, which needs no GPU.
+
+CuPy's own compiler cannot serve: it needs a driver, and it adds `-ftz=true` and its own `-arch`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from swizgen.errors import SwizgenError, UnavailableError
+
+
+@dataclass(frozen=True)
+class Compiled:
+    cubin: bytes
+    log: str  # the compiler's warnings
+
+
+def compile_cubin(source: str, headers: Mapping[str, str], arch: str) -> Compiled:
+    """Compile `source`, which may include `headers` by name."""
+    nvrtc = load_nvrtc()
+    texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
+    program = _value(
+        nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", len(names), texts, names)
+    )
+    try:
+        options = [f"--gpu-architecture={arch}".encode(), b"--std=c++17"]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        raw_log = _read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        log = raw_log.rstrip(b"\0").decode(errors="replace").strip()
+        if status:
+            raise SwizgenError(f"NVRTC could not compile for {arch}:\n{log}")
+        return Compiled(_read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def load_nvrtc() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()  # the first call loads the library
+    except (ImportError, RuntimeError):
+        raise UnavailableError(
+            "NVRTC is not installed. Install swizgen with the nvrtc, cuda13 or cuda12 extra."
+        ) from None
+    return nvrtc
+
+
+def _read(program: Any, get_size: Any, get: Any) -> bytes:
+    buffer = bytearray(_value(get_size(program)))
+    (status,) = get(program, buffer)
+    _value((status, None))
+    return bytes(buffer)
+
+
+def _value(result: tuple[Any, Any]) -> Any:
+    status, value = result
+    if status:
+        raise SwizgenError(f"NVRTC failed with {status.name}.")
+    return value
