@@ -1,0 +1,77 @@
+import shlex
+
+import pytest
+from typer.testing import CliRunner
+
+import swizgen
+from swizgen.cli.commands import app
+from tests.support import DATA, ROOT, python
+
+STANDARD = ["u8", "f16", "bf16", "f32", "f64", "c128"]
+
+
+def test_generated_is_not_stale(tmp_path):
+    for dtype in STANDARD:
+        swizgen.emit(kernel="transpose", dtype=dtype, out=tmp_path)
+    fresh, kept = (
+        {path.name: path.read_text() for path in folder.glob("*.*")}
+        for folder in (tmp_path, ROOT / "generated")
+    )
+    assert kept == fresh, "run `make generated`"
+
+
+def test_standard_kernels_import_without_cupy_or_sympy():
+    imports = "; ".join(f"from swizgen.generated.transpose_{t} import transpose" for t in STANDARD)
+    loaded = python("-c", f"{imports}; import sys; print(*sys.modules)", cwd=ROOT).split()
+    assert "swizgen.generated.transpose_c128" in loaded
+    assert not {"cupy", "sympy"} & set(loaded)
+
+
+def test_a_launcher_imports_with_nothing_but_the_standard_library(tmp_path):
+    swizgen.emit(kernel="transpose", dtype="f16", out=tmp_path)
+    code = "import transpose_f16 as t; print(t.SHARED_BYTES)"
+    assert python("-S", "-E", "-c", code, cwd=tmp_path) == "32768\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [
+        (DATA / "cases" / "gemm-64-byte-rows.toml", {}),
+        (DATA / "cases" / "bitonic-sort.toml", {}),
+        (
+            {"constants": {"N": 31}, "layout": "-col + N + row * 32", "shape": "4x32"},
+            {"dtype": "u8"},
+        ),
+        (None, {"dtype": "f16", "tile": "10x100", "chunk": "half2", "swizzle_size": 64}),
+        (None, {"dtype": "f16", "kernel": "transpose", "swizzle_size": 128}),
+        (None, {"dtype": "u8", "kernel": "transpose", "design": "classic", "layout": "padded"}),
+    ],
+)
+def test_the_command_in_a_file_regenerates_it_byte_for_byte(tmp_path, monkeypatch, source, flags):
+    first = swizgen.emit(source, out=tmp_path / "first", **flags).files
+    program, *arguments = shlex.split(first[0].read_text().splitlines()[1].removeprefix("//"))
+    monkeypatch.chdir(tmp_path)
+    assert (program, CliRunner().invoke(app, arguments).exit_code) == ("swizgen", 0)
+    assert [(tmp_path / path.name).read_bytes() for path in first] == [
+        p.read_bytes() for p in first
+    ]
+
+
+def test_nothing_unproved_is_written(tmp_path):
+    with pytest.raises(swizgen.ProofError, match=r"broken\.toml: layout: Two elements") as raised:
+        swizgen.emit(DATA / "cases" / "attention-96-broken.toml", out=tmp_path / "out", force=True)
+    assert raised.value.proof.collision == ((4, 64), (5, 40))
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("size", "gain"), [(32, True), (64, True), (128, False)])
+def test_the_formula_is_emitted_as_asked_with_a_note_of_what_a_search_gains(tmp_path, size, gain):
+    emission = swizgen.emit(dtype="f16", chunk=16, swizzle_size=size, out=tmp_path)
+    assert f"{size}-byte swizzle" in emission.files[0].read_text()
+    assert any("wavefronts instead of" in note for note in emission.notes) == gain
+
+
+def test_a_files_name_becomes_a_usable_one(tmp_path):
+    path = tmp_path / '9 "odd" *\\\nname.toml'
+    path.write_text('dtype = "f32"\nshape = [32, 32]')
+    assert [file.name for file in swizgen.emit(path, out=tmp_path).files] == ["tile_9_odd_name.cuh"]

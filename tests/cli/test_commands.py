@@ -1,0 +1,79 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from swizgen.cli.commands import app
+from tests.support import DATA, ROOT, python
+
+BROKEN = DATA / "cases" / "attention-96-broken.toml"
+
+
+def swizgen(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_prove_leads_with_the_answer_and_shows_the_three_properties():
+    result = swizgen("prove", "--dtype=f32", "--tile=32x32", "--swizzle-size=128")
+    assert result.exit_code == 0
+    assert result.stdout.splitlines()[1] == "offset = row * 32 + (col ^ row)"
+    assert all(f"Property {number}" in result.stdout for number in (1, 2, 3))
+
+
+def test_emit_reports_bytes_counts_and_files_in_json(tmp_path):
+    result = swizgen("emit", "--dtype=f16", "--tile=64x96", "--chunk=16", "-o", tmp_path, "--json")
+    report = json.loads(result.stdout)
+    assert report["layout"] == {
+        "offset": "(row * 96 + col) ^ (((row * 96 + col) >> 3) & 0x18)",
+        "bytes": 12288,
+        "cute": "Swizzle<2,3,3>",
+        "tma": None,
+    }
+    assert (report["wavefronts"], report["ideal"]) == (192, 192)
+    assert report["files"] == [str(tmp_path / "tile.cuh")]
+
+
+@pytest.mark.parametrize("command", [["prove"], ["emit", "-o", "unused"], ["verify"]])
+def test_a_failed_proof_exits_1_and_still_prints_json(command):
+    result = swizgen(*command, BROKEN, "--json")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["bijective"], report.get("wavefronts")) == (1, False, None)
+    assert report["collision"] == [[4, 64], [5, 40]]
+
+
+def test_bad_input_exits_2_with_the_cause_on_stderr():
+    result = swizgen("prove", "--dtype=f17", "--tile=8x8", "--json")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert result.stderr.startswith("dtype: unknown element type 'f17'")
+
+
+@pytest.mark.parametrize("command", ["verify", "bench"])
+def test_with_no_gpu_they_say_so_and_exit_3(command):
+    done = subprocess.run(
+        [sys.executable, "-m", "swizgen", command, "--dtype=f32"],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (3, "")
+    assert done.stderr.startswith(("no GPU", "CuPy cannot be imported"))
+
+
+def test_markup_and_control_codes_in_names_and_paths_stay_text(tmp_path):
+    path = tmp_path / "tile.toml"
+    path.write_text(
+        'dtype = "f32"\nshape = 32\n[[access]]\nname = "[/red]\\u001b[2J"\nop = "ld"\nindex = "tid"'
+    )
+    result = swizgen("emit", path, "-o", tmp_path / "[bold]:smile:")
+    assert "[/red]\\x1b[2J" in result.stdout
+    assert "[bold]:smile:" in result.stdout
+
+
+def test_help_does_not_wait_for_sympy():
+    output = python("-X", "importtime", "-m", "swizgen", "emit", "--help", cwd=ROOT)
+    assert "swizgen.api.emit" in output
+    assert "sympy" not in output

@@ -1,0 +1,74 @@
+import ctypes
+
+import numpy as np
+
+import swizgen
+from tests.support import DTYPE_OF_SIZE, formula_offsets, formula_parameters, load_cpp, run, tool
+
+STRICT = ["-std=c++14", "-Wall", "-Wextra", "-Wshadow", "-pedantic", "-Werror"]
+
+
+def compiled_offsets(folder, descriptions):
+    """For each description, the layout swizgen proved and the offsets that its header gives g++."""
+    layouts, source = [], ""
+    for k, keys in enumerate(descriptions):
+        layouts.append(swizgen.emit(keys, name=f"t{k}", out=folder).proof.layout)
+        source += f"""
+            #include "t{k}.cuh"
+            static_assert(t{k}::offset(0, 0) < t{k}::size, "offset is constexpr");
+            extern "C" void fill{k}(int* out) {{
+              for (int r = 0; r < t{k}::rows; ++r)
+                for (int c = 0; c < t{k}::cols; ++c) *out++ = t{k}::offset(r, c);
+            }}"""
+    library = load_cpp(folder, source, *STRICT)
+    for k, layout in enumerate(layouts):
+        offsets = np.full((layout.tile.rows, layout.tile.cols), -1, np.int32)
+        getattr(library, f"fill{k}")(ctypes.c_void_p(offsets.ctypes.data))
+        yield layout, offsets
+
+
+def test_emitted_offsets_equal_the_chunk_formula_for_every_t_tc_and_size(tmp_path):
+    cases = [(max(32, s // tc) + 3, s // t, t, tc, s) for t, tc, s in formula_parameters()]
+    cases += [(12, 100, 2, 16, 128), (5, 24, 2, 16, 128), (7, 3, 4, 16, 32)]
+    descriptions = [
+        {"dtype": DTYPE_OF_SIZE[t], "shape": (rows, cols), "chunk": tc, "swizzle_size": s}
+        for rows, cols, t, tc, s in cases
+    ]
+    for case, (_, offsets) in zip(cases, compiled_offsets(tmp_path, descriptions), strict=True):
+        assert np.array_equal(offsets, formula_offsets(*case)), case
+
+
+def test_every_kind_of_layout_compiles_to_the_offsets_that_were_proved(tmp_path):
+    layouts = [
+        ("32x32", "row-major"),
+        ("32x32", "pad:3"),
+        ("64x96", "Swizzle<2,3,3>"),
+        ("16x96", "tma:128"),
+        ("32x32", "Swizzle<2,1,-4>"),
+        ("32x32", "row * 32 + (col + row) % 32"),
+        ("32x32", "row % 2 ? index : row * 32 + 31 - col"),
+        ("32x32", "min(row, 31u) * 32 + max(col, 0) ^ __popc(row) % 2"),
+        ("1024", "__brev(index) >> 22"),
+        ("1024", "col /* */ ^ 1 // \\"),
+        ("32x1", "(size_t)row"),
+    ]
+    descriptions = [{"dtype": "f16", "shape": shape, "layout": text} for shape, text in layouts]
+    for layout, offsets in compiled_offsets(tmp_path, descriptions):
+        assert np.array_equal(offsets, layout.offsets()), layout.notation
+
+
+def test_the_use_shown_in_the_header_compiles_with_nvcc(tmp_path):
+    [header] = swizgen.emit(dtype="f32", tile="32x32", chunk=16, out=tmp_path).files
+    use = [line[2:] for line in header.read_text().splitlines() if "smem[" in line]
+    (tmp_path / "use.cu").write_text(
+        '#include "tile.cuh"\nusing T = float;\n'
+        + "__global__ void k(int row, int col, T value, T* out) {"
+        + "".join(use)
+        + "*out = smem[threadIdx.x]; }"
+    )
+    assert run(tool("nvcc"), "-arch=sm_90", "-c", "use.cu", cwd=tmp_path) == ""
+
+
+def test_a_kernels_header_is_plain_cpp_too(tmp_path):
+    header, *_ = swizgen.emit(kernel="transpose", dtype="f16", out=tmp_path).files
+    assert run(tool("g++"), *STRICT, "-fsyntax-only", "-x", "c++", header) == ""

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+
+import swizgen
+from swizgen.generated import transpose_f32
+from swizgen.gpu.arrays import CARRIERS, random_bytes
+from swizgen.gpu.device import current_device
+from swizgen.gpu.launcher import imported
+from tests.support import python
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def cupy():
+    yield (cupy := current_device().cupy)
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [("u8", 1), ("f16", 2), ("bf16", 2), ("f32", 4), ("f64", 8), ("c128", 16)]
+)
+def test_standard_kernels_equal_numpy_on_random_shapes(cupy, dtype, size):
+    kernel = getattr(swizgen.generated, f"transpose_{dtype}").transpose
+    rng = np.random.default_rng(size)
+    for m, n in rng.integers(1, 60, (40, 2)) * rng.choice([1, 7, 16], (40, 1)):
+        x = random_bytes(m * n * size).view(CARRIERS[size]).reshape(m, n)
+        assert kernel(cupy.asarray(x)).get().tobytes() == x.T.tobytes(), (m, n)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "design", "shape"),
+    [
+        ("u8", "vector", (65552, 65584)),
+        ("u8", "vector", (65537, 65539)),
+        ("u8", "vector", (1, 2**31 + 5)),
+        ("u8", "vector", (2**31 + 5, 1)),
+        ("u8", "classic", (65537, 65539)),
+        ("f32", "vector", (46344, 46348)),
+    ],
+)
+def test_matrices_past_2_to_the_31_elements(cupy, tmp_path, dtype, design, shape):
+    carrier = np.dtype("uint8" if dtype == "u8" else "uint32")
+    count = shape[0] * shape[1]
+    if cupy.cuda.Device().mem_info[0] < 4 * count * carrier.itemsize:
+        pytest.skip("the GPU has too little memory")
+    # Random data with an odd period, so that no power-of-two slip in an index goes unseen.
+    period = cupy.asarray(random_bytes(1_000_003 * carrier.itemsize).view(carrier))
+    x = cupy.tile(period, count // len(period) + 1)[:count].reshape(shape)
+    out = cupy.empty(shape[::-1], carrier)
+    cupy.invert(x.T, out=out)
+    paths = swizgen.emit(
+        kernel="transpose", dtype=dtype, design=design, name="k", out=tmp_path
+    ).files
+    with imported("k", {path.name: path.read_text() for path in paths}) as launcher:
+        launcher.transpose(x, out=out)
+    assert cupy.array_equal(out, x.T)
+
+
+def test_it_runs_on_the_current_stream(cupy):
+    x = cupy.arange(64 * 128, dtype="float32").reshape(64, 128)
+    out = transpose_f32.transpose(x)
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()  # records only what is sent to this stream
+        transpose_f32.transpose(x, out=out)
+        graph = stream.end_capture()
+        x += 1
+        graph.launch()
+        assert cupy.array_equal(out, x.T)
+
+
+def test_arrays_that_it_cannot_take_get_a_clear_error(cupy):
+    x = cupy.zeros((8, 4), "float32")
+    misaligned = cupy.ndarray((2, 2), "float32", x.data + 2)
+    for arguments, error, message in [
+        ((x.get(),), TypeError, "must be a CuPy array, not numpy.ndarray"),
+        ((x.astype("float64"),), TypeError, "4-byte types"),
+        ((x[0],), ValueError, "two dimensions"),
+        ((x[:, :2],), ValueError, "C-contiguous"),
+        ((misaligned,), ValueError, "multiple of 4 bytes"),
+        ((x, x.copy()), ValueError, r"shape \(4, 8\)"),
+        ((x, cupy.zeros((4, 8), "int32")), TypeError, "must be float32"),
+        ((x[:4], x[3:7]), ValueError, "overlaps"),
+    ]:
+        with pytest.raises(error, match=message):
+            transpose_f32.transpose(*arguments)
+
+
+def test_an_emitted_launcher_runs_without_swizgen(tmp_path):
+    swizgen.emit(kernel="transpose", dtype="f16", out=tmp_path)
+    code = """
+import sys; sys.modules["swizgen"] = None
+import cupy, transpose_f16
+print(transpose_f16.transpose(cupy.arange(6, dtype="float16").reshape(2, 3)).tolist())
+"""
+    assert python("-c", code, cwd=tmp_path) == "[[0.0, 3.0], [1.0, 4.0], [2.0, 5.0]]\n"

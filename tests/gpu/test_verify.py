@@ -1,0 +1,81 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+import swizgen
+from swizgen.cli.commands import app
+from swizgen.gpu.arrays import find_fault
+from swizgen.gpu.device import current_device
+from swizgen.gpu.probe import find_misplaced
+from swizgen.kernels.plan import Case
+from tests.support import DATA, KERNELS
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_kernel_equals_numpy_on_edge_shapes(name):
+    [check] = swizgen.verify(kernel="transpose", **KERNELS[name]).checks
+    assert check.faults == ()
+    assert check.cases > 30
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [str(DATA / "cases" / "attention-80-padded.toml")],
+        ["--dtype=u8", "--tile=400x500", "--chunk=16", "--swizzle-size=128"],
+        ["--dtype=c128", "--tile=1024", "--layout=__brev(index) >> 22"],
+    ],
+)
+def test_a_layout_alone_is_read_back(arguments):
+    result = CliRunner().invoke(app, ["verify", *arguments, "--json"], catch_exceptions=False)
+    assert (result.exit_code, json.loads(result.stdout)["passed"]) == (0, True)
+
+
+def test_reading_back_notices_another_layout(tmp_path):
+    [header] = swizgen.emit(dtype="u8", tile="32x32", layout="row-major", out=tmp_path).files
+    claimed = swizgen.prove(dtype="u8", tile="32x32", layout="index ^ (index >> 1 & 256)").layout
+    fault = find_misplaced(current_device(), "tile", header.read_text(), claimed)
+    assert fault == "slot 512 holds (16, 0), and should hold (24, 0)"
+
+
+def skips_an_element(x, out):
+    out.ravel()[:-1] = x.T.ravel()[:-1]
+
+
+def overruns(x, out):
+    out[...] = x.T
+    type(out)(out.size + 4, out.dtype, out.data)[-4:] = 0
+
+
+def spoils_its_input(x, out):
+    out[...] = x.T
+    x += 1
+
+
+@pytest.mark.parametrize(
+    ("kernel", "fault"),
+    [
+        (skips_an_element, "element (4, 2) of the output is wrong"),
+        (overruns, "it wrote outside the arrays"),
+        (spoils_its_input, "it changed its input"),
+    ],
+)
+def test_the_comparison_catches_a_faulty_kernel(kernel, fault):
+    assert find_fault(current_device(), kernel, lambda x: x.T, Case((3, 5)), 4) == fault
+
+
+def test_bench_lists_every_layout_beside_the_copy_and_the_peers():
+    benchmark = swizgen.bench(dtype="f16", size="512x256", swizzle_size=128)
+    copy, *others = benchmark.timings
+    layouts = ["row-major", "padded", "swizzled", "as given"]
+    assert [timing.name for timing in others[:5]] == [*(f"vector {x}" for x in layouts), "CuPy"]
+    assert all(timing.of_copy == copy.seconds / timing.seconds for timing in others)
+    assert "L2" in benchmark.notes[0]
+
+
+def test_bench_refuses_a_matrix_that_cannot_fit():
+    with pytest.raises(swizgen.InputError, match="does not fit"):
+        swizgen.bench(size="2000000x2000000")

@@ -1,0 +1,55 @@
+"""Every kernel compiles, with no GPU."""
+
+import re
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+import swizgen
+from swizgen.codegen.render import render
+from swizgen.gpu.launcher import imported
+from swizgen.gpu.nvrtc import compile_cubin, load_nvrtc
+from tests.support import DTYPE_OF_SIZE, KERNELS, run, tool
+
+
+@pytest.fixture(autouse=True)
+def _needs_nvrtc():
+    try:
+        load_nvrtc()
+    except swizgen.UnavailableError as error:
+        pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_what_the_launcher_compiles_has_no_warning_on_any_architecture(tmp_path, name):
+    paths = swizgen.emit(kernel="transpose", name=name, out=tmp_path, **KERNELS[name]).files
+    with imported(name, {path.name: path.read_text() for path in paths}) as launcher:
+        for arch in ("sm_80", "sm_90", "sm_100"):
+            compiled = compile_cubin(launcher.source(), {}, arch)
+            assert (compiled.cubin[:4], compiled.log) == (b"\x7fELF", "")
+
+
+@pytest.mark.parametrize("dtype", DTYPE_OF_SIZE.values())
+def test_the_probe_compiles(tmp_path, dtype):
+    emission = swizgen.emit(dtype=dtype, tile="32x32", out=tmp_path)
+    source = render("cuda/probe.cu", emission.proof.layout, name="tile")
+    assert compile_cubin(source, {"tile.cuh": emission.files[0].read_text()}, "sm_90").log == ""
+
+
+@pytest.mark.parametrize("dtype", DTYPE_OF_SIZE.values())
+def test_the_vector_kernel_moves_16_bytes_at_a_time_and_never_spills(tmp_path, dtype):
+    packaged = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvdisasm")
+    nvdisasm = next(packaged, None) or tool("nvdisasm")
+    source = getattr(swizgen.generated, f"transpose_{dtype}").source()
+    (tmp_path / "k.cubin").write_bytes(compile_cubin(source, {}, "sm_90").cubin)
+    sass = run(nvdisasm, "--print-code", tmp_path / "k.cubin")
+    [vectors] = [part for part in sass.split("\n.text.") if re.match(r"\w+_vectors:", part)]
+    moves = set(re.findall(r"\b(LD[GSL]|ST[GSL])\b(\S*)", vectors))
+    assert {op for op, _ in moves} == {"LDG", "STS", "LDS", "STG"}
+    assert all(".128" in modifiers for _, modifiers in moves), moves
+
+
+def test_a_compile_error_carries_the_compilers_message():
+    with pytest.raises(swizgen.SwizgenError, match='"nonsense" is undefined'):
+        compile_cubin("__global__ void k() { nonsense; }", {}, "sm_90")

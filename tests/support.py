@@ -1,0 +1,74 @@
+"""What several test files share: paths, tools, and references that do not use swizgen."""
+
+import ctypes
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+
+DTYPE_OF_SIZE = {1: "u8", 2: "f16", 4: "f32", 8: "f64", 16: "c128"}
+
+# Every element size in both designs and all three layouts, then tiles that stress the templates.
+KERNELS = {
+    f"{design}_{dtype}_{layout.replace('-', '_')}": {
+        "dtype": dtype,
+        "design": design,
+        "layout": layout,
+    }
+    for dtype in DTYPE_OF_SIZE.values()
+    for design in ("vector", "classic")
+    for layout in ("row-major", "padded", "swizzled")
+} | {
+    "uneven": {"dtype": "f16", "tile": "24x96"},
+    "tiny": {"dtype": "f32", "tile": "4x4"},
+    "slabs": {"dtype": "f32", "tile": "48x80", "swizzle_size": 128},
+    "dynamic": {"dtype": "f32", "tile": "128x256"},
+    "classic_dynamic": {"dtype": "f64", "design": "classic", "tile": "96x96"},
+    "classic_uneven": {"dtype": "u8", "design": "classic", "tile": "7x13"},
+    "rotated": {"dtype": "f32", "design": "classic", "layout": "row * 32 + (col + row) % 32"},
+}
+
+
+def tool(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not on the path")
+
+
+def run(*command, **options):
+    """The output of a command that must succeed."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def python(*arguments, **options):
+    return run(sys.executable, *arguments, **options)
+
+
+def load_cpp(folder, source, *flags):
+    """`source`, compiled as plain C++ and loaded."""
+    (folder / "test.cpp").write_text(source)
+    run(tool("g++"), "-shared", "-fPIC", *flags, "test.cpp", "-o", "test.so", cwd=folder)
+    return ctypes.CDLL(str(folder / "test.so"))
+
+
+def formula_offsets(rows, cols, t, tc, swizzle_size):
+    """The chunk formula as the manual states it, on slabs or on shared segments."""
+    nx, v, c = swizzle_size // t, tc // t, swizzle_size // tc
+    row, col = np.mgrid[:rows, :cols]
+    flat = col // nx * rows * nx + row * nx + col % nx if cols > nx else row * cols + col
+    y, x = np.divmod(flat, nx)
+    i_chunk = (y * nx + x) // v
+    y_chunk, x_chunk = i_chunk // c, i_chunk % c
+    return y * nx + ((y_chunk ^ x_chunk) * v) % nx + x % v
+
+
+def formula_parameters():
+    """Every T, TC and swizzle size from 32 to 256 bytes."""
+    sizes = [1, 2, 4, 8, 16, 32, 64, 128, 256]
+    return [(t, tc, s) for s in sizes[5:] for t in sizes[:5] for tc in sizes if t <= tc <= s]
