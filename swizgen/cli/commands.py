@@ -44,7 +44,8 @@ def _top_level(
 def _command(function: Command) -> Command:
     """Register `function`, with the common arguments in place of its `**common`."""
 
-    def run(json: bool, **arguments: Any) -> None:
+    def run(**arguments: Any) -> None:
+        json = arguments.pop("json")
         try:
             result, passed = function(**arguments)
         except swizgen.SwizgenError as error:

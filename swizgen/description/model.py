@@ -29,7 +29,7 @@ class Description:
     threads: Threads = (WARP, 1, 1)
     constants: Mapping[str, int] = field(default_factory=dict)
     accesses: tuple[Access, ...] = ()
-    places: Mapping[str, str] = field(default_factory=dict)  # for keys that came from a file
+    places: Mapping[str, str] = field(default_factory=dict)  # for keys that are a file's to give
 
     def at(self, key: str) -> AbstractContextManager[None]:
         """Blame any InputError raised inside on `key`."""
@@ -41,7 +41,7 @@ class Description:
     @property
     def element(self) -> DType:
         if self.dtype is None:
-            raise InputError("dtype is missing. Give the element type, such as --dtype f16.")
+            raise InputError(f"{self.place('dtype')} is missing. Give it, such as --dtype f16.")
         return self.dtype
 
     @property
@@ -67,7 +67,7 @@ class Description:
         if shape is None and self.formula:
             shape = max(WARP, self.formula.c), self.formula.nx
         if shape is None:
-            raise InputError("the tile's shape is missing. Give it, such as --tile 64x64.")
+            raise InputError(f"{self.place('shape')} is missing. Give it, such as --tile 64x64.")
         with self.at("shape"):
             return Tile(dtype, *shape)
 

@@ -38,7 +38,7 @@ def describe(source: Source = None, **flags: Unpack[Flags]) -> Description:
     stored, path = _load(source)
     if any(key in overrides for key in _LAYOUT_KEYS):
         stored = {key: value for key, value in stored.items() if key not in _LAYOUT_KEYS}
-    places = {key: f"{path}: {key}" for key in stored if path and key not in overrides}
+    places = {key: f"{path}: {key}" for key in _KEYS if path and key not in overrides}
     defaults = {"name": name_from(path.stem)} if path else {}
     return _checked(defaults | stored | overrides, places)
 

@@ -49,7 +49,7 @@ def text(value: object) -> str:
 
 def integer(value: object, constants: Constants) -> int:
     """An `int`, or a constant expression for one."""
-    if isinstance(value, str):
+    if isinstance(value, str) and value.strip():
         if re.fullmatch(r"\s*0\d+\s*", value):
             raise InputError(f"C reads {value.strip()} as octal. Leave out the leading zero.")
         value = constant(value, constants)

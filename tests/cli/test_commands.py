@@ -77,3 +77,4 @@ def test_help_does_not_wait_for_sympy():
     output = python("-X", "importtime", "-m", "swizgen", "emit", "--help", cwd=ROOT)
     assert "swizgen.api.emit" in output
     assert "sympy" not in output
+    assert "Print one JSON object" in output

@@ -91,7 +91,7 @@ ACCESS = 'dtype = "f32"\nshape = [8, 32]\n[[access]]\nname = "a"\nop = "ld"\n'
             r"collide: \(4, 16\) gives x_swz = 0, and \(4, 32\) gives 0",
         ),
         ('dtype = "f16"', "shape is missing"),
-        ("", "dtype is missing"),
+        ("", "tile.toml: dtype is missing"),
         ("a = " + "[" * 5000, "nests too deeply"),
         ("#" * 300_000, "larger than the limit"),
         (ACCESS + 'row = "i"\ncol = "lane"\nloop = { i = 9 }', "lane = 0, i = 8.*leave the 8x32"),

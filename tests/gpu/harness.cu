@@ -36,6 +36,7 @@ static void check(const char* name, Launch launch, size_t size, size_t m, size_t
   require(cudaMemcpy(out.data(), device_out + lead, bytes, cudaMemcpyDeviceToHost) == cudaSuccess,
           name, "the kernel faulted");
   require(out == expected, name, "wrong result");
+  require(launch(device_in, device_in, m, n, nullptr) == cudaErrorInvalidValue, name, "overlap");
   cudaFree(device_in);
   cudaFree(device_out);
 }
