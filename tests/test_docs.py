@@ -1,0 +1,43 @@
+"""The manual's examples run, and print what it says. Blocks marked `py` need a GPU."""
+
+import doctest
+import re
+import shlex
+
+import pytest
+from typer.testing import CliRunner
+
+import swizgen
+from swizgen.cli.commands import app
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    fence = re.compile(f"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    return [block for page in PAGES for block in fence.findall(page.read_text("utf-8"))]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("block", blocks("console"), ids=lambda block: block.split()[2])
+def test_commands_print_what_is_shown(block):
+    command, shown = block.split("\n", 1)
+    printed = CliRunner().invoke(app, shlex.split(command)[2:]).stdout
+    assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
+
+
+@pytest.mark.parametrize("block", blocks("python"), ids=lambda block: f"{len(block)}-bytes")
+def test_python_examples_hold_their_own_assertions(block):
+    assert "assert " in block
+    exec(block, {})
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.toml")), ids=lambda p: p.stem)
+def test_examples_are_free_of_conflicts(path):
+    report = swizgen.emit(path, out="out").to_dict()
+    assert report["wavefronts"] == report["ideal"] > 0
