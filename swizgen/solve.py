@@ -26,11 +26,10 @@ def layout_for(description: Description) -> Layout:
     with description.at("layout"):
         if search is None:
             return parse_layout(text, tile, description.constants, vector)
+        if tile.cols < vector:
+            raise InputError(f"the rows of a {tile} tile cannot hold a chunk of {vector} elements.")
         if not requests:
-            raise InputError(
-                f"there is nothing to choose one by: a {tile} tile is too large to walk, "
-                "or too narrow for its chunk. Give a layout."
-            )
+            raise InputError(f"a {tile} tile is too large to search. Give a layout.")
         return search(tile, vector, requests)
 
 

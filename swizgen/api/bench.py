@@ -71,6 +71,8 @@ def bench(
         timings = _time(device, family, builds, shape, dtype.bytes)
     except (MemoryError, OverflowError):
         raise InputError(f"size: {shape[0]}x{shape[1]} does not fit in memory.") from None
+    except device.failures as error:
+        raise SwizgenError(f"CUDA failed, so nothing was timed: {error}") from None
     notes = []
     if prod(shape) * dtype.bytes < 2 * device.l2_bytes:
         notes.append("At this size the L2 cache and the cost of a launch weigh on every figure.")

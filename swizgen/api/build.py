@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 from functools import cached_property
 
+from swizgen.banks.model import WORD
 from swizgen.banks.report import AccessCost, count
 from swizgen.codegen.render import render
 from swizgen.codegen.stamp import stamp
@@ -47,6 +48,12 @@ class Build:
     def dynamic(self) -> bool:
         return self.layout.bytes > STATIC_SHARED_BYTES
 
+    @property
+    def alignment(self) -> int:
+        """In bytes. Counts of wavefronts assume at least a bank's width."""
+        chunk = self.description.vector * self.layout.tile.dtype.bytes
+        return max(WORD, chunk, self.layout.alignment)
+
     @cached_property
     def costs(self) -> tuple[AccessCost, ...]:
         return count(self.layout, self.description.requests)
@@ -64,6 +71,7 @@ class Build:
             "name": self.name,
             "kernel": kernel,
             "chunk": self.description.vector,
+            "alignment": self.alignment,
             "method": self.proof.method,
             "dynamic": self.dynamic,
             **(self.plan.parameters if self.plan else {}),

@@ -66,10 +66,15 @@ def emit(
 
 def _memory_notes(built: Build, arch: Arch) -> Iterator[str]:
     layout = built.layout
-    if spare := (layout.size - layout.tile.elements) * layout.tile.dtype.bytes:
-        yield f"The layout takes {spare:,} bytes more than its elements: allocate `size` of them."
+    if layout.spare_bytes:
+        yield f"The layout has gaps: allocate {built.name}::size elements, not rows * cols."
+    if layout.formula and layout.formula.v > built.description.vector:
+        yield (
+            "Chunks run across the ends of these rows: they start where row * cols + col is a "
+            f"multiple of {layout.formula.v}, so {built.name}::chunk does not count them."
+        )
     if layout.bytes > arch.shared_bytes:
-        yield f"That is more than the {arch.shared_bytes:,} bytes a block on {arch.name} can have."
+        yield f"A block on {arch.name} can have only {arch.shared_bytes:,} bytes of shared memory."
     elif built.dynamic:
         who = "the launchers opt" if built.plan else "your launch must opt"
         yield f"Past 48 KiB shared memory is dynamic, and {who} in to it."
@@ -89,5 +94,5 @@ def _conflict_notes(built: Build) -> Iterator[str]:
                 f"{best.notation} would take {new} wavefronts instead of {old}, with no extra "
                 "memory. swizgen chooses it if you give no layout or swizzle size."
             )
-        else:
-            yield "Conflicts remain, and no single Swizzle<B,M,S> leaves fewer."
+            return
+    yield "Conflicts remain, and no single Swizzle<B,M,S> leaves fewer."

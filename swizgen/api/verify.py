@@ -9,7 +9,6 @@ from swizgen.gpu.device import Device, current_device
 from swizgen.gpu.launcher import imported
 from swizgen.gpu.probe import find_misplaced
 from swizgen.kernels import FAMILIES, family_named
-from swizgen.kernels.plan import Plan
 from swizgen.layout.dtypes import parse_dtype
 
 _ONE_OF_EACH_SIZE = ("u8", "f16", "f32", "f64", "c128")
@@ -72,16 +71,22 @@ def _subjects(description: Description, kernel: str | None, design: str | None) 
 
 def _check(device: Device, built: Build) -> Check:
     built.require_fit(device.arch)
-    misplaced = find_misplaced(device, built.name, built.files[f"{built.name}.cuh"], built.layout)
-    faults = [misplaced] if misplaced else []
-    if built.plan is None:
-        return Check(built.name, None, built.layout.notation, 0, tuple(faults))
-    faults += _kernel_faults(device, built, built.plan)
-    cases = len(built.plan.cases)
-    return Check(built.name, built.plan.design, built.layout.notation, cases, tuple(faults))
+    faults = []
+    try:
+        for fault in _faults(device, built):
+            faults.append(fault)
+    except device.failures as error:
+        faults.append(f"CUDA failed, and the check stopped: {error}")
+    design, cases = (built.plan.design, len(built.plan.cases)) if built.plan else (None, 0)
+    return Check(built.name, design, built.layout.notation, cases, tuple(faults))
 
 
-def _kernel_faults(device: Device, built: Build, plan: Plan) -> Iterator[str]:
+def _faults(device: Device, built: Build) -> Iterator[str]:
+    header, plan = built.files[f"{built.name}.cuh"], built.plan
+    if fault := find_misplaced(device, built.name, header, built.layout):
+        yield fault
+    if plan is None:
+        return
     itemsize = built.layout.tile.dtype.bytes
     with imported(built.name, built.files) as module:
         kernel = getattr(module, plan.family.name)

@@ -55,7 +55,8 @@ def _headline(proof: Proof) -> Iterator[Line]:
     names = [proof.cute, proof.tma and f"tma:{proof.tma}"]
     others = [name for name in names if name and name != layout.notation]
     same = f"; the same map as {' and '.join(others)}" if others else ""
-    yield _text(f"{layout.bytes:,} bytes of shared memory{same}")
+    gaps = f", of which {layout.spare_bytes:,} hold no element" if layout.spare_bytes else ""
+    yield _text(f"{layout.bytes:,} bytes of shared memory{gaps}{same}")
 
 
 def _emission(emission: Emission) -> Iterator[Line]:
@@ -80,7 +81,7 @@ def _verification(verification: Verification) -> Iterator[Line]:
     yield _BLANK
     yield _table(
         ["name", "design", "layout read back"],
-        ["shapes run", "faults"],
+        ["shapes", "faults"],
         [(c.name, c.design, c.layout, c.cases, len(c.faults)) for c in checks],
     )
     for check in checks:

@@ -18,13 +18,23 @@ _CPP = """
     static_assert static_cast struct switch template this thread_local throw true typedef typeid
     typename typeof union unsigned using virtual void volatile wchar_t xor xor_eq
 
-    NULL abs blockDim blockIdx ceil clock cos cuda dim3 div erf exit exp floor free gamma gridDim
-    half half2 index j0 j1 linux log log2 main max min norm pow rand read remove round sin size_t
-    sqrt std tan tanh threadIdx uint ulong unix ushort warpSize write y0 y1
+    NULL abort abs blockDim blockIdx clock cuda dim3 div exit free getc gridDim half half2 index
+    labs linux main malloc max memcpy memset min printf putc puts qsort rand read remove rename
+    scanf size_t std stderr stdin stdout system threadIdx uint ulong unix ushort warpSize write
 """
 _RESERVED = {*_CPP.split(), *keyword.kwlist, "cupy", "numpy", "swizgen", "torch"}
 _RESERVED |= {name for name in sys.stdlib_module_names if name.isalpha()}
-_VECTOR_TYPE = re.compile(r"(u?(char|short|int|long|longlong)|float|double)[1-4]")
+
+# CUDA's vector types, its API, and the functions of its math library.
+_FAMILIES = re.compile(
+    r"(make_)?(u?(char|short|int|long|longlong)|float|double)[1-4] | (cuda|atomic)[A-Z][^_]*"
+    r"| ( a?(sin|cos|tan)h? | (sin|cos|sincos)pi | sincos | atan2 | exp(2|10|m1)? | log(2|10|1p|b)?"
+    r"  | ilogb | r?(sqrt|cbrt|hypot|norm([34]d)?) | erfc?(x|inv)? | normcdf(inv)? | [lt]?gamma"
+    r"  | f(abs|dim|divide|ma|max|min|mod) | l{0,2}(round|rint) | ceil | floor | trunc | nearbyint"
+    r"  | pow | [jy][01n] | copysign | frexp | ldexp | modf | nan | nextafter | remainder | remquo"
+    r"  | scalbl?n | saturate | signbit | is(finite|inf|nan) )[fl]?",
+    re.VERBOSE,
+)
 
 
 def checked_name(name: str) -> str:
@@ -44,4 +54,4 @@ def name_from(text: str) -> str:
     name = "_".join(re.findall("[A-Za-z0-9]+", text))[:MAX_LENGTH].rstrip("_") or "tile"
     if name[0].isdigit():
         return name_from(f"tile_{name}")
-    return f"{name}_tile" if name in _RESERVED or _VECTOR_TYPE.fullmatch(name) else name
+    return f"{name}_tile" if name in _RESERVED or _FAMILIES.fullmatch(name) else name

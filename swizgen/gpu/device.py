@@ -20,6 +20,16 @@ class Device:
     arch: Arch
     l2_bytes: int
 
+    @property
+    def failures(self) -> tuple[type[Exception], ...]:
+        """What CuPy raises when a kernel does not compile, does not launch, or faults."""
+        cuda = self.cupy.cuda
+        return (
+            cuda.compiler.CompileException,
+            cuda.driver.CUDADriverError,
+            cuda.runtime.CUDARuntimeError,
+        )
+
 
 def current_device() -> Device:
     try:

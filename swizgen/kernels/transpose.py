@@ -20,8 +20,8 @@ from swizgen.errors import InputError
 from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.layout.layout import Tile, round_up
 
-# Squares along each side of the default tile, one for each thread. On an H100 no other shape from
-# 8 to 64 a side is more than 0.5% faster, for any element size.
+# Squares along each side of the default tile, one for each thread. On an H100, no tile of 8 to 64
+# squares a side and up to 64 KiB was more than 0.5% faster, for any element size.
 SQUARES = 16
 
 _GRID_LIMIT = 65535

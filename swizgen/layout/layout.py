@@ -57,6 +57,7 @@ class Layout:
     notation: str  # what a user would call it
     swizzle: Swizzle | None = None  # set where the layout is this map of the row-major index
     formula: ChunkFormula | None = None  # set where it was asked for by swizzle size
+    alignment: int = 1  # bytes that the notation itself asks of the tile's address
 
     def __post_init__(self) -> None:
         _check_size(self.bytes)
@@ -65,6 +66,10 @@ class Layout:
     def bytes(self) -> int:
         """The shared memory to allocate."""
         return self.size * self.tile.dtype.bytes
+
+    @property
+    def spare_bytes(self) -> int:
+        return (self.size - self.tile.elements) * self.tile.dtype.bytes
 
     @property
     def expression(self) -> str:

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from swizgen.errors import InputError, unknown
 from swizgen.layout.c_syntax import to_c
-from swizgen.layout.evaluate import UndefinedError, constant
-from swizgen.layout.expr import Cast, Expr, Named, Op, variables
+from swizgen.layout.evaluate import constant
+from swizgen.layout.expr import Named
 from swizgen.layout.formula import ChunkFormula
 from swizgen.layout.layout import (
     COL,
@@ -21,6 +21,7 @@ from swizgen.layout.layout import (
     swizzled,
 )
 from swizgen.layout.parse import parse
+from swizgen.layout.storage import storage
 from swizgen.layout.swizzle import Swizzle, width
 
 TMA_MODES = (128, 64, 32)
@@ -52,7 +53,8 @@ def from_formula(tile: Tile, formula: ChunkFormula) -> Layout:
     """The chunk formula on a tile of any shape."""
     size, chunk = formula.nx * tile.dtype.bytes, formula.v * tile.dtype.bytes
     notation = f"{size}-byte swizzle of {chunk}-byte chunks"
-    return replace(segmented(tile, formula.nx, formula.swizzle, notation), formula=formula)
+    layout = segmented(tile, formula.nx, formula.swizzle, notation)
+    return replace(layout, formula=formula, alignment=chunk)
 
 
 def tma(tile: Tile, mode: int) -> Layout:
@@ -68,7 +70,8 @@ def tma(tile: Tile, mode: int) -> Layout:
     if tile.cols > segment and tile.rows % 8:
         raise InputError(f"tma:{mode} aligns each slab only if the rows are a multiple of 8.")
     swizzle = Swizzle.from_cute(width(mode // 16), width(16 // tile.dtype.bytes), 3)
-    return segmented(tile, segment, swizzle, f"tma:{mode}")
+    # The hardware swizzles addresses, so the tile must start where the pattern does.
+    return replace(segmented(tile, segment, swizzle, f"tma:{mode}"), alignment=8 * mode)
 
 
 def from_expression(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout:
@@ -76,7 +79,7 @@ def from_expression(text: str, tile: Tile, constants: Mapping[str, int]) -> Layo
     index = Named("index", row_major(tile).tree)
     extents = {"rows": tile.rows, "cols": tile.cols}
     tree = parse(text, {**extents, **constants, "row": ROW, "col": COL, "index": index})
-    return Layout(tile, tree, _storage(tile, tree), to_c(tree, names=True))
+    return Layout(tile, tree, storage(tile, tree), to_c(tree, names=True))
 
 
 def _aligned_rows(tile: Tile, pad: int, chunk: int) -> Layout:
@@ -90,37 +93,3 @@ def _aligned_rows(tile: Tile, pad: int, chunk: int) -> Layout:
             f"Use pad:{round_up(pitch, chunk) - tile.cols}."
         )
     return padded(tile, pad)
-
-
-def _storage(tile: Tile, tree: Expr) -> int:
-    """The elements that an expression may use: padding asks for room, and XOR never does.
-
-    That is the span from the first element to the last with the XORs taken out, in whole rows.
-    So `row * 33 + col` gets 33 for each row, while an XOR that strays past the end is caught.
-    """
-    plain = replace(row_major(tile), tree=_without_xor(tree))
-    try:
-        first, last = plain.offset(0, 0), plain.offset(tile.rows - 1, tile.cols - 1)
-        pitch = max(plain.offset(min(1, tile.rows - 1), 0) - first, 1)
-    except UndefinedError:  # the proof says where
-        return tile.elements
-    span: int = last - first + 1
-    return tile.elements if span <= tile.elements else round_up(span, pitch)
-
-
-def _without_xor(expr: Expr) -> Expr:
-    """`expr` with each XOR replaced by the side that is being swizzled."""
-    match expr:
-        case Op("^", sides):
-            return _without_xor(max(sides, key=_swizzled_side))
-        case Op(op, operands):
-            return Op(op, tuple(map(_without_xor, operands)))
-        case Cast(name, inner):
-            return Cast(name, _without_xor(inner))
-    return expr
-
-
-def _swizzled_side(side: Expr) -> tuple[bool, bool]:
-    """A key is masked, and seldom involves the column; what it swizzles is the other way round."""
-    masked = isinstance(side, Op) and side.op in ("&", ">>", "<<")
-    return "col" in variables(side), not masked

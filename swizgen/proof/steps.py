@@ -85,8 +85,12 @@ def one_to_one(*reasons: str) -> Step:
 
 
 def whole_chunks(layout: Layout, chunk: int, *reasons: str) -> Step:
+    if chunk == 1:
+        return Step(
+            "Elements stay whole and aligned.", True, ("No wider run in a row is claimed.",)
+        )
     claim = f"Chunks of {chunk * layout.tile.dtype.bytes} bytes stay whole and aligned."
-    return Step(claim, True, reasons if chunk > 1 else ("A chunk is a single element.",))
+    return Step(claim, True, reasons)
 
 
 def in_bounds(layout: Layout, *reasons: str) -> Step:
@@ -126,7 +130,8 @@ def stray(layout: Layout, element: Element) -> Step | None:
     claim = (
         f"An offset leaves the tile: {element} maps to {offset}, outside 0 to {layout.size - 1}."
     )
-    return Step(claim, False, (), (element,))
+    rule = "Only padding, as in row * 33 + col, makes a tile larger; an XOR has to stay inside it."
+    return Step(claim, False, (rule,), (element,))
 
 
 _CHUNK_RULE = "A layout may only move elements by multiples of {chunk}, a whole chunk at a time."

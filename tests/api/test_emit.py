@@ -75,3 +75,11 @@ def test_a_files_name_becomes_a_usable_one(tmp_path):
     path = tmp_path / '9 "odd" *\\\nname.toml'
     path.write_text('dtype = "f32"\nshape = [32, 32]')
     assert [file.name for file in swizgen.emit(path, out=tmp_path).files] == ["tile_9_odd_name.cuh"]
+
+
+@pytest.mark.parametrize(
+    ("tile", "note"), [("64x12", "Chunks run across the ends"), ("7x100", "Conflicts remain")]
+)
+def test_rows_that_are_not_whole_chunks_get_a_note(tmp_path, tile, note):
+    emission = swizgen.emit(dtype="f16", tile=tile, chunk=16, swizzle_size=128, out=tmp_path)
+    assert any(text.startswith(note) for text in emission.notes)

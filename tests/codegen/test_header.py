@@ -1,6 +1,7 @@
 import ctypes
 
 import numpy as np
+import pytest
 
 import swizgen
 from tests.support import DTYPE_OF_SIZE, formula_offsets, formula_parameters, load_cpp, run, tool
@@ -72,3 +73,29 @@ def test_the_use_shown_in_the_header_compiles_with_nvcc(tmp_path):
 def test_a_kernels_header_is_plain_cpp_too(tmp_path):
     header, *_ = swizgen.emit(kernel="transpose", dtype="f16", out=tmp_path).files
     assert run(tool("g++"), *STRICT, "-fsyntax-only", "-x", "c++", header) == ""
+
+
+@pytest.mark.parametrize(
+    ("flags", "alignment"),
+    [
+        ({"tile": "64x64", "layout": "row-major"}, 4),
+        ({"tile": "64x64", "chunk": 16}, 16),
+        ({"tile": "64x12", "chunk": 16, "swizzle_size": 128}, 16),
+        ({"tile": "64x64", "layout": "tma:32"}, 256),
+        ({"tile": "64x64", "layout": "tma:128"}, 1024),
+    ],
+)
+def test_alignment_covers_a_bank_the_chunk_and_tmas_pattern(tmp_path, flags, alignment):
+    [header] = swizgen.emit(dtype="f16", out=tmp_path, **flags).files
+    assert f"int alignment = {alignment};" in header.read_text()
+
+
+def test_files_named_after_cudas_own_functions_still_compile(tmp_path):
+    stems = ["fma", "exp2", "rsqrtf", "printf", "float4", "y1", "cudaMalloc", "norm", "llround"]
+    source = ""
+    for stem in stems:
+        (tmp_path / f"{stem}.toml").write_text('dtype = "f32"\nshape = [4, 4]')
+        [header] = swizgen.emit(tmp_path / f"{stem}.toml", out=tmp_path).files
+        source += f'#include "{header.name}"\n'
+    (tmp_path / "all.cu").write_text(source)
+    assert run(tool("nvcc"), "-arch=sm_90", "-c", "all.cu", cwd=tmp_path) == ""

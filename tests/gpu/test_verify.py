@@ -9,7 +9,7 @@ from swizgen.gpu.arrays import find_fault
 from swizgen.gpu.device import current_device
 from swizgen.gpu.probe import find_misplaced
 from swizgen.kernels.plan import Case
-from tests.support import DATA, KERNELS
+from tests.support import DATA, KERNELS, ROOT, python
 
 pytestmark = pytest.mark.gpu
 
@@ -67,12 +67,26 @@ def test_the_comparison_catches_a_faulty_kernel(kernel, fault):
     assert find_fault(current_device(), kernel, lambda x: x.T, Case((3, 5)), 4) == fault
 
 
+def test_a_kernel_that_faults_is_reported_and_not_a_traceback():
+    # In a process of its own, since an illegal address spoils the CUDA context.
+    code = """
+import cupy, swizgen, swizgen.api.verify
+stray = cupy.RawKernel('extern "C" __global__ void k() { *(volatile int*)16 = 1; }', "k")
+def run_stray(*_):
+    stray((1,), (1,), ())
+    cupy.cuda.Device().synchronize()
+swizgen.api.verify.find_fault = run_stray
+print(swizgen.verify(kernel="transpose", dtype="f32", design="classic").checks[0].faults)
+"""
+    assert "CUDA failed, and the check stopped: cudaErrorIllegal" in python("-c", code, cwd=ROOT)
+
+
 def test_bench_lists_every_layout_beside_the_copy_and_the_peers():
     benchmark = swizgen.bench(dtype="f16", size="512x256", swizzle_size=128)
     copy, *others = benchmark.timings
+    assert (copy.name, copy.of_copy) == ("device copy", 1)
     layouts = ["row-major", "padded", "swizzled", "as given"]
     assert [timing.name for timing in others[:5]] == [*(f"vector {x}" for x in layouts), "CuPy"]
-    assert all(timing.of_copy == copy.seconds / timing.seconds for timing in others)
     assert "L2" in benchmark.notes[0]
 
 

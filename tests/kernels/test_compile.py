@@ -38,12 +38,13 @@ def test_the_probe_compiles(tmp_path, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPE_OF_SIZE.values())
-def test_the_vector_kernel_moves_16_bytes_at_a_time_and_never_spills(tmp_path, dtype):
+def test_nothing_spills_and_the_vector_kernel_moves_16_bytes_at_a_time(tmp_path, dtype):
     packaged = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvdisasm")
     nvdisasm = next(packaged, None) or tool("nvdisasm")
     source = getattr(swizgen.generated, f"transpose_{dtype}").source()
     (tmp_path / "k.cubin").write_bytes(compile_cubin(source, {}, "sm_90").cubin)
     sass = run(nvdisasm, "--print-code", tmp_path / "k.cubin")
+    assert not re.search(r"\b(LDL|STL)\b", sass)
     [vectors] = [part for part in sass.split("\n.text.") if re.match(r"\w+_vectors:", part)]
     moves = set(re.findall(r"\b(LD[GSL]|ST[GSL])\b(\S*)", vectors))
     assert {op for op, _ in moves} == {"LDG", "STS", "LDS", "STG"}
