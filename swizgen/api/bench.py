@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from swizgen.api.build import Build, build
 from swizgen.description import Description, Flags, Source, describe, values
+from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError, SwizgenError, located
 from swizgen.gpu.arrays import CARRIERS, random_bytes
 from swizgen.gpu.device import Device, current_device
@@ -76,6 +77,8 @@ def bench(
     notes = []
     if prod(shape) * dtype.bytes < 2 * device.l2_bytes:
         notes.append("At this size the L2 cache and the cost of a launch weigh on every figure.")
+    if any(side * dtype.bytes % VECTOR_BYTES for side in shape):
+        notes.append("These rows are not aligned; the wavefronts are those of aligned rows.")
     if not any(timing.name == "PyTorch" for timing in timings):
         notes.append("PyTorch is left out: it is not installed with CUDA.")
     return Benchmark(device.name, family.name, dtype.name, shape, timings, tuple(notes))

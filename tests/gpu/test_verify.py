@@ -82,12 +82,13 @@ print(swizgen.verify(kernel="transpose", dtype="f32", design="classic").checks[0
 
 
 def test_bench_lists_every_layout_beside_the_copy_and_the_peers():
-    benchmark = swizgen.bench(dtype="f16", size="512x256", swizzle_size=128)
+    benchmark = swizgen.bench(dtype="f16", size="512x255", swizzle_size=128)
     copy, *others = benchmark.timings
     assert (copy.name, copy.of_copy) == ("device copy", 1)
     layouts = ["row-major", "padded", "swizzled", "as given"]
     assert [timing.name for timing in others[:5]] == [*(f"vector {x}" for x in layouts), "CuPy"]
     assert "L2" in benchmark.notes[0]
+    assert "not aligned" in benchmark.notes[1]
 
 
 def test_bench_refuses_a_matrix_that_cannot_fit():
