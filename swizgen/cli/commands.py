@@ -1,5 +1,6 @@
 """Each command calls one function of the API, prints the result and sets the exit status."""
 
+import gc
 import inspect
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -23,7 +24,13 @@ Command = Callable[..., tuple[report.Result, bool]]  # the result, and whether i
 
 
 def main() -> None:
-    app(prog_name="swizgen")
+    # Importing SymPy makes many objects that live to the end. Scanning them for garbage, as they
+    # arrive and again at exit, would take a third of a command's time.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="swizgen")
+    finally:
+        gc.freeze()
 
 
 def _print_version(wanted: bool) -> None:
