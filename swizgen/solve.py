@@ -11,7 +11,7 @@ from swizgen.description import Description
 from swizgen.errors import InputError
 from swizgen.layout.evaluate import Array
 from swizgen.layout.layout import Layout, Tile, padded, round_up, swizzled
-from swizgen.layout.notation import from_formula, parse_layout
+from swizgen.layout.notation import aligned_rows, from_formula, parse_layout
 from swizgen.layout.swizzle import Swizzle, width
 
 
@@ -38,7 +38,7 @@ def best_swizzle(tile: Tile, vector: int, accesses: Sequence[Requests]) -> Layou
 
     Among equals it is the one with the fewest bits, so row-major where no swizzle helps.
     """
-    row_major = parse_layout("row-major", tile, {}, vector)  # refuses rows that misalign a vector
+    row_major = aligned_rows(tile, 0, vector)
     distinct = [(requests.access, *_distinct(requests, tile)) for requests in accesses]
 
     def cost(swizzle: Swizzle) -> float:

@@ -6,6 +6,7 @@ from math import prod
 from typing import Any, Unpack
 
 from swizgen.api.build import Build, build
+from swizgen.banks.report import totals
 from swizgen.description import Description, Flags, Source, describe, values
 from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError, SwizgenError, located
@@ -129,5 +130,4 @@ def _time(
 def _facts(built: Build | None) -> tuple[Any, ...]:
     if built is None:
         return ()
-    wavefronts = sum(cost.wavefronts for cost in built.costs)
-    return built.layout.notation, built.layout.bytes, wavefronts, sum(c.ideal for c in built.costs)
+    return built.layout.notation, built.layout.bytes, *totals(built.costs)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from swizgen.api.build import Build, build
-from swizgen.banks.report import AccessCost, count, weighted
+from swizgen.banks.report import AccessCost, count, totals, weighted
 from swizgen.codegen.files import write_files
 from swizgen.description import Flags, Source, describe
 from swizgen.errors import InputError, unknown
@@ -26,11 +26,12 @@ class Emission:
 
     def to_dict(self) -> dict[str, Any]:
         """What `swizgen emit --json` prints."""
+        wavefronts, ideal = totals(self.accesses) if self.accesses else (None, None)
         return {
             **self.proof.to_dict(),
             "files": [str(path) for path in self.files],
-            "wavefronts": sum(cost.wavefronts for cost in self.accesses) if self.accesses else None,
-            "ideal": sum(cost.ideal for cost in self.accesses) if self.accesses else None,
+            "wavefronts": wavefronts,
+            "ideal": ideal,
             "accesses": [asdict(cost) for cost in self.accesses],
             "notes": list(self.notes),
         }
@@ -83,13 +84,14 @@ def _memory_notes(built: Build, arch: Arch) -> Iterator[str]:
 def _conflict_notes(built: Build) -> Iterator[str]:
     """What a search would gain over the layout that was asked for."""
     description, costs = built.description, built.costs
-    if all(cost.wavefronts == cost.ideal for cost in costs):
+    old, ideal = totals(costs)
+    if old == ideal:
         return
     with suppress(InputError):  # without padding, these rows misalign the vectors
         best = best_swizzle(description.tile, description.vector, description.requests)
         best_costs = count(best, description.requests)
         if weighted(best_costs) < weighted(costs):
-            new, old = (sum(cost.wavefronts for cost in each) for each in (best_costs, costs))
+            new, _ = totals(best_costs)
             yield (
                 f"{best.notation} would take {new} wavefronts instead of {old}, with no extra "
                 "memory. swizgen chooses it if you give no layout or swizzle size."

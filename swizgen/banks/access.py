@@ -10,7 +10,7 @@ from swizgen.banks.ops import WARP, Instruction
 from swizgen.errors import InputError, located
 from swizgen.layout.evaluate import Array, evaluate
 from swizgen.layout.expr import Expr, Var, variables
-from swizgen.layout.layout import Tile
+from swizgen.layout.layout import Tile, round_up
 from swizgen.layout.parse import parse
 
 MAX_REQUESTS = 2**16
@@ -62,7 +62,7 @@ def request_count(access: Access, threads: Threads) -> int:
 def thread_ids(threads: Threads) -> dict[str, Array]:
     """What a thread knows of itself, for every lane of the block's warps, in its C type."""
     x, y, _ = threads
-    tid = np.arange(prod(threads) + -prod(threads) % WARP, dtype=np.int32)
+    tid = np.arange(round_up(prod(threads), WARP), dtype=np.int32)
     ids = {"tid": tid, "lane": tid % WARP, "warp": tid // WARP}
     for axis, index, extent in zip(
         "xyz", (tid % x, tid // x % y, tid // (x * y)), threads, strict=True

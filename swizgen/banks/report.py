@@ -27,6 +27,11 @@ def count(layout: Layout, accesses: Sequence[Requests]) -> tuple[AccessCost, ...
     return tuple(_cost(layout, requests) for requests in accesses)
 
 
+def totals(access_costs: Sequence[AccessCost]) -> tuple[int, int]:
+    """The block's wavefronts and their ideal, without weights."""
+    return sum(cost.wavefronts for cost in access_costs), sum(cost.ideal for cost in access_costs)
+
+
 def weighted(access_costs: Sequence[AccessCost]) -> float:
     """What a search for a layout minimises."""
     return sum(cost.weight * cost.wavefronts for cost in access_costs)

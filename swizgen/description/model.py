@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 
 from swizgen.banks.access import MAX_REQUESTS, Access, Requests, Threads, expand, request_count
 from swizgen.banks.ops import WARP
@@ -89,7 +90,7 @@ class Description:
 
     def _walks(self) -> tuple[Access, ...]:
         vector = min(self.vector, VECTOR_BYTES // self.element.bytes)
-        threads = self.threads[0] * self.threads[1] * self.threads[2]
+        threads = prod(self.threads)
         walks = (
             row_walk("rows", "st", self.tile, vector, threads),
             column_walk("columns", "ld", self.tile, vector, threads),

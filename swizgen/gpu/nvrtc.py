@@ -49,13 +49,16 @@ def load_nvrtc() -> Any:
 
 def _read(program: Any, get_size: Any, get: Any) -> bytes:
     buffer = bytearray(_value(get_size(program)))
-    (status,) = get(program, buffer)
-    _value((status, None))
+    _require_success(*get(program, buffer))
     return bytes(buffer)
 
 
 def _value(result: tuple[Any, Any]) -> Any:
     status, value = result
+    _require_success(status)
+    return value
+
+
+def _require_success(status: Any) -> None:
     if status:
         raise SwizgenError(f"NVRTC failed with {status.name}.")
-    return value

@@ -33,9 +33,9 @@ def parse_layout(text: str, tile: Tile, constants: Mapping[str, int], chunk: int
     """The layout that `text` describes. Padding must keep runs of `chunk` elements aligned."""
     text = text.strip()
     if re.fullmatch(r"row[-_ ]?major", text, re.IGNORECASE):
-        return _aligned_rows(tile, 0, chunk)
+        return aligned_rows(tile, 0, chunk)
     if match := re.fullmatch(r"pad\s*:(.*)", text, re.IGNORECASE):
-        return _aligned_rows(tile, constant(match[1], constants), chunk)
+        return aligned_rows(tile, constant(match[1], constants), chunk)
     if match := re.fullmatch(r"tma\s*:(.*?)b?", text, re.IGNORECASE):
         return tma(tile, constant(match[1], constants))
     if match := re.fullmatch(r"(?:cute::)?sw(?:izzle)?\s*<(.*)>(?:\{\})?", text, re.IGNORECASE):
@@ -82,7 +82,8 @@ def from_expression(text: str, tile: Tile, constants: Mapping[str, int]) -> Layo
     return Layout(tile, tree, storage(tile, tree), to_c(tree, names=True))
 
 
-def _aligned_rows(tile: Tile, pad: int, chunk: int) -> Layout:
+def aligned_rows(tile: Tile, pad: int, chunk: int) -> Layout:
+    """Padded rows, refused if they would misalign runs of `chunk` elements."""
     if pad < 0:
         raise InputError(f"padding cannot be negative, and {pad} is.")
     pitch = tile.cols + pad

@@ -35,7 +35,8 @@ class Space:
     """
 
     def __init__(self, extents: Mapping[str, int]) -> None:
-        self.extents = dict(extents)
+        self.inputs = tuple(extents)
+        self.extents = dict(extents)  # a swizzled sum adds its own, "i"
         names = [f"{name}{k}" for name in (*extents, "i") for k in range(OFFSET_BITS)]
         self.ring, *symbols = ring(names, GF2)
         self._symbols = dict(zip(names, symbols, strict=True))

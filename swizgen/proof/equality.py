@@ -14,8 +14,9 @@ from swizgen.proof.symbolic import tile_space
 
 
 def same_map(one: Layout, other: Layout) -> bool:
-    """Equal forms prove it. Where forms differ and either carries, the offsets have to decide."""
-    if not np.array_equal(one.offset(*_probes(one)), other.offset(*_probes(one))):
+    """Equal forms prove it. Otherwise the offsets decide, on a tile small enough to list them."""
+    probes = _probes(one)
+    if not np.array_equal(one.offset(*probes), other.offset(*probes)):
         return False
     with suppress(NotLinearError):
         if form_of(one.tree, tile_space(one)) == form_of(other.tree, tile_space(other)):

@@ -44,7 +44,7 @@ def form_of(expr: Expr, space: Space) -> Form:
         return Form(value, None)
     if not run.uses(value, "i"):
         return Form(Sum(((1, value),)), None)
-    if run.placement is None or any(run.uses(value, name) for name in run.inputs):
+    if run.placement is None or any(run.uses(value, name) for name in space.inputs):
         raise NotLinearError("it mixes a sum that carries with other bits")
     return Form(run.placement, None if value == space.bits("i") else value)
 
@@ -57,8 +57,7 @@ def bits_of(expr: Expr, space: Space) -> Bits:
 
 def largest(total: Sum, space: Space) -> int:
     """A bound on `total`, which it reaches if its digits can peak together."""
-    inputs = [name for name in space.extents if name != "i"]
-    peaks = (stride * space.maximum(digit, *inputs)[0] for stride, digit in total.terms)
+    peaks = (stride * space.maximum(digit, *space.inputs)[0] for stride, digit in total.terms)
     return total.constant + sum(peaks)
 
 
@@ -68,7 +67,6 @@ class _Run:
     def __init__(self, space: Space) -> None:
         self.space = space
         self.zero = space.ring.zero
-        self.inputs = [name for name in space.extents if name != "i"]
         self.placement: Sum | None = None
 
     def value(self, expr: Expr) -> Bits | Sum:

@@ -28,7 +28,7 @@ def prove_symbolically(layout: Layout, chunk: int) -> tuple[Step, Claims]:
     """A step that shows the expression's bits, and the claims that follow from them."""
     argument = _Argument(layout)
     one_to_one = argument.one_to_one()
-    inverse = argument.inverse() if one_to_one.holds else None
+    inverse = argument.inverse if one_to_one.holds else None
     claims = Claims(one_to_one, argument.whole_chunks(chunk), argument.in_bounds(), inverse)
     return argument.bits(), claims
 
@@ -88,7 +88,7 @@ class _Argument:
                 why = f"XORing i with {lost} leaves the offset as it is."
                 return _confirmed([steps.collision(self.layout, one, other, why)])
             reasons.append(_rank_line("i", linear.shape[1]))
-        inverse = (f"{name} = {text}" for name, text in self.inverse().items())
+        inverse = (f"{name} = {text}" for name, text in self.inverse.items())
         return steps.one_to_one(*reasons, "So there is an inverse:", *inverse)
 
     def whole_chunks(self, chunk: int) -> Step:
@@ -124,6 +124,7 @@ class _Argument:
         suspects.append((self.layout.tile.rows - 1, self.layout.tile.cols - 1))
         return _confirmed(steps.stray(self.layout, element) for element in suspects)
 
+    @cached_property
     def inverse(self) -> dict[str, str]:
         i: Expr = Var("offset")
         if self.swizzle is not None:
