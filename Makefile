@@ -4,6 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
 EXTRA ?= $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,cuda13),nvrtc)
+TOOLS ?= dev,dialects
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed-$(EXTRA)
@@ -29,7 +30,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 test-cuda12:
-	$(MAKE) test VENV=.venv-cuda12 EXTRA=cuda12 ARGS=tests/kernels/test_compile.py
+	$(MAKE) test VENV=.venv-cuda12 EXTRA=cuda12 TOOLS=dev ARGS=tests/kernels/test_compile.py
 
 generated: $(READY)
 	for dtype in $(STANDARD_DTYPES); do \
@@ -38,5 +39,5 @@ generated: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev,$(EXTRA)]"
+	$(BIN)/python -m pip install --quiet --editable ".[$(TOOLS),$(EXTRA)]"
 	touch $@

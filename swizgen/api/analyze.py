@@ -73,5 +73,5 @@ def analysis_of(description: Description, layout: Layout) -> Analysis:
         with description.at("access"):
             raise InputError(f"a {layout.tile} tile is too large to walk. Give its accesses.")
     proof = proved(description, layout, description.chunk_elements)
-    costs = count(layout, description.requests, one_to_one=proof.bijective)
+    costs = count(proof.layout, description.requests, one_to_one=proof.bijective)
     return Analysis(with_accesses(proof, costs), costs)

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -6,16 +6,17 @@ from math import prod
 from typing import Any, Unpack
 
 from swizgen.api.build import Build, build
+from swizgen.api.targets import files_for, launcher, parse_target
 from swizgen.banks.report import totals
 from swizgen.description import Description, Flags, Source, describe, values
 from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError, SwizgenError
 from swizgen.gpu.arrays import CARRIERS, random_bytes
 from swizgen.gpu.device import Device, current_device
-from swizgen.gpu.launcher import imported
 from swizgen.gpu.peers import peer_launches
 from swizgen.gpu.timing import median_seconds
 from swizgen.kernels import family_named
+from swizgen.kernels.arch import ROOMIEST
 from swizgen.kernels.plan import Family
 from swizgen.layout.dtypes import parse_dtype
 
@@ -53,6 +54,7 @@ def bench(
     *,
     kernel: str | None = None,
     design: str | None = None,
+    target: str = "cuda",
     **flags: Unpack[Flags],
 ) -> Benchmark:
     """Time a kernel row-major, padded and swizzled, beside a device copy, CuPy and PyTorch.
@@ -60,7 +62,7 @@ def bench(
     A layout that the description gives is timed as well. Each result is checked before it is
     timed. Raises UnavailableError if there is no GPU.
     """
-    described = describe(description, **flags)
+    target, described = parse_target(target, to_run=True), describe(description, **flags)
     described = replace(described, dtype=described.dtype or parse_dtype("f32"))
     dtype, family = described.element, family_named(kernel or "transpose")
     side = 8192 if dtype.bytes >= 4 else 16384  # several times any L2 cache
@@ -69,14 +71,14 @@ def bench(
         with described.at("size"):
             shape = values.shape(shape, {})
     builds = _contenders(replace(described, size=shape if family.sized else None), family, design)
+    notes = list(_drop_inexpressible(builds, target))
     device = current_device()
     try:
-        timings = _time(device, builds, shape)
+        timings = _time(device, builds, shape, target)
     except (MemoryError, OverflowError):
         raise InputError(f"size: {'x'.join(map(str, shape))} does not fit in memory.") from None
     except device.failures as error:
         raise SwizgenError(f"CUDA failed, so nothing was timed: {error}") from None
-    notes = []
     if prod(shape) * dtype.bytes < 2 * device.l2_bytes:
         notes.append("At this size the L2 cache and the cost of a launch weigh on every figure.")
     if family.name == "transpose" and any(side * dtype.bytes % VECTOR_BYTES for side in shape):
@@ -102,7 +104,19 @@ def _contenders(description: Description, family: Family, design: str | None) ->
     return builds
 
 
-def _time(device: Device, builds: dict[str, Build], shape: tuple[int, ...]) -> tuple[Timing, ...]:
+def _drop_inexpressible(builds: dict[str, Build], target: str) -> Iterator[str]:
+    """Gluon may lack the best padding. Any other layout that it lacks is an error."""
+    for name, built in list(builds.items()) if target == "triton" else ():
+        if name.endswith(" padded") and not built.proof.names.gluon:
+            del builds[name]
+            yield f"{name} is left out: Gluon cannot express {built.layout.notation}."
+        else:
+            files_for(built, target, ROOMIEST)
+
+
+def _time(
+    device: Device, builds: dict[str, Build], shape: tuple[int, ...], target: str
+) -> tuple[Timing, ...]:
     cupy, plan = device.cupy, next(iter(builds.values())).plan
     assert plan is not None
     x = cupy.empty(shape, CARRIERS[plan.dtype.bytes])
@@ -113,8 +127,8 @@ def _time(device: Device, builds: dict[str, Build], shape: tuple[int, ...]) -> t
         launches: dict[str, Callable[[], object]] = {}
         for name, built in builds.items():
             built.require_fit(device.arch)
-            module = stack.enter_context(imported(built.name, built.files))
-            launches[name] = partial(getattr(module, plan.family.name), x, out=out)
+            kernel = stack.enter_context(launcher(built, target, device.arch))
+            launches[name] = partial(kernel, x, out=out)
         launches |= peer_launches(device, plan.reference, x, out)
         for name, launch in launches.items():
             cupy.invert(expected.view("uint8"), out=out.view("uint8"))

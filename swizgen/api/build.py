@@ -1,6 +1,7 @@
 """The road that every command takes: description, plan, layout, proof, source."""
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +16,8 @@ from swizgen.kernels import family_named
 from swizgen.kernels.arch import ROOMIEST, STATIC_SHARED_BYTES, Arch
 from swizgen.kernels.plan import Plan
 from swizgen.layout.layout import Layout
-from swizgen.proof.steps import Proof, with_accesses
+from swizgen.layout.tma import TensorMap
+from swizgen.proof.steps import Proof, with_accesses, with_hardware
 from swizgen.solver.choice import layout_for, staged
 from swizgen.solver.solution import Solved, best_layout
 
@@ -67,31 +69,50 @@ class Build:
         chunk = tile.dtype.bytes_in(self.description.vector)
         return max(VECTOR_BYTES if uneven else WORD, chunk, self.layout.alignment)
 
+    @property
+    def tensor_map(self) -> TensorMap | None:
+        return self.proof.tensor_map if self.proof.is_for_tma and not self.plan else None
+
     @cached_property
     def costs(self) -> tuple[AccessCost, ...]:
         return count(self.layout, self.description.requests) if self.checked else ()
 
     @cached_property
     def files(self) -> dict[str, str]:
-        """The text of each file, by name. There is none for a layout that is not proved."""
+        """The text of each CUDA file, by name. There is none for a layout that is not proved."""
         self.require_proof()
         kernel = self.plan and self.plan.family.name
         templates = {f"{self.name}.cuh": "cuda/accessor.cuh" if self.checked else "cuda/plain.cuh"}
         if kernel:
             templates[f"{self.name}.cu"] = f"cuda/{kernel}.cu"
             templates[f"{self.name}.py"] = f"python/{kernel}.py"
+        return self.filled(templates, "cuda")
+
+    @cached_property
+    def context(self) -> dict[str, object]:
+        """What every template may use."""
         context: dict[str, object] = {
             "name": self.name,
-            "kernel": kernel,
+            "kernel": self.plan and self.plan.family.name,
             "dynamic": self.shared_bytes > STATIC_SHARED_BYTES,
             "shared_bytes": self.shared_bytes,
             **(self.plan.parameters if self.plan else {}),
         }
         if self.checked:
             context["chunk"], context["method"] = self.description.vector, self.proof.method
-            context |= {"alignment": self.alignment, **layout_context(self.layout)}
+            context["alignment"], context["tensor_map"] = self.alignment, self.tensor_map
+            context |= layout_context(self.layout)
+        return context
+
+    def filled(
+        self, templates: Mapping[str, str], target: str, arch: Arch | None = None, **more: object
+    ) -> dict[str, str]:
+        """Each file from its template, stamped. `arch` is given where the text depends on it."""
+        context = {**self.context, "target": target, "arch": arch, **more}
+        flags = {"target": target} if target != "cuda" else {}
+        command = self._command(flags | ({"arch": arch.name} if arch else {}))
         return {
-            file: stamp(file, fill(template, **context), self._command())
+            file: stamp(file, fill(template, **context), command)
             for file, template in templates.items()
         }
 
@@ -104,7 +125,7 @@ class Build:
         if self.checked:
             arch.require_room(f"{self.layout.tile} ({self.layout.notation})", self.layout.bytes)
 
-    def _command(self) -> str:
+    def _command(self, targeting: dict[str, str]) -> str:
         """Spells out every choice, so that it needs no file and does not depend on a search."""
         plan = self.plan
         flags = {"kernel": plan.family.name, "design": plan.design} if plan else {}
@@ -114,12 +135,15 @@ class Build:
         elif self.checked:
             flags["tile"] = f"{self.layout.tile.rows}x{self.layout.tile.cols}"
         flags |= (self._layout_flags() if self.checked else {}) | {"name": self.name}
+        flags |= targeting
         words = [word for flag, value in flags.items() for word in (f"--{flag}", value)]
         return shlex.join(["swizgen", "emit", *words, "-o", "."])
 
     def _layout_flags(self) -> dict[str, str]:
         layout, dtype, formula = self.layout, self.layout.tile.dtype, self.layout.formula
         flags = {"stages": str(layout.stages)} if layout.stages > 1 else {}
+        if self.description.units:
+            flags["access"] = ",".join(self.description.units)
         flags["chunk"] = str(dtype.bytes_in(formula.v if formula else self.description.vector))
         if formula:
             return flags | {"swizzle-size": str(dtype.bytes_in(formula.nx))}
@@ -195,4 +219,5 @@ def proved(description: Description, layout: Layout, chunk: int) -> Proof:
     from swizgen.proof.prover import prove_layout
 
     with description.at("layout"):
-        return prove_layout(layout, chunk)
+        proof = prove_layout(layout, chunk)
+        return with_hardware(proof, description.units) if description.units else proof

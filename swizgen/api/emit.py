@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from swizgen.api.build import Build, build
+from swizgen.api.targets import files_for, parse_target, stem
 from swizgen.banks.report import AccessCost, count, totals, weighted
 from swizgen.codegen.files import write_files
 from swizgen.description import Flags, Source, describe
-from swizgen.errors import InputError, unknown
-from swizgen.kernels.arch import STATIC_SHARED_BYTES, Arch, parse_arch
+from swizgen.errors import InputError
+from swizgen.gpu.ptx import version_of
+from swizgen.kernels.arch import STATIC_SHARED_BYTES, TMA_SINCE, Arch, parse_arch
 from swizgen.proof.steps import Proof
 from swizgen.solver.solution import best_layout
 
@@ -52,19 +54,19 @@ def emit(
     force: bool = False,
     **flags: Unpack[Flags],
 ) -> Emission:
-    """Prove a layout, then write its header into the folder `out`, and a kernel if one is named.
+    """Prove a layout, then write it into the folder `out`, with a kernel if one is named.
 
-    Raises ProofError if the proof fails. If it raises anything, no file has changed.
+    `target` is "cuda", "ptx", "triton" or "cute". Raises ProofError if the proof fails, and
+    InputError if the target cannot express the layout. If it raises anything, no file has changed.
     """
-    if target.lower() != "cuda":
-        raise unknown("target", target, ["cuda"])
-    architecture = parse_arch(arch)
+    target, architecture = parse_target(target), parse_arch(arch)
     described = describe(description, **flags)
     built = build(described, kernel, design, architecture)
-    files = built.files
+    files = files_for(built, target, architecture)
     notes = [*built.plan.notes] if built.plan else []
     if built.checked:
-        notes += [*_memory_notes(built, architecture), *_conflict_notes(built)]
+        notes += [*_memory_notes(built, target, architecture), *_conflict_notes(built)]
+    notes += _target_notes(built, target, architecture, files)
     if kernel and described.accesses:
         notes.append("The kernel has its own threads and accesses; the description's are not used.")
     paths = write_files(Path(out), files, force=force)
@@ -72,10 +74,11 @@ def emit(
     return Emission(built.checked, paths, built.costs, tuple(notes), *verdict)
 
 
-def _memory_notes(built: Build, arch: Arch) -> Iterator[str]:
+def _memory_notes(built: Build, target: str, arch: Arch) -> Iterator[str]:
     layout = built.layout
-    if layout.spare_bytes:
-        yield f"The layout has gaps: allocate {built.name}::size elements, not rows * cols."
+    if layout.spare_bytes and target != "triton":
+        size = f"{stem(built, target)}::size"
+        yield f"The layout has gaps: allocate {size} elements, not rows * cols."
     if layout.formula and layout.formula.v > built.description.vector:
         yield (
             "Chunks run across the ends of these rows: they start where row * cols + col is a "
@@ -83,9 +86,24 @@ def _memory_notes(built: Build, arch: Arch) -> Iterator[str]:
         )
     if layout.bytes > arch.shared_bytes:
         yield f"A block on {arch.name} can have only {arch.shared_bytes:,} bytes of shared memory."
-    elif layout.bytes > STATIC_SHARED_BYTES:
+    elif layout.bytes > STATIC_SHARED_BYTES and target != "triton":
         who = "the launchers opt" if built.plan else "your launch must opt"
         yield f"Past 48 KiB shared memory is dynamic, and {who} in to it."
+
+
+def _target_notes(built: Build, target: str, arch: Arch, files: dict[str, str]) -> Iterator[str]:
+    if built.checked and built.tensor_map and arch.number < TMA_SINCE:
+        yield f"{arch.name} has no TMA and no wgmma. The offsets hold all the same."
+    if target == "ptx" and (version := version_of(files[f"{built.name}.ptx"])) != arch.ptx_version:
+        yield f"This is PTX {version}, so the driver must be as new as the NVRTC that wrote it."
+    if target == "triton":
+        tile = built.layout.tile
+        size = built.proof.names.gluon[0].layout(tile).size
+        if size > built.layout.size:
+            total = tile.dtype.bytes_in(size) * built.layout.stages
+            yield f"Gluon rounds the tile up, so it allocates {total:,} bytes."
+        if built.plan:
+            yield "The counts are for the planned accesses. Triton chooses the instructions."
 
 
 def _conflict_notes(built: Build) -> Iterator[str]:

@@ -20,7 +20,7 @@ class Solution(Analysis):
     clash: Clash | None  # why the ideal is out of reach
     row_major: Analysis
     given: Analysis | None  # the description's own layout
-    padding: Analysis | None  # the best; None where any would split a vector
+    padding: Analysis | None  # the best; None where any would split a vector, or for TMA and wgmma
 
     def to_dict(self) -> dict[str, Any]:
         """What `swizgen solve --json` prints."""
@@ -58,7 +58,9 @@ def solve(
     )
     built, solved = solved_build(described)
     described = built.description
-    padding = best_padding(described.tile, described.vector, described.requests).layout
+    padding = None
+    if not described.units:
+        padding = best_padding(described.tile, described.vector, described.requests).layout
     return Solution(
         built.proof,
         built.costs,

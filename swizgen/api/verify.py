@@ -1,18 +1,24 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, Unpack
 
 from swizgen.api.build import Build, build, solved_build
+from swizgen.api.targets import files_for, launcher, parse_target, stem, writes
 from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
 from swizgen.gpu.arrays import find_fault
 from swizgen.gpu.device import Device, current_device
-from swizgen.gpu.launcher import imported
+from swizgen.gpu.gluon import find_misplaced_by_gluon
 from swizgen.gpu.probe import find_misplaced
 from swizgen.gpu.replay import AccessTiming, replay
+from swizgen.gpu.tma import BARRIER_BYTES, find_misplaced_by_tma
 from swizgen.kernels import FAMILIES, family_named
+from swizgen.kernels.arch import ROOMIEST, TMA_SINCE
 from swizgen.layout.dtypes import parse_dtype
+from swizgen.layout.gluon import ELEMENT_BITS
+from swizgen.proof.steps import with_hardware
 
 _ONE_OF_EACH_SIZE = ("u8", "f16", "f32", "f64", "c128")
 
@@ -26,6 +32,7 @@ class Check:
     layout: str | None
     cases: int
     faults: tuple[str, ...]
+    filled_by: tuple[str, ...] = ()  # what wrote the layout that was read back: the target, "tma"
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class Verification:
     device: str
     checks: tuple[Check, ...]
     replays: tuple[Replay, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -60,32 +68,43 @@ def verify(
     *,
     kernel: str | None = None,
     design: str | None = None,
+    target: str = "cuda",
     **flags: Unpack[Flags],
 ) -> Verification:
     """Run what `emit` would write on the GPU, and compare it bit for bit with NumPy.
 
     A tile with no kernel has its layout read back, and its accesses timed before and after solving.
+    One that is for TMA is also loaded by TMA.
     Otherwise every kernel, design and element size is checked that the arguments leave open.
     Raises UnavailableError if there is no GPU.
     """
-    builds = list(_subjects(describe(description, **flags), kernel, design))
+    target = parse_target(target, to_run=True)
+    builds = list(_subjects(describe(description, **flags), kernel, design, target))
     for built in builds:
         built.require_proof()
-    device = current_device()
-    checks = tuple(_check(device, built) for built in builds)
-    if builds[0].plan or checks[0].faults:
-        return Verification(device.name, checks)
-    return Verification(device.name, checks, tuple(_replays(device, builds[0])))
+        if target == "triton":  # so that a refusal needs no GPU
+            files_for(built, target, ROOMIEST)
+    device, first = current_device(), builds[0]
+    checks = tuple(_check(device, built, target) for built in builds)
+    obstacle = _is_for_tma(first) and _tma_obstacle(device, first)
+    notes = (f"The tile was not loaded by TMA. {obstacle}",) if obstacle else ()
+    replays = () if first.plan or checks[0].faults else tuple(_replays(device, first))
+    return Verification(device.name, checks, replays, notes)
 
 
-def _subjects(description: Description, kernel: str | None, design: str | None) -> Iterator[Build]:
+def _subjects(
+    description: Description, kernel: str | None, design: str | None, target: str
+) -> Iterator[Build]:
     if not (kernel or design) and (description.shape or description.swizzle_size):
         yield build(description, None, None)
         return
     dtypes = [description.dtype] if description.dtype else [*map(parse_dtype, _ONE_OF_EACH_SIZE)]
+    if target == "triton" and not description.dtype:
+        dtypes = [dtype for dtype in dtypes if dtype.bits in ELEMENT_BITS]
+    written = [family for family in FAMILIES.values() if writes(target, family.name)]
     # A design, a tile or a layout with no kernel is the transpose's.
     given = design or description.layout or description.chunk
-    for family in [family_named(kernel or "transpose")] if kernel or given else FAMILIES.values():
+    for family in [family_named(kernel or "transpose")] if kernel or given else written:
         for each in family.designs_for(description, design):
             for dtype in dtypes:
                 yield build(replace(description, dtype=dtype), family.name, each)
@@ -93,10 +112,13 @@ def _subjects(description: Description, kernel: str | None, design: str | None) 
 
 def _replays(device: Device, built: Build) -> Iterator[Replay]:
     """A side is left out if there is none, as where only padding would align the vectors."""
-    description, sides = built.description, {}
+    description, sides = built.description, dict[str, Build]()
+    if not any(len(requests.indices) for requests in description.requests) and description.units:
+        return
     with suppress(InputError):
         plain = replace(description, layout="row-major")
-        sides["before"] = build(plain, None, None) if built.solved else built
+        before = build(plain, None, None) if built.solved else built
+        sides |= {"before": before} if before.proof.proved else {}  # wgmma cannot read row-major
     with suppress(InputError):
         sides["after"] = built if built.solved else solved_build(description)[0]
     for when, side in sides.items():
@@ -109,28 +131,59 @@ def _replays(device: Device, built: Build) -> Iterator[Replay]:
             yield Replay(when, side.layout.notation, timings)
 
 
-def _check(device: Device, built: Build) -> Check:
+def _check(device: Device, built: Build, target: str) -> Check:
     built.require_fit(device.arch)
+    probes = _probes(device, built, target) if built.checked else {}
     faults = []
     try:
-        for fault in _faults(device, built):
+        for writer, probe in probes.items():
+            if fault := probe():
+                faults.append(fault if writer == target else f"loaded by TMA, {fault}")
+        for fault in _kernel_faults(device, built, target):
             faults.append(fault)
     except device.failures as error:
         faults.append(f"CUDA failed, and the check stopped: {error}")
     design, cases = (built.plan.design, len(built.plan.cases)) if built.plan else (None, 0)
-    return Check(
-        built.name, design, built.layout.notation if built.checked else None, cases, tuple(faults)
-    )
+    layout = built.layout.notation if built.checked else None
+    return Check(built.name, design, layout, cases, tuple(faults), tuple(probes))
 
 
-def _faults(device: Device, built: Build) -> Iterator[str]:
-    header, plan = built.files[f"{built.name}.cuh"], built.plan
-    if built.checked and (fault := find_misplaced(device, built.name, header, built.layout)):
-        yield fault
-    if plan is None:
-        return
-    with imported(built.name, built.files) as module:
-        kernel = getattr(module, plan.family.name)
-        for case in plan.cases:
-            if fault := find_fault(device, kernel, plan.reference, case, plan.dtype.bytes):
-                yield f"on {case}, {fault}"
+def _probes(device: Device, built: Build, target: str) -> dict[str, Callable[[], str | None]]:
+    """Each way to fill the tile and read it back, under the name of what fills it."""
+    name, layout, bare = stem(built, target), built.layout, replace(built, plan=None)
+    probes: dict[str, Callable[[], str | None]] = {}
+    if target == "triton":
+        module, gluon = files_for(bare, target, device.arch), built.proof.names.gluon[0]
+        probes[target] = partial(find_misplaced_by_gluon, name, module[f"{name}.py"], layout, gluon)
+    else:
+        header = files_for(built if target == "cuda" else bare, target, device.arch)[f"{name}.cuh"]
+        probes[target] = partial(find_misplaced, device, name, header, layout)
+    if _is_for_tma(built) and not _tma_obstacle(device, built):
+        # The header has its TMA part only where the layout is aligned for it.
+        aligned = replace(built, checked=with_hardware(built.proof, ["tma"]))
+        assert aligned.tensor_map is not None
+        loaded = built.name, aligned.files[f"{built.name}.cuh"], aligned.layout, aligned.tensor_map
+        probes["tma"] = partial(find_misplaced_by_tma, device, *loaded)
+    return probes
+
+
+def _is_for_tma(built: Build) -> bool:
+    return not built.plan and bool(built.tensor_map or built.proof.tma)
+
+
+def _tma_obstacle(device: Device, built: Build) -> str | None:
+    if built.proof.tensor_map is None:
+        return built.proof.names.obstacles["tma"]
+    if device.arch.number < TMA_SINCE:
+        return f"{device.arch.name} has no TMA."
+    if with_hardware(built.proof, ["tma"]).layout.bytes + BARRIER_BYTES > device.arch.shared_bytes:
+        return "It leaves no room for an mbarrier."
+    return None
+
+
+def _kernel_faults(device: Device, built: Build, target: str) -> Iterator[str]:
+    if plan := built.plan:
+        with launcher(built, target, device.arch) as kernel:
+            for case in plan.cases:
+                if fault := find_fault(device, kernel, plan.reference, case, plan.dtype.bytes):
+                    yield f"on {case}, {fault}"

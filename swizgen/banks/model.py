@@ -31,6 +31,8 @@ def wavefronts(op: str, bytes: int, addresses: Iterable[int | None]) -> int:
     32
     """
     instruction = parse_op(op)
+    if not instruction.lanes:
+        raise InputError(f"{instruction.name} has no lanes, so it makes no request to count.")
     instruction.check_width(bytes)
     given = list(addresses)
     if len(given) > WARP:

@@ -15,7 +15,7 @@ _PTX_WORDS = re.compile(r"\.(sync|aligned|m8n8|shared(::cta)?|global|volatile)\b
 class Instruction:
     name: str
     widths: tuple[int, ...]  # the bytes that a lane may move
-    lanes: int = WARP  # how many lanes give an address
+    lanes: int = WARP  # how many lanes give an address; none, for a unit that has its own
     merges: bool = True  # lanes that touch one word share the cost
     pairs: bool = False  # lanes that agree in pairs double the size of a phase
     matrix: bool = False
@@ -36,6 +36,8 @@ _INSTRUCTIONS = {
         Instruction("cp.async.ca", (4, 8, 16), merges=False),
         Instruction("cp.async.cg", (16,), merges=False),
         Instruction("atom.add", (4, 8), merges=False),
+        Instruction("tma", (16,), lanes=0),
+        Instruction("wgmma", (16,), lanes=0),
         *(
             Instruction(f"{kind}.x{count}{trans}", (16,), lanes=8 * count, matrix=True)
             for kind in ("ldmatrix", "stmatrix")
@@ -52,8 +54,7 @@ def parse_op(text: str) -> Instruction:
     name = _PTX_WORDS.sub("", name)
     if re.match(r"(ld|st)\.", name):
         raise InputError(f'{text!r:.60} has a type. Write op = "{name[:2]}", and give its bytes.')
-    if name in ("tma", "wgmma"):
-        raise InputError(f'{name} has no lanes to count. Give its mode: layout = "tma:128".')
+    name = re.sub(r"^wgmma\..*", "wgmma", re.sub(r"^cp\.async\.bulk\.tensor\b.*", "tma", name))
     name = name.removesuffix(".b16")
     if name not in _INSTRUCTIONS:
         raise unknown("op", text, _INSTRUCTIONS)

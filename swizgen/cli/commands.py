@@ -22,6 +22,7 @@ app = typer.Typer(
 
 Command = Callable[..., tuple[report.Result, bool]]  # the result, and whether its checks passed
 Force = Annotated[bool, typer.Option("--force", help="Replace files that swizgen did not write.")]
+Runnable = Annotated[str, typer.Option(help="Whose code to run: cuda, ptx or triton.")]
 
 
 def main() -> None:
@@ -111,30 +112,38 @@ def show(
 @_command
 def emit(
     out: Annotated[str, typer.Option("-o", "--out", metavar="DIR", help="Where to write.")],
-    target: Annotated[str, typer.Option(help="The language to write.")] = "cuda",
-    arch: Annotated[str, typer.Option(help="Whose shared-memory limit applies.")] = "sm_90",
+    target: Annotated[str, typer.Option(help="What to write: cuda, ptx, triton or cute.")] = "cuda",
+    arch: Annotated[
+        str, typer.Option(help="Whose shared-memory limit applies, and what PTX is written for.")
+    ] = "sm_90",
     force: Force = False,
     **common: Any,
 ) -> tuple[swizgen.Emission, bool]:
-    """Prove a layout, then write its header, and with --kernel a kernel and its launchers."""
+    """Prove a layout, then write it in one dialect, with --kernel inside a whole kernel."""
     return swizgen.emit(out=out, target=target, arch=arch, force=force, **common), True
 
 
 @_command
-def prove(**common: Any) -> tuple[swizgen.Proof, bool]:
-    """Prove that a layout loses no data, step by step, or name the elements that break it."""
-    proof = swizgen.prove(**common)
-    return proof, proof.proved
+def prove(
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="LAYOUT", help="Another layout. Exit 1 unless it is the same map."),
+    ] = None,
+    **common: Any,
+) -> tuple[swizgen.Proof, bool]:
+    """Prove that a layout loses no data, or name the elements that break it; list its equals."""
+    proof = swizgen.prove(against=against, **common)
+    return proof, proof.proved and (proof.against is None or proof.against.same)
 
 
 @_command
-def verify(**common: Any) -> tuple[swizgen.Verification, bool]:
+def verify(target: Runnable = "cuda", **common: Any) -> tuple[swizgen.Verification, bool]:
     """On a GPU, time a tile's accesses against the prediction, or check kernels bit for bit."""
-    verification = swizgen.verify(**common)
+    verification = swizgen.verify(target=target, **common)
     return verification, verification.passed
 
 
 @_command
-def bench(**common: Any) -> tuple[swizgen.Benchmark, bool]:
+def bench(target: Runnable = "cuda", **common: Any) -> tuple[swizgen.Benchmark, bool]:
     """On a GPU, time a kernel row-major, padded and swizzled, beside a copy, CuPy and PyTorch."""
-    return swizgen.bench(**common), True
+    return swizgen.bench(target=target, **common), True

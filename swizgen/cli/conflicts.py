@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from swizgen.api.analyze import Analysis
 from swizgen.api.solve import Solution
+from swizgen.banks.ops import parse_op
 from swizgen.banks.report import AccessCost, RequestCost, weighted
 from swizgen.cli.lines import BLANK, Line, layout_lines, table, text
 from swizgen.codegen.drawing import counted, ranges
@@ -80,6 +81,8 @@ def _comparison(result: Solution) -> Line:
 
 
 def _padding(result: Solution) -> str:
+    if not all(parse_op(cost.op).lanes for cost in result.accesses):
+        return "TMA and wgmma have no lanes to count. They rule out padding."
     if result.padding is None:
         return "No padding is possible: vectors run across the ends of rows."
     if weighted(result.padding.accesses) >= weighted(result.row_major.accesses):

@@ -31,6 +31,8 @@ def layout_lines(proof: Proof, verdict: str, colour: str) -> Iterator[Line]:
     stages = f" in {layout.stages} stages" if layout.stages > 1 else ""
     gaps = f", of which {layout.spare_bytes:,} hold no element" if layout.spare_bytes else ""
     yield text(f"{layout.bytes:,} bytes of shared memory{stages}{gaps}{same}")
+    if proof.is_for_tma:
+        yield text(f"tensor map: {proof.tensor_map}")
 
 
 def notes(sentences: Iterable[str]) -> Iterator[Line]:

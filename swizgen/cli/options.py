@@ -14,8 +14,9 @@ _TILE = {
     "swizzle_size": ("BYTES", "Use the chunk formula, on segments of this size."),
     "layout": (
         "LAYOUT",
-        "row-major, pad:N, slabs:N, Swizzle<B,M,S>, tma:N, or a C expression in row, col and "
-        "index. swizzled is the solver's layout, and padded the best padding.",
+        "row-major, pad:N, slabs:N, Swizzle<B,M,S>, tma:N, triton:VEC,PER_PHASE,MAX_PHASE, a "
+        "layout as CuTe or Gluon writes it, or a C expression in row, col and index. "
+        "swizzled is the solver's layout, and padded the best padding.",
     ),
     "extra_memory": ("BYTES", "How much padding the solver may add, or any. None by default."),
     "stages": ("N", "Copies of the tile, one after another."),
@@ -26,8 +27,8 @@ _REPEATED = {
     "access": (
         "--access",
         "PRESET",
-        "How warps touch the tile: rows, columns, fill, ldmatrix or stmatrix, as in columns:st:8. "
-        "Repeat it, or use commas.",
+        "How warps touch the tile: rows, columns, fill, ldmatrix, stmatrix, tma or wgmma, as in "
+        "columns:st:8. Repeat it, or use commas.",
     ),
     "constants": ("-D", "NAME=VALUE", "Set a constant. Repeat it for several."),
 }

@@ -11,9 +11,19 @@ from swizgen.api.solve import Solution
 from swizgen.api.verify import Replay, Verification
 from swizgen.cli import conflicts, picture
 from swizgen.cli.lines import BLANK, Line, headline, notes, print_lines, table, text
+from swizgen.proof.names import Comparison
 from swizgen.proof.steps import Proof
 
 Result = Proof | Analysis | Picture | Emission | Verification | Benchmark
+
+_DIALECTS = {
+    "c": ("C", None),
+    "cute": ("CuTe, on elements", "cute"),
+    "cute_bytes": ("CuTe, on bytes", None),
+    "gluon": ("Gluon", "triton"),
+    "triton": ("Triton", None),
+    "tma": ("TMA", "tma"),
+}
 
 
 def print_result(result: Result, as_json: bool) -> None:
@@ -42,12 +52,38 @@ def print_error(error: Exception) -> None:
 
 
 def _proof(proof: Proof) -> Iterator[Line]:
+    if proof.against:
+        yield from (*_comparison(proof.layout.notation, proof.against), BLANK)
     yield from headline(proof)
     for number, step in enumerate(proof.steps, 1):
         yield BLANK
         mark, style = ("", "bold") if step.holds else ("FAILS. ", "bold red")
         yield text(f"{number}. {mark}{step.claim}", style)
         yield from (text(f"   {reason}") for reason in step.reasons)
+    if proof.proved:
+        yield from (BLANK, text("The same map, as --layout reads it:", "bold"), *_notations(proof))
+
+
+def _comparison(notation: str, against: Comparison) -> Iterator[Line]:
+    other = against.other.notation
+    if against.offsets is None:
+        yield text(f"{notation} and {other} are the same map.", "green")
+    else:
+        ours, theirs = against.offsets
+        where = f"{notation} puts it at {ours}, and {other} at {theirs}"
+        yield text(f"The layouts DIFFER, first at {against.element}: {where}.", "bold red")
+    yield from notes(against.notes)
+
+
+def _notations(proof: Proof) -> Iterator[Line]:
+    """A dialect that has no equal says why. The other notations are only special cases."""
+    for key, notation in proof.notations.items():
+        label, dialect = _DIALECTS[key]
+        if notation:
+            detail = f"   ({proof.tensor_map})" if key == "tma" else ""
+            yield text(f"   {label:<20}{notation}{detail}")
+        elif dialect:
+            yield text(f"   {label:<20}none. {proof.names.obstacles[dialect]}", "dim")
 
 
 def _emission(emission: Emission) -> Iterator[Line]:
@@ -74,13 +110,17 @@ def _verification(verification: Verification) -> Iterator[Line]:
     yield text(verdict, "green" if verification.passed else "red")
     yield BLANK
     yield table(
-        ["name", "design", "layout read back"],
+        ["name", "design", "layout read back", "filled by"],
         ["shapes", "faults"],
-        [(c.name, c.design, c.layout, c.cases, len(c.faults)) for c in checks],
+        [
+            (c.name, c.design, c.layout, ", ".join(c.filled_by), c.cases, len(c.faults))
+            for c in checks
+        ],
     )
     for check in checks:
         subject = f"{check.name} ({check.design})" if check.design else check.name
         yield from (text(f"{subject}: {fault}", "red") for fault in check.faults)
+    yield from notes(verification.notes)
     yield from _replays(verification.replays)
 
 

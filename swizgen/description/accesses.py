@@ -49,7 +49,13 @@ def _read(entry: object, name: str, description: Description) -> Access:
             values.lane_bytes(given["bytes"], description.constants) if "bytes" in given else None
         )
 
-    if "preset" not in given:
+    if "preset" not in given and "op" in given and not (unit := parse_op(given["op"])).lanes:
+        if extra := [key for key in ("bytes", *_OWN_KEYS) if key in given]:
+            raise InputError(
+                f"{unit.name} has no lanes, and takes the whole tile. Leave out {extra[0]}."
+            )
+        access = preset(unit.name, None, None, description)
+    elif "preset" not in given:
         access = _written_out(given, name, size, description)
     elif extra := [key for key in _OWN_KEYS if key in given]:
         raise InputError(f"a preset walks the whole tile by itself. Leave out {extra[0]}, or it.")

@@ -100,6 +100,12 @@ class Description:
             return row_vector(self.chunk_elements, self.requests)
         return self.chunk_elements
 
+    @property
+    def units(self) -> tuple[str, ...]:
+        """Which of "tma" and "wgmma" touch the tile. They confine it to the hardware's modes."""
+        ops = {access.instruction for access in self.accesses}
+        return tuple(sorted(op.name for op in ops if not op.lanes))
+
     @cached_property
     def requests(self) -> tuple[Requests, ...]:
         """What one block asks of shared memory. Empty where the tile is too large to walk."""

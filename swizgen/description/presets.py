@@ -12,6 +12,7 @@ from swizgen.errors import InputError, located, unknown
 
 _WALKS = {"rows": (row_walk, "st"), "columns": (column_walk, "ld"), "fill": (row_walk, "cp.async")}
 _FRAGMENTS = ("ldmatrix", "stmatrix")
+_UNITS = ("tma", "wgmma")
 _ALIASES = {"row": "rows", "col": "columns", "cols": "columns", "column": "columns"}
 
 
@@ -37,11 +38,15 @@ def preset(text: str, op: str | None, size: int | None, description: Description
         access = _fragments(name, description)
         access.instruction.check_width(size or access.bytes)
         return access
+    if name in _UNITS:
+        if op or size:
+            raise InputError(f"{name} has no lanes, so it takes no op and no bytes.")
+        return _unit(name, description)
     if name not in _WALKS:
-        raise unknown("preset", text, [*_WALKS, *_FRAGMENTS])
+        raise unknown("preset", text, [*_WALKS, *_FRAGMENTS, *_UNITS])
     walk, usual = _WALKS[name]
     tile, instruction = description.tile, parse_op(op or usual)
-    if instruction.matrix:
+    if instruction.matrix or not instruction.lanes:
         raise InputError(f"{instruction.name} has a preset of its own. Give it as the preset.")
     if size is None:
         size = min(description.chunk_bytes, VECTOR_BYTES)
@@ -55,6 +60,13 @@ def preset(text: str, op: str | None, size: int | None, description: Description
         if not vector or tile.cols % vector:
             raise InputError(f"{size}-byte vectors do not fill the rows of a {tile} tile.")
     return walk(name, instruction.name, tile, vector, prod(description.threads))
+
+
+def _unit(name: str, description: Description) -> Access:
+    """TMA and wgmma work out their own addresses, for chunks of 16 bytes."""
+    if name == "wgmma" and not 8 <= description.element.bits <= 32:
+        raise InputError(f"wgmma reads elements of 8 to 32 bits, not {description.element.name}.")
+    return Access(name, parse_op(name), VECTOR_BYTES, {"index": "0"})
 
 
 def _fragments(name: str, description: Description) -> Access:

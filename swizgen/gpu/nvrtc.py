@@ -1,4 +1,4 @@
-"""CUDA source to a cubin through NVRTC, which needs no GPU.
+"""CUDA source to a cubin or PTX through NVRTC, which needs no GPU.
 
 CuPy's own compiler cannot serve: it needs a driver, and it adds `-ftz=true` and its own `-arch`.
 """
@@ -21,6 +21,15 @@ class Compiled:
 
 def compile_cubin(source: str, headers: Mapping[str, str], arch: str) -> Compiled:
     """Compile `source`, which may include `headers` by name."""
+    return Compiled(*_compile(source, headers, arch, "CUBIN"))
+
+
+def compile_ptx(source: str, headers: Mapping[str, str], arch: str) -> str:
+    ptx, _ = _compile(source, headers, arch.replace("sm_", "compute_"), "PTX")
+    return ptx.rstrip(b"\0").decode()
+
+
+def _compile(source: str, headers: Mapping[str, str], arch: str, form: str) -> tuple[bytes, str]:
     nvrtc = load_nvrtc()
     texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
     program = _value(
@@ -33,7 +42,8 @@ def compile_cubin(source: str, headers: Mapping[str, str], arch: str) -> Compile
         log = raw_log.rstrip(b"\0").decode(errors="replace").strip()
         if status:
             raise SwizgenError(f"NVRTC could not compile for {arch}:\n{log}")
-        return Compiled(_read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), log)
+        getters = (getattr(nvrtc, f"nvrtcGet{form}{what}") for what in ("Size", ""))
+        return _read(program, *getters), log
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

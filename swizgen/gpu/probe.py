@@ -1,4 +1,6 @@
-"""Reading a layout back from the GPU: which element the emitted accessor put in each slot."""
+"""Reading a layout back from the GPU: which element was put in each slot of shared memory."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,29 +10,55 @@ from swizgen.gpu.nvrtc import load_kernels
 from swizgen.layout.evaluate import Array
 from swizgen.layout.layout import Layout
 
-_THREADS = 256
+THREADS = 256
+POISON = 0xFF
+
 _LABEL_BYTES = 4
 
 
 def find_misplaced(device: Device, name: str, header: str, layout: Layout) -> str | None:
-    """How the accessor in `header` differs from `layout` on the GPU; None if it does not.
+    """How the accessor in `header` differs from `layout` on the GPU; None if it does not."""
+    cupy, itemsize = device.cupy, layout.tile.dtype.bytes
+    source, headers = probe_source(name, layout), {f"{name}.cuh": header}
+    [kernel] = load_kernels(device, source, headers, ["swizgen_probe"], layout.bytes)
 
-    A slot holds an element, or a pair of 4-bit ones. Its label counts elements from 1.
+    def place(labels: Array) -> Array:
+        elements = cupy.asarray(labels.ravel().repeat(itemsize))
+        slots = cupy.asarray(np.full(layout.bytes, POISON, np.uint8))
+        kernel((1,), (THREADS,), (elements, slots), shared_mem=layout.bytes)
+        return np.asarray(slots.get()[::itemsize])
+
+    return first_misplaced(layout, place, clears_gaps=True)
+
+
+def probe_source(name: str, layout: Layout) -> str:
+    return render("cuda/probe.cu", layout, name=name, packed=packed(layout))
+
+
+def first_misplaced(
+    layout: Layout, place: Callable[[Array], Array], clears_gaps: bool = False
+) -> str | None:
+    """`place` stores a stages x rows x cols array of bytes, and gives the byte in each slot.
+
+    A slot holds an element, or a pair of 4-bit ones. Its label counts elements from 1. It may be
+    too narrow for its label, so the labels go through a byte at a time.
     """
-    tile, packed = layout.tile, _packed(layout)
-    labels = np.arange(1, layout.stages * tile.elements + 1, dtype=np.uint32)
-    found = _read_back(device, name, header, layout, labels)
+    tile, pair = layout.tile, packed(layout)
+    numbers = np.arange(1, layout.stages * tile.elements + 1, dtype=np.uint32)
+    labels = numbers.reshape(layout.stages, tile.rows, tile.cols)
+    found = np.zeros(layout.bytes // tile.dtype.bytes, np.uint32)
+    for shift in range(0, 8 * _LABEL_BYTES, 8):
+        found |= place((labels >> shift).astype(np.uint8)).astype(np.uint32) << shift
     expected = np.zeros((layout.stages, layout.stage_bytes // tile.dtype.bytes), np.uint32)
-    in_place = labels.reshape(layout.stages, tile.rows, tile.cols)
-    expected[:, layout.offsets()[:, ::packed] // packed] = in_place[:, :, ::packed]
-    wrong = found != expected.ravel()
+    expected[:, layout.offsets()[:, ::pair] // pair] = labels[:, :, ::pair]
+    wrong = (found != expected.ravel()) & (clears_gaps | (expected.ravel() > 0))
     if not wrong.any():
         return None
 
     def content(label: np.integer) -> str:
         stage, index = divmod(int(label) - 1, tile.elements)
         where = f" of stage {stage}" if layout.stages > 1 else ""
-        return f"{divmod(index, tile.cols)}{where}" if label else "nothing"
+        return f"{divmod(index, tile.cols)}{where}" if 0 <= stage < layout.stages else "nothing"
 
     slot = int(wrong.argmax())
     return (
@@ -38,25 +66,6 @@ def find_misplaced(device: Device, name: str, header: str, layout: Layout) -> st
     )
 
 
-def probe_source(name: str, layout: Layout) -> str:
-    return render("cuda/probe.cu", layout, name=name, packed=_packed(layout))
-
-
-def _read_back(device: Device, name: str, header: str, layout: Layout, labels: Array) -> Array:
-    """The label in each slot, or 0 for a gap."""
-    cupy, itemsize = device.cupy, layout.tile.dtype.bytes
-    source, headers = probe_source(name, layout), {f"{name}.cuh": header}
-    [kernel] = load_kernels(device, source, headers, ["swizgen_probe"], layout.bytes)
-
-    # A slot may be too narrow for its label, so the labels go through a byte at a time.
-    found = np.zeros(layout.bytes // itemsize, np.uint32)
-    for shift in range(0, 8 * _LABEL_BYTES, 8):
-        elements = cupy.asarray((labels >> shift).astype(np.uint8).repeat(itemsize))
-        slots = cupy.asarray(np.full(layout.bytes, 0xFF, np.uint8))
-        kernel((1,), (_THREADS,), (elements, slots), shared_mem=layout.bytes)
-        found |= slots.get()[::itemsize].astype(np.uint32) << shift
-    return found
-
-
-def _packed(layout: Layout) -> int:
+def packed(layout: Layout) -> int:
+    """The elements in a slot."""
     return layout.tile.dtype.elements_in(layout.tile.dtype.bytes)

@@ -102,9 +102,11 @@ def _cycles(device: Device, kernel: Any, indices: Array) -> Array:
 def _obstacle(access: Access, device: Device) -> str | None:
     """Why no request of this access can be compared."""
     op = access.instruction.name
+    if not access.instruction.lanes:
+        return f"{op} has no lanes, and makes no requests"
     if not access.instruction.merges:
         return f"the time of {op} is not set by its wavefronts alone"
-    if op.startswith("stmatrix") and int(device.arch.name.removeprefix("sm_")) < _STMATRIX_SINCE:
+    if op.startswith("stmatrix") and device.arch.number < _STMATRIX_SINCE:
         return f"{device.arch.name} has no stmatrix"
     return None
 

@@ -1,4 +1,4 @@
-"""How much shared memory a block can have on each architecture."""
+"""Each architecture: how much shared memory a block can have, and which PTX it needs."""
 
 import re
 from dataclasses import dataclass
@@ -6,15 +6,28 @@ from dataclasses import dataclass
 from swizgen.errors import InputError, unknown
 
 STATIC_SHARED_BYTES = 48 * 1024  # more must be dynamic, and asked for before the launch
+TMA_SINCE = 90
 
 _SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
 _SHARED_KIB |= {100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
+
+# The first version of PTX that can target each.
+_PTX = {75: "6.3", 80: "7.0", 86: "7.1", 87: "7.4", 89: "7.8", 90: "7.8"}
+_PTX |= {100: "8.6", 103: "8.8", 110: "9.0", 120: "8.7", 121: "8.8"}
 
 
 @dataclass(frozen=True)
 class Arch:
     name: str
     shared_bytes: int
+
+    @property
+    def number(self) -> int:
+        return int(self.name.removeprefix("sm_"))
+
+    @property
+    def ptx_version(self) -> str:
+        return _PTX.get(self.number, max(_PTX.values()))
 
     def require_room(self, what: object, size: int) -> None:
         if size > self.shared_bytes:

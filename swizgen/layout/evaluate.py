@@ -50,6 +50,12 @@ def evaluate(expr: Expr, values: Mapping[str, Array], where: Array | None = None
     return np.broadcast_to(result, shape).astype(np.int64)
 
 
+def unchecked(expr: Expr, values: Mapping[str, Array]) -> Array:
+    """`expr` in its C type. Where it is undefined, its value means nothing."""
+    with np.errstate(over="ignore"):
+        return _Evaluator(values, ()).value(expr, np.array([False]))
+
+
 def constant(text: str, scope: Scope) -> int:
     """The value of an expression that has no variables, such as `D / 16`."""
     return int(evaluate(parse(text, scope), {})[0])
@@ -59,7 +65,7 @@ def _promote(value: Array) -> Array:
     return value.astype(np.int32) if value.itemsize < 4 else value
 
 
-def _balance(left: Array, right: Array) -> tuple[Array, Array]:
+def balance(left: Array, right: Array) -> tuple[Array, Array]:
     """C's usual arithmetic conversions: the wider type wins, then the unsigned one."""
     dtype = max(left.dtype, right.dtype, key=lambda dtype: (dtype.itemsize, dtype.kind == "u"))
     return left.astype(dtype, copy=False), right.astype(dtype, copy=False)
@@ -83,7 +89,7 @@ class _Evaluator:
             case Op("?:", (condition, then, otherwise)):
                 holds = self.value(condition, live) != 0
                 sides = self.value(then, live & holds), self.value(otherwise, live & ~holds)
-                return np.where(holds, *_balance(*sides))
+                return np.where(holds, *balance(*sides))
             case Op("&&", (left, right)):
                 holds = self.value(left, live) != 0
                 return _promote(holds & (self.value(right, live & holds) != 0))
@@ -114,7 +120,7 @@ class _Evaluator:
     def binary(self, op: str, left: Array, right: Array, live: Array) -> Array:
         if op in ("<<", ">>"):
             return self.shift(op, left, right, live)
-        left, right = _balance(left, right)
+        left, right = balance(left, right)
         if op in _TOTAL:
             return _promote(_TOTAL[op](left, right))
         if op in _ARITHMETIC:

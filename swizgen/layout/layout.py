@@ -113,6 +113,12 @@ class Layout:
             return np.asarray(self._table[indices])
         return np.asarray(self.offset(*np.divmod(indices, self.tile.cols)))
 
+    @property
+    def images(self) -> tuple[int, ...]:
+        """The offset of each bit of the row-major index. They decide a linear layout."""
+        indices = 1 << np.arange(width(self.tile.elements))
+        return tuple(self.offset(*np.divmod(indices, self.tile.cols)).tolist())
+
     @cached_property
     def _table(self) -> Array:
         return self.offsets().ravel()
@@ -153,7 +159,7 @@ def swizzled(tile: Tile, swizzle: Swizzle) -> Layout:
         col = xor_of(shifted_terms(COL, own) + shifted_terms(ROW, borrowed))
         tree = _pitched(tile.cols, col)
     else:
-        tree = _swizzle_of(_pitched(tile.cols), images, "i" if swizzle.cute else "index")
+        tree = swizzle_of(_pitched(tile.cols), images, "i" if swizzle.cute else "index")
     plain = tree == _pitched(tile.cols)
     notation = swizzle.cute or ("row-major" if plain else to_c(tree, names=True))
     return Layout(tile, tree, tile.elements, notation, swizzle)
@@ -163,7 +169,7 @@ def mapped(placement: Layout, swizzle: Swizzle, flip: int = 0) -> Layout:
     """`swizzle` applied to the offsets of `placement`, and the result XORed with `flip`."""
     if placement.notation == "row-major" and not flip:
         return swizzled(placement.tile, swizzle)
-    tree = _swizzle_of(placement.tree, swizzle.images[: width(placement.size)], "index")
+    tree = swizzle_of(placement.tree, swizzle.images[: width(placement.size)], "index")
     if flip:
         return followed_by(placement, xor_of([tree, Const(flip, hex=True)]))
     return placement if tree == placement.tree else followed_by(placement, tree, swizzle.cute)
@@ -187,7 +193,7 @@ def segmented(tile: Tile, segment: int, swizzle: Swizzle, notation: str) -> Layo
         size = round_up(tile.elements, segment)
         return replace(swizzled(tile, swizzle), size=size, notation=notation)
     placed = slabs(tile, segment)
-    tree = _swizzle_of(placed.tree, swizzle.images[: width(placed.size)], "i")
+    tree = swizzle_of(placed.tree, swizzle.images[: width(placed.size)], "i")
     return Layout(tile, tree, placed.size, notation)
 
 
@@ -204,7 +210,8 @@ def _pitched(pitch: int, col: Expr = COL) -> Expr:
     return parse("row * pitch + col", {"row": ROW, "pitch": pitch, "col": col})
 
 
-def _swizzle_of(placement: Expr, images: tuple[int, ...], name: str) -> Expr:
+def swizzle_of(placement: Expr, images: tuple[int, ...], name: str) -> Expr:
+    """The linear map with these `images`, of an offset that is given `name`."""
     if all(image == 1 << bit for bit, image in enumerate(images)):
         return placement
     return xor_of(shifted_terms(Named(name, placement), images))

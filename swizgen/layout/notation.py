@@ -1,4 +1,4 @@
-"""The ways to write a layout: a placement, `Swizzle<B,M,S>`, `tma:N`, C, or one `then` another."""
+"""The ways to write a layout: a placement, TMA's, CuTe's, Triton's, C, or one `then` another."""
 
 import re
 from collections.abc import Mapping
@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from swizgen.errors import InputError, unknown
 from swizgen.layout.c_syntax import to_c
+from swizgen.layout.cute import Xor, read_cute, read_swizzle
 from swizgen.layout.evaluate import constant
 from swizgen.layout.expr import Expr, Named
 from swizgen.layout.formula import ChunkFormula
+from swizgen.layout.gluon import read_gluon
 from swizgen.layout.layout import (
     COL,
     ROW,
@@ -24,12 +26,11 @@ from swizgen.layout.layout import (
 )
 from swizgen.layout.parse import parse
 from swizgen.layout.storage import storage
-from swizgen.layout.swizzle import Swizzle, is_power_of_two, width
-
-TMA_MODES = (128, 64, 32)
+from swizgen.layout.swizzle import is_power_of_two
+from swizgen.layout.tma import tma
 
 _PLACEMENTS = ["row-major", "column-major", "pad:N", "slabs:N"]
-_FORMS = [*_PLACEMENTS, "swizzled", "padded", "Swizzle<B,M,S>", "tma:128"]
+_FORMS = [*_PLACEMENTS, "swizzled", "padded", "Swizzle<B,M,S>", "tma:128", "triton:8,1,8"]
 
 
 def parse_layout(text: str, tile: Tile, constants: Mapping[str, int], chunk: int = 1) -> Layout:
@@ -40,16 +41,20 @@ def parse_layout(text: str, tile: Tile, constants: Mapping[str, int], chunk: int
         placement = _placement(first.strip(" ,\t\n"), tile, constants, chunk)
         if placement is None:
             raise unknown("placement", first.strip(), _PLACEMENTS)
-        if swizzle := _cute(rest[0].strip(), constants):
-            return mapped(placement, swizzle)
+        if swizzle := read_swizzle(rest[0].strip(), tile, constants):
+            return _swizzled(placement, *swizzle)
         return followed_by(placement, _expression(rest[0], placement, constants))
     if placement := _placement(text, tile, constants, chunk):
         return placement
     if match := re.fullmatch(r"tma\s*:(.*?)b?", text, re.IGNORECASE):
         return tma(tile, constant(match[1], constants))
-    if swizzle := _cute(text, constants):
-        return mapped(row_major(tile), swizzle)
-    misspelt = re.match(r"(swi|pad|tma|sla)\w*|(row|col|column)[-_ ]maj", text, re.IGNORECASE)
+    if swizzle := read_swizzle(text, tile, constants):
+        return _swizzled(row_major(tile), *swizzle)
+    if layout := read_gluon(text, tile, constants) or read_cute(text, tile, constants):
+        return layout
+    misspelt = re.match(
+        r"(swi|pad|tma|sla|nvmma|triton)\w*|(row|col|column)[-_ ]maj", text, re.IGNORECASE
+    )
     if misspelt and misspelt[0] not in constants:
         raise unknown("layout", text, _FORMS)
     return from_expression(text, tile, constants)
@@ -70,14 +75,12 @@ def _placement(text: str, tile: Tile, constants: Mapping[str, int], chunk: int) 
     return None
 
 
-def _cute(text: str, constants: Mapping[str, int]) -> Swizzle | None:
-    match = re.fullmatch(r"(?:cute::)?sw(?:izzle)?\s*<(.*)>\s*(?:\{\})?", text, re.IGNORECASE)
-    if not match:
-        return None
-    numbers = [constant(part, constants) for part in match[1].split(",")]
-    if len(numbers) != 3:
-        raise InputError(f"Swizzle<B,M,S> takes three numbers, not {len(numbers)}.")
-    return Swizzle.from_cute(*numbers)
+def _swizzled(placement: Layout, xor: Xor, alignment: int) -> Layout:
+    layout = mapped(placement, xor.swizzle)
+    if alignment == 1:
+        return layout
+    notation = f"{placement.notation} then {xor.on_bytes(placement.tile.dtype.bits)} bytes"
+    return replace(layout, notation=notation.removeprefix("row-major then "), alignment=alignment)
 
 
 def from_formula(tile: Tile, formula: ChunkFormula) -> Layout:
@@ -86,23 +89,6 @@ def from_formula(tile: Tile, formula: ChunkFormula) -> Layout:
     notation = f"{size}-byte swizzle of {chunk}-byte chunks"
     layout = segmented(tile, formula.nx, formula.swizzle, notation)
     return replace(layout, formula=formula, alignment=chunk)
-
-
-def tma(tile: Tile, mode: int) -> Layout:
-    """A TMA swizzle mode: 16-byte chunks, XORed with the number of their 128-byte line."""
-    if mode not in TMA_MODES:
-        raise InputError(f"TMA swizzles 32, 64 or 128 bytes, not {mode}.")
-    segment = tile.dtype.elements_in(mode)
-    if tile.cols < segment:
-        raise InputError(
-            f"tma:{mode} needs rows of at least {mode} bytes, "
-            f"and these have {tile.dtype.bytes_in(tile.cols)}."
-        )
-    if tile.cols > segment and tile.rows % 8:
-        raise InputError(f"tma:{mode} aligns each slab only if the rows are a multiple of 8.")
-    swizzle = Swizzle.from_cute(width(mode // 16), width(tile.dtype.elements_in(16)), 3)
-    # The hardware swizzles addresses, so the tile must start where the pattern does.
-    return replace(segmented(tile, segment, swizzle, f"tma:{mode}"), alignment=8 * mode)
 
 
 def from_expression(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout:

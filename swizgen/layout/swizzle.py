@@ -58,6 +58,20 @@ class Swizzle:
         """The law: `first.then(second)(a) == second(first(a))`."""
         return Swizzle(tuple(other(np.array(self.images)).tolist()))
 
+    def inverse(self) -> "Swizzle | None":
+        """The law: `swizzle.inverse()(swizzle(a)) == a`. None unless it permutes its own range."""
+        count = len(self.images)
+        # Gauss-Jordan. Each row carries, below an output, the input that gives it.
+        rows = [image << count | 1 << bit for bit, image in enumerate(self.images)]
+        for bit in range(count):
+            pivot = next((row for row in rows[bit:] if row >> count + bit & 1), None)
+            if pivot is None or pivot >> 2 * count:
+                return None
+            rows.remove(pivot)
+            rows = [row ^ pivot if row >> count + bit & 1 else row for row in rows]
+            rows.insert(bit, pivot)
+        return Swizzle(tuple(row % (1 << count) for row in rows))
+
     @property
     def terms(self) -> int:
         """How many shifted copies of the offset it XORs in."""

@@ -1,49 +1,40 @@
-"""Whether two layouts are the same map, and so which other names a layout goes by."""
+"""Whether two layouts are the same map, and where they first differ if not."""
 
 from contextlib import suppress
 
 import numpy as np
 
-from swizgen.errors import InputError
-from swizgen.layout.layout import Layout, swizzled
-from swizgen.layout.notation import TMA_MODES, tma
-from swizgen.layout.swizzle import Swizzle, width
+from swizgen.layout.layout import Layout
 from swizgen.proof.enumeration import MAX_ELEMENTS
 from swizgen.proof.form import NotLinearError, form_of
+from swizgen.proof.steps import Element
 from swizgen.proof.symbolic import tile_space
+
+_AT_ONCE = 2**16  # elements
 
 
 def same_map(one: Layout, other: Layout) -> bool:
-    """Equal forms prove it. Otherwise the offsets decide, on a tile small enough to list them."""
-    probes = _probes(one)
-    if not np.array_equal(one.offset(*probes), other.offset(*probes)):
+    """On a tile too large to list, layouts whose forms differ are taken to differ."""
+    if one.images != other.images:
         return False
-    with suppress(NotLinearError):
-        if form_of(one.tree, tile_space(one)) == form_of(other.tree, tile_space(other)):
-            return True
-    return one.tile.elements <= MAX_ELEMENTS and np.array_equal(one.offsets(), other.offsets())
+    if one.tile.elements > MAX_ELEMENTS:
+        return _same_form(one, other)
+    return first_difference(one, other) is None
 
 
-def cute_name(layout: Layout) -> str | None:
-    """The `Swizzle<B,M,S>` of the row-major index that equals `layout`, if there is one."""
-    if layout.swizzle:
-        return layout.swizzle.cute
-    guess = Swizzle(tuple(layout.offset(*_probes(layout)).tolist()))
-    if min(guess.images, default=0) <= 0 or not guess.cute:
+def first_difference(one: Layout, other: Layout) -> Element | None:
+    """In row-major order. Equal forms prove that there is none; otherwise the offsets decide."""
+    tile = one.tile
+    if tile.elements > _AT_ONCE and _same_form(one, other):
         return None
-    return guess.cute if same_map(layout, swizzled(layout.tile, guess)) else None
-
-
-def tma_mode(layout: Layout) -> int | None:
-    """The widest TMA mode that equals `layout`, if there is one."""
-    for mode in TMA_MODES:
-        with suppress(InputError):  # the tile does not suit this mode
-            candidate = tma(layout.tile, mode)
-            if candidate.size == layout.size and same_map(layout, candidate):
-                return mode
+    for start in range(0, tile.elements, _AT_ONCE):
+        elements = np.divmod(np.arange(start, min(start + _AT_ONCE, tile.elements)), tile.cols)
+        if (differs := one.offset(*elements) != other.offset(*elements)).any():
+            return divmod(start + int(differs.argmax()), tile.cols)
     return None
 
 
-def _probes(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-    """The elements whose row-major index is a single bit."""
-    return np.divmod(1 << np.arange(width(layout.tile.elements)), layout.tile.cols)
+def _same_form(one: Layout, other: Layout) -> bool:
+    with suppress(NotLinearError):
+        return form_of(one.tree, tile_space(one)) == form_of(other.tree, tile_space(other))
+    return False

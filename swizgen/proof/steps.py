@@ -1,11 +1,13 @@
 """What a proof consists of, and the sentences that state its three claims and their failures."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from swizgen.banks.report import AccessCost
 from swizgen.layout.layout import Layout
+from swizgen.layout.tma import TensorMap
+from swizgen.proof.names import Comparison, Names
 
 Element = tuple[int, int]  # row, col
 
@@ -40,6 +42,22 @@ class Proof:
     steps: tuple[Step, ...]
     cute: str | None  # the same map in CuTe's notation, on element offsets
     tma: int | None  # the TMA mode that is the same map
+    names: Names = field(default_factory=Names)
+    against: Comparison | None = None
+
+    @property
+    def notations(self) -> dict[str, str | None]:
+        """The same map in each notation, as `layout` reads it; None where there is none."""
+        return self.names.notations(self.layout)
+
+    @property
+    def tensor_map(self) -> TensorMap | None:
+        return next(iter(self.names.tensor_maps), None)
+
+    @property
+    def is_for_tma(self) -> bool:
+        """Whether an access or its notation has also given it the alignment that TMA needs."""
+        return bool(self.tensor_map and self.layout.alignment >= self.tensor_map.layout.alignment)
 
     @property
     def proved(self) -> bool:
@@ -78,6 +96,10 @@ class Proof:
                 "cute": self.cute,
                 "tma": self.tma,
             },
+            "notations": self.notations,
+            "inexpressible": dict(self.names.obstacles),
+            "tensor_map": self.tensor_map and self.tensor_map.to_dict(),
+            "against": self.against and self.against.to_dict(),
             "inverse": self.inverse,
             "steps": [asdict(step) for step in self.steps],
         }
@@ -93,6 +115,27 @@ def with_accesses(proof: Proof, costs: Sequence[AccessCost]) -> Proof:
     step = Step("Some lanes' bytes do not stay whole and aligned.", False, reasons)
     claims = replace(proof.claims, whole_chunks=step)
     return replace(proof, claims=claims, steps=(*proof.steps, step))
+
+
+def with_hardware(proof: Proof, units: Sequence[str]) -> Proof:
+    """`proof` with one more step: that these, of "tma" and "wgmma", can use the layout.
+
+    They swizzle addresses, so the layout takes on the alignment of their pattern.
+    """
+    who, names = " and ".join(unit.replace("tma", "TMA") for unit in units), proof.names
+    usable = tuple(each for each in names.tensor_maps if each.feeds_wgmma or "wgmma" not in units)
+    if not usable:
+        reason = _WGMMA_RULE if names.tensor_maps else names.obstacles.get("tma")
+        step = Step(f"{who} cannot use this layout.", False, (reason,) if reason else ())
+        return replace(proof, steps=(*proof.steps, step))
+    step = Step(f"{who} can use this layout.", True, (f"It is {usable[0]}.",))
+    alignment = max(proof.layout.alignment, usable[0].layout.alignment)
+    return replace(
+        proof,
+        layout=replace(proof.layout, alignment=alignment),
+        steps=(*proof.steps, step),
+        names=replace(names, tensor_maps=usable),
+    )
 
 
 def one_to_one(*reasons: str) -> Step:
@@ -149,4 +192,5 @@ def stray(layout: Layout, element: Element) -> Step | None:
     return Step(claim, False, (rule,), (element,))
 
 
+_WGMMA_RULE = "wgmma reads whole groups of 8 rows: swizzled, or else in slabs 16 bytes wide."
 _CHUNK_RULE = "A layout may only move elements by multiples of {chunk}, a whole chunk at a time."

@@ -1,6 +1,7 @@
 """Why the ideal is out of reach: the fewest accesses that no layout searched serves together."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
@@ -10,12 +11,14 @@ import numpy as np
 from swizgen.banks.access import Requests
 from swizgen.banks.model import INACTIVE
 from swizgen.banks.ops import WARP
-from swizgen.banks.report import AccessCost
+from swizgen.banks.report import AccessCost, count
 from swizgen.description import Description
+from swizgen.errors import InputError
 from swizgen.layout.layout import MAX_BYTES
 from swizgen.solver.budget import Budget
+from swizgen.solver.modes import searched_modes, usable_modes
 from swizgen.solver.search import Rank, Search
-from swizgen.solver.solution import Solved, budget_for
+from swizgen.solver.solution import Solved, best_layout, budget_for
 
 Group = tuple[Requests, ...]
 
@@ -38,6 +41,8 @@ def find_clash(
     unserved = {each for each, cost in pairs if cost.weight and cost.wavefronts != cost.ideal}
     if not unserved:
         return None
+    if description.units:
+        return _with_modes(description)
     finder = _Finder(description, solved)
     group, smallest = finder.smallest(unserved)
     return Clash(
@@ -46,6 +51,49 @@ def find_clash(
         smallest,
         finder.reason(group),
         tuple(finder.remedies(group)),
+    )
+
+
+def _with_modes(description: Description) -> Clash:
+    """The hardware's modes are few, so each is costed for each access."""
+    searched = searched_modes(description)
+    conflicted = {
+        mode.layout: {
+            cost.name
+            for cost in count(mode.layout, description.requests)
+            if cost.weight and cost.wavefronts != cost.ideal
+        }
+        for mode in usable_modes(description)
+    }
+    # One access stands for all that have conflicts in the same modes.
+    kinds = {
+        tuple(access.name in conflicted[mode.layout] for mode in searched): access.name
+        for access in reversed(description.accesses)
+    }
+    groups = (group for size in range(len(kinds)) for group in combinations(kinds, size + 1))
+    group = next(each for each in groups if all(map(any, zip(*each, strict=True))))
+    names = {kinds[kind] for kind in group}
+    remedies = [
+        f"Use {layout.notation}, which the hardware also takes"
+        + f", at {layout.spare_bytes * description.stages:,} extra bytes" * bool(layout.spare_bytes)
+        for layout, accesses in conflicted.items()
+        if not accesses
+    ][:1]
+    lanes = tuple(access for access in description.accesses if access.instruction.lanes)
+    with suppress(InputError):  # these rows need padding
+        freely = replace(description, accesses=lanes)
+        layout = best_layout(freely).layout
+        if all(c.wavefronts == c.ideal for c in count(layout, freely.requests) if c.weight):
+            remedies.append(
+                f"Do without {' and '.join(description.units)}, and use {layout.notation}"
+            )
+    modes = ", ".join(mode.layout.notation for mode in searched)
+    return Clash(
+        tuple(a.name for a in description.accesses if a.name in names or not a.instruction.lanes),
+        proved=True,
+        smallest=True,
+        reason=f"The hardware's modes for this tile are {modes}, and none frees them of conflicts.",
+        remedies=tuple(map(_sentence, remedies)),
     )
 
 

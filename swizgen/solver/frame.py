@@ -1,7 +1,7 @@
 """Which bits of an offset a search may move, and the layout that a choice of banks stands for."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 
@@ -10,7 +10,7 @@ import numpy as np
 from swizgen.banks.model import BANKS, WORD
 from swizgen.layout.evaluate import Array
 from swizgen.layout.layout import LINE, Layout, mapped
-from swizgen.layout.swizzle import IDENTITY, Swizzle, width
+from swizgen.layout.swizzle import IDENTITY, OFFSET_BITS, Swizzle, width
 
 MAX_BITS = 20  # of a grain's number, that a search reads: tiles of up to 4 MiB have no more
 
@@ -28,6 +28,7 @@ class Frame:
     placement: Layout
     chunk: int  # elements
     packing: Swizzle = IDENTITY  # applied first, to choose which narrow chunks share a word
+    span: int = OFFSET_BITS  # how many low bits of an offset a map may read and move
 
     @cached_property
     def grain(self) -> int:
@@ -46,7 +47,8 @@ class Frame:
     @cached_property
     def bits(self) -> int:
         """Those of a grain's number."""
-        return min(max(width(self.placement.size) - width(self.grain), self.bank_bits), MAX_BITS)
+        offset_bits = min(width(self.placement.size), self.span)
+        return min(max(offset_bits - width(self.grain), self.bank_bits), MAX_BITS)
 
     @cached_property
     def block_bits(self) -> int:
@@ -98,7 +100,8 @@ class Frame:
     @property
     def packable_bits(self) -> int:
         """Those of a chunk's number that a packing may draw on."""
-        return min(max(_trailing_zeros(self.placement.size) - width(self.chunk), 0), MAX_BITS)
+        offset_bits = min(_trailing_zeros(self.placement.size), self.span)
+        return min(max(offset_bits - width(self.chunk), 0), MAX_BITS)
 
     def packings(self, vectors: Sequence[int]) -> Iterator["Frame"]:
         """The other ways to fill a word: with chunks whose numbers differ by some of `vectors`."""
@@ -109,7 +112,7 @@ class Frame:
                 span = frozenset({*basis, basis[0] ^ basis[-1]} - {0})
                 if span not in seen:
                     seen.add(span)
-                    yield Frame(self.placement, self.chunk, _gather(basis, width(self.chunk)))
+                    yield replace(self, packing=_gather(basis, width(self.chunk)))
 
 
 def pivots_of(images: Images) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from swizgen.layout.layout import LINE, MAX_BYTES, Layout, Tile, padded, round_up, slabs
-from swizgen.layout.swizzle import is_power_of_two, width
+from swizgen.layout.swizzle import OFFSET_BITS, is_power_of_two, width
 
 # Address instructions: a multiply-add; or two of them, a shift and a mask.
 _PITCHED, _SLABBED = 1, 4
@@ -15,6 +15,7 @@ class Placement:
     layout: Layout
     instructions: int
     novel: bool  # it is no linear map of an earlier one, so it may allow fewer wavefronts
+    span: int = OFFSET_BITS  # how many low bits of its offsets a map may read and move
 
 
 def placements(tile: Tile, vector: int, flat: bool, allowance: int) -> Iterator[Placement]:

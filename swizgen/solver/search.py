@@ -198,7 +198,7 @@ class Search:
             self.offer(frame.layout(found.images), found.cost, instructions)
 
     def _frame(self, placement: Placement) -> Frame:
-        return Frame(placement.layout, self.vector)
+        return Frame(placement.layout, self.vector, span=placement.span)
 
     def _problem(self, frame: Frame) -> Problem:
         if frame not in self._problems:

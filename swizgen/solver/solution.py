@@ -7,6 +7,7 @@ from swizgen.description import Description
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout, round_up
 from swizgen.solver.budget import Budget
+from swizgen.solver.modes import best_mode
 from swizgen.solver.search import Search
 from swizgen.solver.workload import Workload, whole_weights
 
@@ -34,13 +35,15 @@ def best_layout(description: Description) -> Solved:
     allowance, weights = description.extra_memory // description.stages, whole_weights(accesses)
     chunk, workload = description.chunk_elements, Workload()
     search = Search(tile, chunk, accesses, weights, workload, budget_for(accesses), allowance)
+    floors = [int(r.ideals.sum()) if search.caveat else search.floor_of(r) for r in accesses]
+    if description.units:
+        layout, family = best_mode(description)
+        return Solved(layout, True, family, sum(floors), workload)
     with description.at("layout"):
         if not search.placements:
             raise InputError(_no_room(description, vector))
     search.run()
     assert search.best is not None
-
-    floors = [int(r.ideals.sum()) if search.caveat else search.floor_of(r) for r in accesses]
     if search.rank.cost > search.floor:
         return Solved(search.best, search.exhaustive, search.family, sum(floors), workload)
     keeping = f" that keeps {search.caveat}" * bool(search.caveat and search.floor > search.ideal)

@@ -1,0 +1,142 @@
+"""The files that each target makes of a build. Their names differ, so they can share a folder."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from swizgen.api.build import Build
+from swizgen.api.offer import refusal
+from swizgen.codegen.ptx import shortest
+from swizgen.codegen.triton_syntax import statements
+from swizgen.codegen.typed import typed
+from swizgen.errors import InputError, unknown
+from swizgen.gpu.gluon import on_cupy_arrays, triton_module
+from swizgen.gpu.launcher import imported
+from swizgen.gpu.ptx import portable_ptx
+from swizgen.kernels import FAMILIES
+from swizgen.kernels.arch import Arch
+from swizgen.layout.strides import cosize_of, size_of
+from swizgen.layout.swizzle import width
+from swizgen.resources import TEMPLATES
+
+Files = dict[str, str]
+
+_GLUON_TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+_GLUON_TYPES |= {"f8e4m3": "float8e4nv", "f8e5m2": "float8e5"}
+
+
+def parse_target(text: str, to_run: bool = False) -> str:
+    target = str(text).strip().lower().replace("gluon", "triton")
+    if target not in _WRITERS:
+        raise unknown("target", text, _WRITERS)
+    if to_run and target == "cute":
+        raise InputError("--target cute is a type, with nothing to run. Its header checks itself.")
+    return target
+
+
+def files_for(built: Build, target: str, arch: Arch) -> Files:
+    """The text of each file, by name. Raises unless the target has an exact, proved equal."""
+    built.require_proof()
+    if built.plan and not writes(target, built.plan.family.name):
+        written = ", ".join(name for name in FAMILIES if writes(target, name))
+        mend = f"Its kernels are: {written}." if written else "Leave out --kernel, for a layout."
+        raise InputError(f"--target {target} has no {built.plan.family.name} kernel. {mend}")
+    return _WRITERS[target](built, arch)
+
+
+def writes(target: str, kernel: str) -> bool:
+    """PTX is compiled from the CUDA. Another target has the kernels that it has templates for."""
+    return target in ("cuda", "ptx") or any((TEMPLATES / target).glob(f"{kernel}.*"))
+
+
+def stem(built: Build, target: str) -> str:
+    """The name of a target's Python module, and of its C++ header and namespace."""
+    return built.name if target == "cuda" else f"{built.name}_{target}"
+
+
+@contextmanager
+def launcher(built: Build, target: str, arch: Arch) -> Iterator[Callable[..., object]]:
+    """The function in a kernel's emitted module, to call as `f(x, out=out)` on CuPy arrays."""
+    assert built.plan is not None
+    name, files = stem(built, target), files_for(built, target, arch)
+    if target == "triton":
+        with triton_module(name, files[f"{name}.py"]) as module:
+            yield on_cupy_arrays(getattr(module, built.plan.family.name))
+    else:
+        with imported(name, files) as module:
+            yield getattr(module, built.plan.family.name)
+
+
+def _ptx(built: Build, arch: Arch) -> Files:
+    if built.plan:
+        name, kernel = built.name, built.plan.family.name
+        source = built.files[f"{name}.cu"], {f"{name}.cuh": built.files[f"{name}.cuh"]}
+        templates = {f"{name}.ptx": "ptx/kernel.ptx", f"{name}_ptx.py": f"python/{kernel}.py"}
+        return built.filled(templates, "ptx", arch, ptx=portable_ptx(*source, arch).strip())
+    layout, names = built.layout, built.proof.names
+    equals = [each.layout(layout.tile) for each in (names.cute, *names.gluon) if each]
+    templates = {f"{built.name}.ptx": "ptx/offset.ptx", f"{built.name}_ptx.cuh": "ptx/inline.cuh"}
+    return built.filled(templates, "ptx", arch, program=shortest([layout, *equals]))
+
+
+def _cute(built: Build, _: Arch) -> Files:
+    cute, tile = built.proof.names.cute, built.layout.tile
+    if cute is None:
+        obstacle = built.proof.names.obstacles["cute"]
+        raise refusal(built, "CuTe", obstacle, lambda other: bool(other.proof.names.cute))
+    return built.filled(
+        {f"{built.name}_cute.cuh": "cute/layout.cuh"},
+        "cute",
+        cute=cute,
+        span=1 << width(cosize_of(cute.rows + cute.cols)),
+        rounded=size_of(cute.rows + cute.cols) > tile.elements,
+    )
+
+
+def _triton(built: Build, _: Arch) -> Files:
+    template = f"triton/{built.plan.family.name if built.plan else 'layout'}.py"
+    if obstacle := _gluon_obstacle(built):
+        raise refusal(built, "Gluon", obstacle, lambda other: not _gluon_obstacle(other))
+    return built.filled(
+        {f"{built.name}_triton.py": template}, "triton", None, **_gluon_context(built)
+    )
+
+
+def _gluon_context(built: Build) -> dict[str, object]:
+    layout, gluon, dtype = built.layout, built.proof.names.gluon[0], built.layout.tile.dtype
+    (down, across), (rows, cols) = gluon.grid(layout.tile), gluon.piece
+    digits = [("stage", layout.stages), (f"col // {cols}", across), (f"row // {rows}", down)]
+    weights = [across * down, down, 1]
+    count = layout.stages * across * down
+    integer = f"{'int' if dtype.name[0] == 'i' else 'uint'}{dtype.bits}"
+    return {
+        "gluon": gluon,
+        "statements": statements(typed(layout)),
+        "gluon_type": _GLUON_TYPES.get(dtype.name, integer),
+        "shape": [count] * (count > 1) + [rows, cols],
+        "index": " + ".join(
+            digit + f" * {weight}" * (weight > 1)
+            for (digit, extent), weight in zip(digits, weights, strict=True)
+            if extent > 1
+        ),
+    }
+
+
+def _gluon_obstacle(built: Build) -> str | None:
+    layout, names = built.layout, built.proof.names
+    if not names.gluon:
+        return names.obstacles["triton"]
+    gluon = names.gluon[0]
+    if built.plan and gluon.piece != (layout.tile.rows, layout.tile.cols):
+        return "The kernel takes its tile in one piece, whose sides must be powers of two."
+    size = layout.tile.dtype.bytes_in(gluon.layout(layout.tile).size)
+    if layout.stages > 1 and size != layout.stage_bytes:
+        return f"Its stages are {layout.stage_bytes:,} bytes apart, and Gluon's would be {size:,}."
+    return None
+
+
+_WRITERS: dict[str, Callable[[Build, Arch], Files]] = {
+    "cuda": lambda built, _: built.files,
+    "ptx": _ptx,
+    "triton": _triton,
+    "cute": _cute,
+}

@@ -1,0 +1,52 @@
+"""A kernel's PTX, marked with the oldest version that takes it, so that older drivers load it."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from swizgen.errors import SwizgenError, UnavailableError
+from swizgen.gpu.nvrtc import compile_ptx
+from swizgen.kernels.arch import Arch
+
+
+def portable_ptx(source: str, headers: Mapping[str, str], arch: Arch) -> str:
+    """NVRTC writes its own version, which a driver even slightly older refuses.
+
+    The version is lowered only if the assembler is at hand, and finds nothing newer in the code.
+    """
+    ptx = compile_ptx(source, headers, arch.name)
+    lowered = re.sub(r"(?m)^\.version .*", f".version {arch.ptx_version}", ptx, count=1)
+    with suppress(SwizgenError):
+        assemble([lowered], arch.name)
+        return lowered
+    return ptx
+
+
+def version_of(ptx: str) -> str:
+    return str(re.findall(r"(?m)^\.version (\S+)", ptx)[0])
+
+
+def assemble(modules: list[str], arch: str) -> bytes:
+    """Modules of PTX, linked into a cubin by nvJitLink. It needs no GPU."""
+    try:
+        from cuda.bindings import nvjitlink
+
+        linker = nvjitlink.create(1, [f"-arch={arch}"])
+    except (ImportError, RuntimeError):
+        raise UnavailableError("nvJitLink is not installed. The nvrtc extra has it.") from None
+    except nvjitlink.nvJitLinkError:
+        raise UnavailableError(f"this nvJitLink does not know {arch}.") from None
+    try:
+        for text in map(str.encode, modules):
+            nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "ptx")
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+        return bytes(cubin)
+    except nvjitlink.nvJitLinkError:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        reason = log.decode(errors="replace").strip("\0\n")
+        raise SwizgenError(f"the PTX does not assemble for {arch}:\n{reason}") from None
+    finally:
+        nvjitlink.destroy(linker)

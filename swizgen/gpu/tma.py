@@ -1,0 +1,67 @@
+"""Loading a tile by TMA, through its emitted header, to see where each element lands."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from swizgen.codegen.render import render
+from swizgen.gpu.device import Device
+from swizgen.gpu.driver import context_of
+from swizgen.gpu.nvrtc import load_kernels
+from swizgen.gpu.probe import POISON, THREADS, first_misplaced, packed
+from swizgen.layout.evaluate import Array
+from swizgen.layout.layout import Layout, round_up
+from swizgen.layout.tma import CHUNK_BYTES, TensorMap
+
+BARRIER_BYTES = 16  # an mbarrier, and the gap before it
+
+_MAP_BYTES = 128
+
+
+def find_misplaced_by_tma(
+    device: Device, name: str, header: str, layout: Layout, tensor_map: TensorMap
+) -> str | None:
+    """How TMA's placement differs from `layout`; None if it does not."""
+    cupy, itemsize = device.cupy, layout.tile.dtype.bytes
+    needed = layout.bytes + BARRIER_BYTES
+    skew = layout.alignment if layout.alignment + needed <= device.arch.shared_bytes else 0
+    source, headers = tma_probe_source(name, layout, skew), {f"{name}.cuh": header}
+    [kernel] = load_kernels(device, source, headers, ["swizgen_probe"], skew + needed)
+
+    def place(labels: Array) -> Array:
+        rows = labels.reshape(-1, layout.tile.cols)[:, :: packed(layout)].repeat(itemsize, axis=1)
+        height, width = rows.shape
+        matrix = cupy.asarray(np.pad(rows, ((0, 0), (0, round_up(width, CHUNK_BYTES) - width))))
+        described = encode(device, tensor_map, matrix, (height, width // tensor_map.unit_bytes))
+        slots = cupy.asarray(np.full(layout.bytes, POISON, np.uint8))
+        kernel((1,), (THREADS,), (described, slots), shared_mem=skew + needed)
+        return np.asarray(slots.get()[::itemsize])
+
+    return first_misplaced(layout, place)
+
+
+def tma_probe_source(name: str, layout: Layout, skew: int) -> str:
+    return render("cuda/tma_probe.cu", layout, name=name, skew=skew)
+
+
+def encode(device: Device, tensor_map: TensorMap, matrix: Any, shape: tuple[int, int]) -> Array:
+    """A kernel argument for a row-major CuPy matrix. `shape` counts the tensor map's elements."""
+    context = context_of(device.cupy.cuda.Device().id)
+    driver = context.driver
+    encoded = context.call(
+        driver.cuTensorMapEncodeTiled,
+        getattr(driver.CUtensorMapDataType, tensor_map.data_type),
+        2,
+        matrix.data.ptr,
+        [driver.cuuint64_t(extent) for extent in reversed(shape)],
+        [driver.cuuint64_t(matrix.strides[0])],
+        [driver.cuuint32_t(extent) for extent in tensor_map.box],
+        [driver.cuuint32_t(1)] * 2,
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(driver.CUtensorMapSwizzle, tensor_map.swizzle),
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    # CuPy passes an array of one element by value.
+    return np.frombuffer(ctypes.string_at(encoded.getPtr(), _MAP_BYTES), f"V{_MAP_BYTES}").copy()

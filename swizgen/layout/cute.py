@@ -1,0 +1,266 @@
+"""CuTe's layouts: a shape with strides, then swizzles. They are read and written as CuTe prints."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import groupby
+from math import gcd
+from typing import Any, NamedTuple
+
+from swizgen.errors import InputError
+from swizgen.layout.evaluate import constant
+from swizgen.layout.expr import Named
+from swizgen.layout.layout import Layout, Tile, mapped, swizzle_of
+from swizgen.layout.strides import (
+    Modes,
+    coalesced,
+    cosize_of,
+    covering,
+    repeated,
+    room_for,
+    row_major_modes,
+    size_of,
+    strided,
+    weighed,
+)
+from swizgen.layout.swizzle import Swizzle, width
+
+_MAX_TEXT, _MAX_BRACKETS, _MAX_REORDERINGS = 4000, 200, 2
+
+_SWIZZLE = r"(?:cute::)?sw(?:izzle)?\s*<(?P<numbers>.*)>\s*(?:\{\})?"
+_ON_BYTES = re.compile(r"(?is)bytes?\s*:\s*(sw.*)|(.*>)[\s,:]*\(?(?:(?:on|in)\s+)?bytes?\)?")
+_POINTER = re.compile(r"(?i)smem_ptr(?:\[(\d{1,3})b\])?(?:\(\w*\))?")
+_ATOM = re.compile(
+    r"(?i)(?:\w+::)*Layout_(K|MN)_(?:SW(32|64|128)|INTER)_Atom(?:<[\w: ]*>)?(?:\{\})?"
+)
+_COMPOSED = re.compile(r"\s[o∘]\s|(?<=>)_(?=smem_ptr)")
+_STRIDED = re.compile(r"([\d\s_(),]+):([\d\s_(),]+)")
+
+
+class Xor(NamedTuple):
+    """One `Swizzle<B,M,S>`."""
+
+    bits: int
+    base: int
+    shift: int
+
+    def __str__(self) -> str:
+        return f"Swizzle<{self.bits},{self.base},{self.shift}>"
+
+    @property
+    def swizzle(self) -> Swizzle:
+        return Swizzle.from_cute(*self)
+
+    @property
+    def period(self) -> int:
+        return 1 << self.bits + self.base + abs(self.shift)
+
+    def on_bytes(self, element_bits: int) -> "Xor | None":
+        """The same swizzle of byte addresses. There is none if it parts two 4-bit elements."""
+        base = self.base + width(element_bits) - 3
+        return self._replace(base=base) if base >= 0 else None
+
+
+@dataclass(frozen=True)
+class CuteLayout:
+    """Strides for the row and for the column, and the `steps` then applied to their sum, in order.
+
+    A step is a swizzle, or strides for the digits of the offset so far. All count elements.
+
+    >>> cute = CuteLayout(rows=((64, 64),), cols=((64, 1), (2, 4096)), steps=(Xor(3, 3, 3),))
+    >>> print(cute)
+    Swizzle<3,3,3> o (64,(64,2)):(64,(1,4096))
+    >>> cute.on_bytes(element_bits=16)
+    'Swizzle<3,4,3> o smem_ptr[16b] o (64,(64,2)):(64,(1,4096))'
+    """
+
+    rows: Modes
+    cols: Modes
+    steps: tuple[Xor | Modes, ...] = ()
+
+    def __str__(self) -> str:
+        steps = (str(step) if isinstance(step, Xor) else _text(step) for step in self.steps[::-1])
+        return " o ".join([*steps, _text(self.rows, self.cols)])
+
+    def byte_swizzle(self, element_bits: int) -> Xor | None:
+        """The one swizzle, as it acts on byte addresses. CuTe's pointers carry no more than one."""
+        match self.steps:
+            case (Xor() as xor,):
+                return xor.on_bytes(element_bits)
+        return None
+
+    def on_bytes(self, element_bits: int) -> str | None:
+        swizzle = self.byte_swizzle(element_bits)
+        return swizzle and f"{swizzle} o smem_ptr[{element_bits}b] o {_text(self.rows, self.cols)}"
+
+    @property
+    def run(self) -> int:
+        """The steps move aligned runs of this many offsets whole. 0 if there are none."""
+        limits = []
+        for step in self.steps:
+            if isinstance(step, Xor):
+                limits.append(1 << step.base)
+            else:
+                (extent, stride), *rest = step
+                limits += [extent if stride == 1 else 1, *(stride for _, stride in rest)]
+        return gcd(*limits)
+
+    def layout(self, tile: Tile) -> Layout:
+        layout = strided(tile, self.rows, self.cols, _text(self.rows, self.cols))
+        if all(isinstance(step, Xor) for step in self.steps):
+            return replace(mapped(layout, _joined(self.steps)), notation=str(self))
+        tree, size, bits = layout.tree, layout.size, width(layout.size)
+        for number, (swizzles, group) in enumerate(groupby(self.steps, _is_xor)):
+            steps: tuple[Any, ...] = tuple(group)
+            if swizzles:
+                images = _joined(steps).images[:bits]
+                tree, bits = swizzle_of(tree, images, f"i{number}"), max((0, *images)).bit_length()
+                continue
+            for k, modes in enumerate(steps):
+                tree = weighed((Named(f"{'ij'[k]}{number}", tree), modes))
+                size, bits = room_for(modes), width(room_for(modes))
+        return Layout(tile, tree, size, str(self))
+
+
+def read_cute(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | None:
+    """The layout that `text` gives in one of CuTe's forms; None if it is in none."""
+    if atom := _ATOM.fullmatch(text):
+        text = _atom(atom[1].upper(), int(atom[2] or 16), tile)
+    parts = [part.strip() for part in _COMPOSED.split(text)]
+    if not _STRIDED.fullmatch(parts[0]) and not read_swizzle(parts[0], tile, constants):
+        return None
+    if len(text) > _MAX_TEXT:
+        raise InputError(f"a CuTe layout may have {_MAX_TEXT:,} characters at most.")
+    placed = _STRIDED.fullmatch(parts[-1])
+    steps, alignment = _steps(parts[:-1] if placed else parts, tile, constants)
+    modes = _fitted(_modes(placed), tile, steps) if placed else row_major_modes(tile)
+    cute = CuteLayout(*modes, steps)
+    layout = cute.layout(tile)
+    if alignment == 1:
+        return layout
+    return replace(layout, notation=str(cute.on_bytes(tile.dtype.bits)), alignment=alignment)
+
+
+def read_swizzle(text: str, tile: Tile, constants: Mapping[str, int]) -> tuple[Xor, int] | None:
+    """One swizzle, on elements, and the alignment that it asks for if it was given on bytes."""
+    on_bytes = _ON_BYTES.fullmatch(text)
+    match = re.fullmatch(_SWIZZLE, (on_bytes[1] or on_bytes[2]) if on_bytes else text, re.I)
+    if not match or _COMPOSED.search(text):
+        return None
+    numbers = [constant(part, constants) for part in match["numbers"].split(",")]
+    if len(numbers) != 3:
+        raise InputError(f"Swizzle<B,M,S> takes three numbers, not {len(numbers)}.")
+    Swizzle.from_cute(*numbers)
+    return _from_bytes(Xor(*numbers), tile) if on_bytes else (Xor(*numbers), 1)
+
+
+def _from_bytes(xor: Xor, tile: Tile) -> tuple[Xor, int]:
+    """A swizzle of addresses is one of offsets only if the tile starts where the pattern does."""
+    base = xor.base + 3 - width(tile.dtype.bits)
+    if base < 0:
+        raise InputError(
+            f"on byte addresses, {xor} would split the {tile.dtype.bytes}-byte elements.\n"
+            f"Its second number must be at least {xor.base - base}."
+        )
+    return xor._replace(base=base), max(xor.period, 2)
+
+
+def _steps(
+    parts: list[str], tile: Tile, constants: Mapping[str, int]
+) -> tuple[tuple[Xor | Modes, ...], int]:
+    steps: list[Xor | Modes] = []
+    alignment = 1
+    for part in parts:
+        if swizzle := read_swizzle(part, tile, constants):
+            steps.append(swizzle[0])
+            alignment = max(alignment, swizzle[1])
+        elif match := _STRIDED.fullmatch(part):
+            steps.append(coalesced(mode for modes in _modes(match) for mode in modes))
+        elif (
+            (pointer := _POINTER.fullmatch(part)) and isinstance(steps[-1], Xor) and alignment == 1
+        ):
+            if int(pointer[1] or tile.dtype.bits) != tile.dtype.bits:
+                raise InputError(
+                    f"{part} points to {pointer[1]}-bit elements, not {tile.dtype.name}."
+                )
+            steps[-1], alignment = _from_bytes(steps[-1], tile)
+        elif part not in ("0", "_0"):
+            raise InputError(
+                f"expected Swizzle<B,M,S>, smem_ptr, 0 or SHAPE:STRIDE, found {part!r:.60}."
+            )
+    if alignment > 1 and len(steps) > 1:
+        raise InputError("a swizzle of byte addresses stands alone. Give several on elements.")
+    if len(steps) - sum(map(_is_xor, steps)) > _MAX_REORDERINGS:
+        raise InputError(f"at most {_MAX_REORDERINGS + 1} SHAPE:STRIDE layouts can be composed.")
+    return tuple(reversed(steps)), alignment
+
+
+def _modes(match: re.Match[str]) -> list[Modes]:
+    """The digits of each top-level mode of `SHAPE:STRIDE`."""
+
+    def nested(text: str) -> Any:
+        if text.count("(") > _MAX_BRACKETS:
+            raise ValueError
+        value = json.loads(text.replace("_", "").replace("(", "[").replace(")", "]"))
+        return value if isinstance(value, list) else [value]
+
+    def digits(extent: Any, stride: Any) -> Iterator[tuple[int, int]]:
+        if isinstance(extent, list) and isinstance(stride, list):
+            for pair in zip(extent, stride, strict=True):
+                yield from digits(*pair)
+        elif isinstance(extent, list) or isinstance(stride, list) or not extent:
+            raise ValueError
+        else:
+            yield extent, stride
+
+    try:
+        pairs = zip(nested(match[1]), nested(match[2]), strict=True)
+        modes = [coalesced(digits(*pair)) for pair in pairs]
+    except ValueError:
+        raise InputError(
+            f"{match[0]!r:.60} is not SHAPE:STRIDE. Each extent is positive and has a stride, "
+            "as in (8,64):(64,1)."
+        ) from None
+    if room_for(sum(modes, ())) > 2**30 or size_of(sum(modes, ())) > 2**31:
+        raise InputError(f"{match[0]!r:.60} is past the limit of 2^30 elements for a tile.")
+    return modes
+
+
+def _fitted(modes: list[Modes], tile: Tile, steps: tuple[Xor | Modes, ...]) -> tuple[Modes, Modes]:
+    """An atom that is smaller than the tile is repeated, as `tile_to_shape` does by default."""
+    if tile.rows == 1 and size_of(sum(modes, ())) >= tile.cols and size_of(modes[0]) > 1:
+        modes = [((1, 0),), coalesced(sum(modes, ()))]
+    if len(modes) != 2:
+        mend = " Give the first two, and a third as stages." * (len(modes) > 2)
+        raise InputError(f"a tile has two modes, rows and columns, not {len(modes)}.{mend}")
+    rows, cols = modes
+    if (covering(rows, tile.rows), covering(cols, tile.cols)) == (rows, cols):
+        return rows, cols
+    if tile.rows % size_of(rows) or tile.cols % size_of(cols) or not all(map(_is_xor, steps)):
+        raise InputError(f"a {size_of(rows)}x{size_of(cols)} layout does not fill a {tile} tile.")
+    return repeated(tile, rows, cols, cosize_of(rows + cols))
+
+
+def _atom(major: str, size: int, tile: Tile) -> str:
+    """One of CuTe's Hopper atoms: 8 runs of `size` bytes."""
+    run = tile.dtype.elements_in(size)
+    placement = f"(8,{run}):({run},1)" if major == "K" else f"({run},8):(1,{run})"
+    return f"{Xor(width(size // 16), 4, 3)} o smem_ptr o {placement}"
+
+
+def _is_xor(step: Xor | Modes) -> bool:
+    return isinstance(step, Xor)
+
+
+def _joined(steps: tuple[Any, ...]) -> Swizzle:
+    return reduce(Swizzle.then, (step.swizzle for step in steps), Swizzle.from_cute(0, 0, 0))
+
+
+def _text(*modes: Modes) -> str:
+    def listed(parts: list[str]) -> str:
+        return f"({','.join(parts)})" if len(parts) > 1 else parts[0]
+
+    shape, stride = (listed([listed([str(d[k]) for d in each]) for each in modes]) for k in (0, 1))
+    return f"{shape}:{stride}"

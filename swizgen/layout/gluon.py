@@ -1,0 +1,285 @@
+"""Triton's shared layouts, as Gluon constructs them and as its IR prints them."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from swizgen.errors import InputError, located, unknown
+from swizgen.layout.evaluate import constant
+from swizgen.layout.expr import Named
+from swizgen.layout.layout import LINE, Layout, Tile, mapped, pieces, round_up, row_major, slabs
+from swizgen.layout.parse import parse
+from swizgen.layout.strides import repeated, strided
+from swizgen.layout.swizzle import IDENTITY, Swizzle, is_power_of_two, width
+from swizgen.layout.tma import MAX_BOX, PATTERN_ROWS, tma
+
+SWIZZLED, NVMMA = "SwizzledSharedLayout", "NVMMASharedLayout"
+LINEAR, PADDED = "SharedLinearLayout", "PaddedSharedLayout.with_identity_for"
+ELEMENT_BITS = (8, 16, 32, 64)
+
+# Each constructor's parameters, in order, with their defaults. None is for one that is required.
+_PARAMETERS: dict[str, dict[str, Any]] = {
+    SWIZZLED: {"vec": None, "per_phase": None, "max_phase": None, "order": [1, 0]},
+    NVMMA: {"swizzle_byte_width": None, "element_bitwidth": None, "rank": 2, "transposed": False},
+    LINEAR: {"offset_bases": None, "block_bases": [], "alignment": 16},
+    PADDED: {"interval_padding_pairs": None, "shape": None, "order": None},
+}
+_KINDS = {kind.lower(): kind for kind in _PARAMETERS}
+_KINDS |= {"swizzled_shared": SWIZZLED, "shared": SWIZZLED, "nvmma_shared": NVMMA}
+_ALIASES = {"swizzlingbytewidth": "swizzle_byte_width"}
+_UNUSED = ("cgalayout", "fp4padded", "hasleadingoffset")  # harmless while empty or false
+_MAX_TEXT, _MAX_PAIRS = 4000, 8
+
+_CALL = re.compile(
+    rf"(?is)(?:#?\w+\s*=\s*)?#?(?:\w+\.)*?({'|'.join(map(re.escape, _KINDS))})"
+    r"\s*(?:\((.*)\)|<\{(.*)\}>)"
+)
+_BARE = re.compile(
+    r"(?is)(?:triton|gluon)\s*:(.*)|((?:vec|per_?phase|max_?phase)\s*[=:](?!=).*)"
+    r"|(\d+\s*,\s*\d+\s*,\s*\d+)"
+)
+_PIECE = re.compile(r"(?is)(.*)\son\s+(\d{1,10})\s*x\s*(\d{1,10})")
+
+
+@dataclass(frozen=True)
+class GluonLayout:
+    """A constructor's call, and the `piece` that it lays out.
+
+    The sides of Triton's tiles are powers of two. Any other tile is covered with several pieces,
+    down it first and then across, which Gluon allocates along a leading dimension.
+
+    >>> print(GluonLayout(SWIZZLED, {"vec": 8, "per_phase": 2, "max_phase": 4}, piece=(64, 32)))
+    SwizzledSharedLayout(vec=8, per_phase=2, max_phase=4)
+    """
+
+    kind: str
+    arguments: Mapping[str, Any]
+    piece: tuple[int, int]
+
+    def __str__(self) -> str:
+        return f"{self.kind}({', '.join(f'{k}={v}' for k, v in self.arguments.items())})"
+
+    def grid(self, tile: Tile) -> tuple[int, int]:
+        """How many pieces go down `tile`, and how many across."""
+        return pieces(tile.rows, self.piece[0]), pieces(tile.cols, self.piece[1])
+
+    def notation(self, tile: Tile) -> str:
+        whole = self.piece == (tile.rows, tile.cols)
+        return str(self) if whole else f"{self} on {self.piece[0]}x{self.piece[1]}"
+
+    def layout(self, tile: Tile) -> Layout:
+        piece, arguments = (
+            Tile(tile.dtype, *self.piece),
+            _PARAMETERS[self.kind] | {**self.arguments},
+        )
+        if self.kind == PADDED:
+            layout = _padded(tile, piece, **arguments)
+        else:
+            images = _IMAGES[self.kind](piece, **arguments)
+            modes = repeated(tile, ((piece.rows, piece.cols),), ((piece.cols, 1),), piece.elements)
+            swizzle = Swizzle(images + IDENTITY.images[len(images) :])
+            layout = mapped(strided(tile, *modes, "pieces"), swizzle)
+        alignment = PATTERN_ROWS * arguments.get("swizzle_byte_width", 0)
+        return replace(layout, notation=self.notation(tile), alignment=max(alignment, 1))
+
+
+def pieces_of(tile: Tile) -> list[Tile]:
+    """Those worth cutting `tile` into: by the memory that they take, and then the fewest first."""
+
+    def rank(shape: tuple[int, int]) -> tuple[int, int]:
+        rows, cols = shape
+        return round_up(tile.rows, rows) * round_up(tile.cols, cols), -rows * cols
+
+    tallest, widest = 1 << width(tile.rows), 1 << width(tile.cols)
+    heights = {tallest, *(1 << k for k in range(width(PATTERN_ROWS), width(tile.rows)))}
+    shapes = [
+        (rows, cols)
+        for rows, cols in product(sorted(heights), (1 << k for k in range(width(tile.cols) + 1)))
+        if tile.dtype.bytes_in(rows * cols) >= LINE or (rows, cols) == (tallest, widest)
+    ]
+    found = []
+    for shape in sorted(shapes, key=rank):
+        with suppress(InputError):  # rounded up, it is too large
+            found.append(Tile(tile.dtype, *shape))
+    return found
+
+
+def read_gluon(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | None:
+    """The layout that `text` gives in one of Triton's forms; None if it is in none."""
+    named = _PIECE.fullmatch(text[:_MAX_TEXT])
+    head = named[1].strip() if named else text[:_MAX_TEXT]
+    if bare := _BARE.fullmatch(head):
+        head = bare[bare.lastindex or 0].strip()
+    call = _CALL.fullmatch(head)
+    if not (call or bare):
+        return None
+    kind = _KINDS[call[1].lower()] if call else SWIZZLED
+    with located(kind):
+        arguments = _arguments(kind, (call[2] or call[3] or "") if call else head, constants)
+        piece = (int(named[2]), int(named[3])) if named else _piece(kind, arguments, tile)
+        if not all(map(is_power_of_two, piece)):
+            raise InputError(
+                f"Triton's tiles have sides that are powers of two, unlike {piece[0]}x{piece[1]}.\n"
+                "If yours is cut into pieces, name one after the layout: "
+                f"... on {piece[0] & -piece[0] or 1}x{piece[1] & -piece[1] or 1}."
+            )
+        return GluonLayout(kind, arguments, piece).layout(tile)
+
+
+def _piece(kind: str, arguments: Mapping[str, Any], tile: Tile) -> tuple[int, int]:
+    """The tile itself; but a pattern along the rows runs on down any number of them."""
+    if kind == NVMMA and not arguments["transposed"] and arguments["swizzle_byte_width"]:
+        mode = arguments["swizzle_byte_width"]
+        tma(tile, mode)  # for its errors
+        if not is_power_of_two(tile.elements) and tile.rows % PATTERN_ROWS == 0:
+            return tile.rows & -tile.rows, tile.dtype.elements_in(mode)
+    if kind == SWIZZLED and arguments["order"] == [1, 0] and not is_power_of_two(tile.rows):
+        period = arguments["per_phase"] * arguments["max_phase"]
+        if is_power_of_two(period) and is_power_of_two(tile.cols):
+            return min(period, 1 << width(tile.rows)), tile.cols
+    return tile.rows, tile.cols
+
+
+def _arguments(kind: str, text: str, constants: Mapping[str, int]) -> dict[str, Any]:
+    defaults = _PARAMETERS[kind]
+    names = {name.replace("_", ""): name for name in defaults} | _ALIASES
+    given: dict[str, Any] = {}
+    for position, part in enumerate(_split(text)):
+        keyword = re.fullmatch(r"(?s)(\w+)\s*[=:](?!=)(.*)", part)
+        value = _value((keyword[2] if keyword else part).strip(), constants)
+        key = keyword[1].replace("_", "").lower() if keyword else ""
+        if key in _UNUSED and not value:
+            continue
+        if keyword and names.get(key) not in defaults:
+            raise unknown("argument", keyword[1], defaults)
+        if not keyword and position >= len(defaults):
+            raise InputError(f"it takes {len(defaults)} arguments at most.")
+        name = names[key] if keyword else [*defaults][position]
+        if name in given:
+            raise InputError(f"{name} is given twice.")
+        if isinstance(value, list) != name.endswith(("order", "bases", "pairs", "shape")):
+            raise InputError(f"{name} cannot be {value!r:.60}.")
+        given[name] = value
+    if missing := [name for name, value in (defaults | given).items() if value is None]:
+        raise InputError(f"{missing[0]} is missing.")
+    return defaults | given
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that are outside any brackets."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if character == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _value(text: str, constants: Mapping[str, int]) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if not re.match(r"\[|\(.*,", text, re.DOTALL):
+        return constant(text, constants)
+    lists = re.sub(r",\s*\]", "]", text.replace("(", "[").replace(")", "]"))
+    try:
+        if re.fullmatch(r"[\d\s,\[\]]*", lists) and not re.search(r"(\[\s*){3}", lists):
+            return json.loads(lists)
+    except (ValueError, RecursionError):
+        pass
+    raise InputError(f"expected a list of numbers, found {text!r:.60}.")
+
+
+# Each of the three below gives the offset of each bit of a piece's row-major index.
+
+
+def _swizzled(
+    piece: Tile, vec: int, per_phase: int, max_phase: int, order: list[int]
+) -> tuple[int, ...]:
+    _require_powers_of_two(vec=vec, per_phase=per_phase, max_phase=max_phase)
+    inner, outer = (piece.cols, piece.rows) if _by_rows(order) else (piece.rows, piece.cols)
+    along = [1 << bit for bit in range(width(inner))]
+    lines = [1 << bit for bit in range(width(outer))]
+    across = [line * inner + vec * (line // per_phase % max_phase) % inner for line in lines]
+    return (*along, *across) if _by_rows(order) else (*across, *along)
+
+
+def _nvmma(
+    piece: Tile, swizzle_byte_width: int, element_bitwidth: int, rank: int, transposed: bool
+) -> tuple[int, ...]:
+    if (element_bitwidth, rank) != (piece.dtype.bits, 2):
+        raise InputError(f"a {piece} tile has element_bitwidth={piece.dtype.bits} and rank=2.")
+    if transposed and (not swizzle_byte_width or piece.cols > MAX_BOX):
+        raise InputError(f"transposed, it is read only with a swizzle and up to {MAX_BOX} columns.")
+    stored = Tile(piece.dtype, piece.cols, piece.rows) if transposed else piece
+    if not swizzle_byte_width:
+        return slabs(stored, min(stored.cols, MAX_BOX)).images
+    if stored.rows < PATTERN_ROWS:
+        raise InputError(f"it needs at least {PATTERN_ROWS} {'columns' if transposed else 'rows'}.")
+    images, turn = tma(stored, swizzle_byte_width).images, width(stored.cols) * bool(transposed)
+    return images[turn:] + images[:turn]
+
+
+def _linear(
+    piece: Tile, offset_bases: list[Any], block_bases: list[Any], alignment: int
+) -> tuple[int, ...]:
+    """The bases go the other way: each is the element that a bit of the offset holds."""
+    _require_powers_of_two(alignment=alignment)
+    if block_bases:
+        raise InputError("block_bases spread a tile over a cluster. Give one block's part.")
+    bases = _pairs("offset_bases", offset_bases)
+    inside = all(row < piece.rows and col < piece.cols for row, col in bases)
+    inverse = Swizzle(tuple(row * piece.cols + col for row, col in bases)).inverse()
+    if len(bases) == width(piece.elements) and inside and inverse:
+        return inverse.images
+    raise InputError(
+        f"a {piece} tile needs {width(piece.elements)} offset_bases that lie inside it, "
+        "with none the XOR of others."
+    )
+
+
+_IMAGES: dict[str, Callable[..., tuple[int, ...]]] = {
+    SWIZZLED: _swizzled,
+    NVMMA: _nvmma,
+    LINEAR: _linear,
+}
+
+
+def _padded(
+    tile: Tile, piece: Tile, interval_padding_pairs: list[Any], shape: list[int], order: list[int]
+) -> Layout:
+    if shape != [piece.rows, piece.cols] or piece.cols != tile.cols or piece.rows < tile.rows:
+        raise InputError(f"the shape {shape!r:.60} is not that of a {tile} tile.")
+    pairs = _pairs("interval_padding_pairs", interval_padding_pairs)
+    if not 0 < len(dict(pairs)) == len(pairs) <= _MAX_PAIRS:
+        raise InputError(f"it takes 1 to {_MAX_PAIRS} pairs, with different intervals.")
+    for interval, padding in pairs:
+        _require_powers_of_two(interval=interval, padding=padding)
+    index = Named("index", (row_major(piece) if _by_rows(order) else slabs(piece, 1)).tree)
+    pairs = [(interval, padding) for interval, padding in pairs if interval <= piece.elements]
+    size = piece.elements + sum(piece.elements // interval * pad for interval, pad in pairs)
+    gaps = "".join(f" + (index >> {width(interval)}) * {pad}" for interval, pad in pairs)
+    return Layout(tile, parse(f"index{gaps}", {"index": index}), size, "")
+
+
+def _by_rows(order: list[int]) -> bool:
+    if order not in ([1, 0], [0, 1]):
+        raise InputError(f"order is [1, 0] for rows or [0, 1] for columns, not {order!r:.60}.")
+    return order == [1, 0]
+
+
+def _pairs(name: str, lists: list[Any]) -> list[tuple[int, int]]:
+    if not all(isinstance(pair, list) and [*map(type, pair)] == [int, int] for pair in lists):
+        raise InputError(f"{name} must be a list of pairs of numbers.")
+    return [(first, second) for first, second in lists]
+
+
+def _require_powers_of_two(**numbers: int) -> None:
+    for name, number in numbers.items():
+        if not is_power_of_two(number):
+            raise InputError(f"{name} must be a power of two, and {number} is not.")

@@ -1,0 +1,145 @@
+"""The layouts that TMA writes and wgmma reads, and the tensor maps that go with them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from swizgen.errors import InputError
+from swizgen.layout.layout import LINE, Layout, Tile, pieces, row_major, segmented, slabs
+from swizgen.layout.swizzle import Swizzle, width
+
+TMA_MODES = (128, 64, 32)
+CHUNK_BYTES = 16  # what the hardware moves whole
+PATTERN_ROWS = 8
+MAX_BOX = 256  # of a tensor map's elements, along each side
+
+# TMA only moves bits, so a type that it lacks goes as unsigned integers.
+_DATA_TYPES = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "f64": "FLOAT64"}
+_DATA_TYPES |= {"i32": "INT32", "i64": "INT64"}
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """Boxes of one size that fill a layout: down each slab, and then slab by slab.
+
+    >>> from swizgen.layout.dtypes import DType
+    >>> tensor_map = next(tensor_maps(Tile(DType("f16", 16), rows=512, cols=128)))
+    >>> tensor_map.swizzle, tensor_map.box, tensor_map.boxes, tensor_map.corner(2)
+    ('CU_TENSOR_MAP_SWIZZLE_128B', (64, 256), 4, (0, 64))
+    """
+
+    layout: Layout
+    mode: int | None  # None for no swizzle
+    box_rows: int
+    box_cols: int  # in the tile's elements
+
+    @property
+    def swizzle(self) -> str:
+        return f"CU_TENSOR_MAP_SWIZZLE_{f'{self.mode}B' if self.mode else 'NONE'}"
+
+    @property
+    def data_type(self) -> str:
+        name = _DATA_TYPES.get(self.layout.tile.dtype.name, f"UINT{8 * self.unit_bytes}")
+        return f"CU_TENSOR_MAP_DATA_TYPE_{name}"
+
+    @property
+    def unit_bytes(self) -> int:
+        """The size of the tensor map's element: a pair of 4-bit ones, or half a 16-byte one."""
+        return min(self.layout.tile.dtype.bytes, 8)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.layout.tile.dtype.bytes_in(self.box_cols)
+
+    @property
+    def box(self) -> tuple[int, int]:
+        """`boxDim`: the inner side first, in the tensor map's elements."""
+        return self.row_bytes // self.unit_bytes, self.box_rows
+
+    @property
+    def boxes(self) -> int:
+        tile = self.layout.tile
+        return tile.rows // self.box_rows * pieces(tile.cols, self.box_cols)
+
+    @property
+    def box_bytes(self) -> int:
+        return self.box_rows * self.row_bytes
+
+    @property
+    def overhangs(self) -> bool:
+        """Whether the last slab's boxes reach past the tile's columns."""
+        return bool(self.layout.tile.cols % self.box_cols)
+
+    @property
+    def feeds_wgmma(self) -> bool:
+        """wgmma reads groups of 8 rows, which with no swizzle are 16 bytes wide."""
+        whole = self.layout.tile.rows % PATTERN_ROWS == 0
+        return whole and self.row_bytes == (self.mode or CHUNK_BYTES)
+
+    def corner(self, box: int) -> tuple[int, int]:
+        """The row and column of a box's first element."""
+        across, down = divmod(box, self.layout.tile.rows // self.box_rows)
+        return down * self.box_rows, across * self.box_cols
+
+    def __str__(self) -> str:
+        boxes = f"{self.boxes} boxes" if self.boxes > 1 else "one box"
+        return (
+            f"{self.swizzle}, {boxes} of {self.box_rows}x{self.box_cols}, "
+            f"base aligned to {self.layout.alignment:,} bytes"
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "swizzle": self.swizzle,
+            "data_type": self.data_type,
+            "box_dim": list(self.box),
+            "box_shape": [self.box_rows, self.box_cols],
+            "boxes": self.boxes,
+            "box_bytes": self.box_bytes,
+            "alignment": self.layout.alignment,
+        }
+
+
+def tma(tile: Tile, mode: int) -> Layout:
+    """A TMA swizzle mode: 16-byte chunks, XORed with the number of their 128-byte line."""
+    if mode not in TMA_MODES:
+        raise InputError(f"TMA swizzles 32, 64 or 128 bytes, not {mode}.")
+    segment = tile.dtype.elements_in(mode)
+    if tile.cols < segment:
+        narrower = [each for each in TMA_MODES if tile.dtype.elements_in(each) <= tile.cols]
+        raise InputError(
+            f"tma:{mode} needs rows of at least {mode} bytes, "
+            f"and these have {tile.dtype.bytes_in(tile.cols)}."
+            + "".join(f"\nUse tma:{each}." for each in narrower[:1])
+        )
+    if tile.cols > segment and tile.rows % PATTERN_ROWS:
+        raise InputError(f"tma:{mode} aligns each slab only if the rows are a multiple of 8.")
+    chunk = tile.dtype.elements_in(CHUNK_BYTES)
+    swizzle = Swizzle.from_cute(width(mode // CHUNK_BYTES), width(chunk), 3)
+    # The hardware swizzles addresses, so the tile must start where the pattern does.
+    return replace(segmented(tile, segment, swizzle, f"tma:{mode}"), alignment=PATTERN_ROWS * mode)
+
+
+def tensor_maps(tile: Tile) -> Iterator[TensorMap]:
+    """Each way for TMA to fill `tile`: the swizzle modes, then none; the widest box first."""
+    for mode in TMA_MODES:
+        with suppress(InputError):  # the tile does not suit this mode
+            yield from _boxed(tma(tile, mode), mode, tile.dtype.elements_in(mode))
+    chunk = tile.dtype.elements_in(CHUNK_BYTES)
+    widest = tile.dtype.elements_in(MAX_BOX * min(tile.dtype.bytes, 8))
+    if tile.cols % chunk == 0 and tile.cols <= widest:
+        yield from _boxed(replace(row_major(tile), alignment=LINE), None, tile.cols)
+    for bit in reversed(range(width(chunk), min(width(tile.cols), widest.bit_length()))):
+        with suppress(InputError):  # rounded up, it is too large
+            yield from _boxed(replace(slabs(tile, 1 << bit), alignment=LINE), None, 1 << bit)
+
+
+def _boxed(layout: Layout, mode: int | None, cols: int) -> Iterator[TensorMap]:
+    """With the tallest box that divides the rows and starts each box aligned, if there is one."""
+    for rows in range(min(layout.tile.rows, MAX_BOX), 0, -1):
+        found = TensorMap(layout, mode, rows, cols)
+        aligned = found.boxes == 1 or found.box_bytes % layout.alignment == 0
+        if layout.tile.rows % rows == 0 and aligned:
+            yield found
+            return
