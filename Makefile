@@ -21,7 +21,7 @@ demo: $(READY)
 	$(BIN)/swizgen bench --kernel transpose --dtype f16 || [ $$? = 3 ]
 
 test: $(READY)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -25,7 +25,7 @@ from swizgen.layout.strides import (
     strided,
     weighed,
 )
-from swizgen.layout.swizzle import Swizzle, width
+from swizgen.layout.swizzle import Swizzle, is_power_of_two, width
 
 _MAX_TEXT, _MAX_BRACKETS, _MAX_REORDERINGS = 4000, 200, 2
 
@@ -97,15 +97,23 @@ class CuteLayout:
 
     @property
     def run(self) -> int:
-        """The steps move aligned runs of this many offsets whole. 0 if there are none."""
+        """How many consecutive offsets, from a multiple of that, every step keeps together."""
         limits = []
-        for step in self.steps:
+        for step in (self.rows + self.cols, *self.steps):
             if isinstance(step, Xor):
                 limits.append(1 << step.base)
             else:
-                (extent, stride), *rest = step
-                limits += [extent if stride == 1 else 1, *(stride for _, stride in rest)]
-        return gcd(*limits)
+                limits += [extent if stride == 1 else stride for extent, stride in step]
+        return gcd(*limits) & -gcd(*limits) or 1
+
+    @property
+    def is_usual(self) -> bool:
+        """Whether it is one swizzle, whose bits the digits do not straddle, as CuTe expects."""
+        match self.steps:
+            case (Xor(period=period),):
+                ends = (end for n, stride in self.rows + self.cols for end in (stride, n * stride))
+                return all(end % period == 0 or is_power_of_two(end) for end in ends)
+        return False
 
     def layout(self, tile: Tile) -> Layout:
         layout = strided(tile, self.rows, self.cols, _text(self.rows, self.cols))

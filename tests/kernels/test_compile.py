@@ -13,6 +13,7 @@ from swizgen.gpu.launcher import imported
 from swizgen.gpu.nvrtc import compile_cubin, load_nvrtc
 from swizgen.gpu.probe import probe_source
 from swizgen.gpu.replay import replay_source
+from swizgen.gpu.tma import tma_probe_source
 from swizgen.kernels.move import launch_for
 from swizgen.kernels.move.problem import dense_problem
 from swizgen.ops.conversions import conversion
@@ -102,3 +103,33 @@ def test_the_timing_kernel_keeps_every_request_whole(tmp_path):
 def test_a_compile_error_carries_the_compilers_message():
     with pytest.raises(swizgen.SwizgenError, match='"nonsense" is undefined'):
         compile_cubin("__global__ void k() { nonsense; }", {}, "sm_90")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"dtype": "f16", "tile": "520x100", "layout": "tma:64", "stages": 2},
+        {"dtype": "u4", "tile": "8x512", "access": "tma"},
+        {"dtype": "c128", "tile": "5x3", "access": "tma"},
+    ],
+)
+def test_a_header_for_tma_passes_its_own_assertions_and_loads_by_tma(tmp_path, flags):
+    emission = swizgen.emit(**flags, out=tmp_path)
+    header = emission.files[0].read_text()
+    source = tma_probe_source("tile", emission.proof.layout, skew=0)
+    assert "UTMALDG" in disassembled(tmp_path, source, {"tile.cuh": header})
+    assert compile_cubin('#include "tile.cuh"', {"tile.cuh": header}, "sm_80").log == ""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("alignment = 512", "alignment = 128", "where the swizzle's pattern does"),
+        ("mode = 64", "mode = 128", "exactly as wide as the swizzle"),
+        ("& 0x18", "& 0x38", "where TMA puts it"),
+    ],
+)
+def test_a_header_edited_out_of_step_with_tma_does_not_compile(tmp_path, old, new, message):
+    [header] = swizgen.emit(dtype="f16", tile="64x96", access="tma", out=tmp_path).files
+    with pytest.raises(swizgen.SwizgenError, match=message):
+        compile_cubin(header.read_text().replace(old, new), {}, "sm_90")
