@@ -36,6 +36,8 @@ COMMON = {
     "padded": tile("f16", "64x64", "pad:8", stages=2),
     "padded_line": tile("f32", "1024", "index + index / 32"),
     "rounded": tile("f32", "7x32", "row * 32 + (col ^ row)"),
+    "mirrored": tile("f32", "32x32", "row % 2 ? row * 32 + 31 - col : index"),
+    "swapped": tile("f32", "3x64", "index & ~0x21 | index >> 5 & 1 | (index & 1) << 5"),
     "verbose": tile("f16", "64x64", "(size_t)row * 64 + (col / 8 ^ row % 8) * 8 + col % 8"),
 }
 CUTE_ONLY = {
@@ -44,11 +46,10 @@ CUTE_ONLY = {
     "odd_pad": tile("f32", "32x32", "pad:3"),
     "thirds": tile("f16", "64x96", "col / 24 * 1536 + row * 24 + col % 24"),
     "packed": tile("u4", "16x256", "tma:64"),
-    "swapped": tile("f32", "3x64", "index & ~0x21 | index >> 5 & 1 | (index & 1) << 5"),
 }
 NEITHER = {
     "rotated": tile("f32", "32x32", "row * 32 + (col + row) % 32"),
-    "mirrored": tile("f32", "32x32", "row % 2 ? row * 32 + 31 - col : index"),
+    "folded": tile("f32", "32x24", "row % 2 ? row * 24 + 23 - col : index"),
     "flipped": tile("f32", "32x32", "index ^ 5"),
     "single": tile("c128", "1x1", "row * 0 + 3 - 3"),
 }
@@ -56,10 +57,6 @@ EVERY = COMMON | CUTE_ONLY | NEITHER
 
 _LEAVES = ["row", "col"] * 8 + ["0", "1", "2", "3", "8", "31", "0x18", "7u", "0xffffffff", "5LL"]
 _LEAVES += ["9ull", "3000000000", "65537"]
-
-
-def proof_of(name):
-    return swizgen.prove(**EVERY[name])
 
 
 def random_layouts(count):

@@ -4,6 +4,7 @@ import doctest
 import re
 import shlex
 import tomllib
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -47,3 +48,12 @@ def test_the_descriptions_shown_are_solved(block):
 def test_every_example_is_emitted_with_an_optimal_layout(path):
     emission = swizgen.emit(path, layout="swizzled", out="out")
     assert emission.optimal and emission.files[0].exists()
+
+
+def test_the_dialects_shown_side_by_side_are_what_is_emitted():
+    page = (ROOT / "docs" / "dialects.md").read_text("utf-8")
+    rows = re.findall(r"(?m)^\| `(\w+)` \| `(tile\S+)` \| (.*) \|$", page)
+    assert len(rows) == 5
+    for target, file, shown in rows:
+        swizgen.emit(dtype="f16", tile="64x64", access="tma,ldmatrix", target=target, out=".")
+        assert [line for line in shown.split("`")[1::2] if line not in Path(file).read_text()] == []

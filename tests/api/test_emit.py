@@ -45,11 +45,15 @@ def test_a_launcher_imports_with_nothing_but_the_standard_library(tmp_path):
         (None, {"dtype": "f16", "tile": "10x100", "chunk": "half2", "swizzle_size": 64}),
         (None, {"dtype": "f16", "kernel": "transpose", "swizzle_size": 128}),
         (None, {"dtype": "u8", "kernel": "transpose", "design": "classic", "layout": "padded"}),
+        (None, {"dtype": "f16", "tile": "64x64", "layout": "triton:8,1,8", "access": "wgmma"}),
+        (None, {"dtype": "f16", "tile": "64x96", "target": "ptx", "arch": "sm_80"}),
+        (None, {"dtype": "f32", "kernel": "transpose", "target": "triton"}),
+        (None, {"dtype": "u8", "tile": "8x256", "layout": "Layout_K_SW64_Atom", "target": "cute"}),
     ],
 )
 def test_the_command_in_a_file_regenerates_it_byte_for_byte(tmp_path, monkeypatch, source, flags):
     first = swizgen.emit(source, out=tmp_path / "first", **flags).files
-    program, *arguments = shlex.split(first[0].read_text().splitlines()[1].removeprefix("//"))
+    program, *arguments = shlex.split(first[0].read_text().splitlines()[1].lstrip("/#"))
     monkeypatch.chdir(tmp_path)
     assert (program, CliRunner().invoke(app, arguments).exit_code) == ("swizgen", 0)
     assert [(tmp_path / path.name).read_bytes() for path in first] == [

@@ -55,16 +55,17 @@ template <class L> auto on_addresses(L layout) {
   };
 }
 
-// Copies each 16x16 piece out, and then the whole back into a second tile.
+// Copies each 16x16 piece out in vectors, and then the whole back into a second tile.
 template <class L> auto copied(L layout) {
   std::vector<uint16_t> in(size(layout)), again(size(layout)), out(size(layout));
   for (size_t i = 0; i < in.size(); ++i) in[i] = i;
   auto plain = make_tensor(out.data(), product_each(shape(layout)), LayoutRight{});
   for (int piece = 0; piece < size(layout) / 256; ++piece) {
     auto part = [&](auto tensor) {
-      return local_tile(tensor, Shape<_16, _16>{}, idx2crd(piece, make_shape(size<0>(layout) / _16{}, size<1>(layout) / _16{})));
+      const int down = size<0>(layout) / 16;
+      return local_tile(tensor, Shape<_16, _16>{}, make_coord(piece % down, piece / down));
     };
-    copy(part(make_tensor(in.data(), layout)), part(plain));
+    copy_aligned(part(make_tensor(in.data(), layout)), part(plain));
   }
   copy(plain, make_tensor(again.data(), layout));
   if (again != in) abort();
@@ -125,7 +126,7 @@ def test_the_use_shown_in_the_header_compiles_with_nvcc_and_copies_16_bytes(tmp_
         + "__global__ void k(int row, int col, T value, T* out) {"
         + "".join(use)
         + "__syncthreads(); auto all = cute::make_tensor(out, cute::Layout<cute::_64>{});"
-        + "cute::copy(tile(row, cute::_), all); }"
+        + "cute::copy_aligned(tile(row, cute::_), all); }"
     )
     run(tool("nvcc"), "-std=c++17", "-arch=sm_90", f"-I{CUTLASS}", "-ptx", "use.cu", cwd=tmp_path)
     assert (tmp_path / "use.ptx").read_text().count("ld.shared.v") == 8
