@@ -34,6 +34,8 @@ COMMON = {
     "upwards": tile("u8", "32x32", "Swizzle<2,1,-4>"),
     "reversed": tile("f64", "1024", "__brev(index) >> 22"),
     "padded": tile("f16", "64x64", "pad:8", stages=2),
+    "padded_columns": tile("f32", "32x64", "(32,64):(1,36)"),
+    "unswizzled": tile("f16", "64x72", "slabs:8", access="tma"),
     "padded_line": tile("f32", "1024", "index + index / 32"),
     "rounded": tile("f32", "7x32", "row * 32 + (col ^ row)"),
     "mirrored": tile("f32", "32x32", "row % 2 ? row * 32 + 31 - col : index"),

@@ -17,7 +17,7 @@ from swizgen.kernels.arch import ROOMIEST, STATIC_SHARED_BYTES, Arch
 from swizgen.kernels.plan import Plan
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import TensorMap
-from swizgen.proof.steps import Proof, with_accesses, with_hardware
+from swizgen.proof.steps import Proof, with_accesses
 from swizgen.solver.choice import layout_for, staged
 from swizgen.solver.solution import Solved, best_layout
 
@@ -216,6 +216,7 @@ def _planned(
 
 def proved(description: Description, layout: Layout, chunk: int) -> Proof:
     # Imported here so that `--help`, and importing a generated kernel, never wait for SymPy.
+    from swizgen.proof.hardware import with_hardware
     from swizgen.proof.prover import prove_layout
 
     with description.at("layout"):

@@ -13,6 +13,7 @@ from swizgen.description import Flags, Source, describe
 from swizgen.errors import InputError
 from swizgen.gpu.ptx import version_of
 from swizgen.kernels.arch import STATIC_SHARED_BYTES, TMA_SINCE, Arch, parse_arch
+from swizgen.layout.gluon import NVMMA
 from swizgen.proof.steps import Proof
 from swizgen.solver.solution import best_layout
 
@@ -96,9 +97,13 @@ def _target_notes(built: Build, target: str, arch: Arch, files: dict[str, str]) 
         yield f"{arch.name} has no TMA and no wgmma. The offsets hold all the same."
     if target == "ptx" and (version := version_of(files[f"{built.name}.ptx"])) != arch.ptx_version:
         yield f"This is PTX {version}, so the driver must be as new as the NVRTC that wrote it."
-    if target == "triton":
+    if built.checked and built.layout.notation.startswith("tma:") and not built.proof.tensor_map:
+        yield f"There is no tensor map. {built.proof.names.obstacles['tma']}"
+    if target == "triton" and (gluon := built.proof.gluon):
         tile = built.layout.tile
-        size = built.proof.names.gluon[0].layout(tile).size
+        size = gluon.layout(tile).size
+        if built.description.units and gluon.kind != NVMMA:
+            yield "Gluon's TMA and wgmma take only an NVMMASharedLayout, and none equals this one."
         if size > built.layout.size:
             total = tile.dtype.bytes_in(size) * built.layout.stages
             yield f"Gluon rounds the tile up, so it allocates {total:,} bytes."

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from swizgen.api.build import Build, build_with
+from swizgen.banks.ops import WARP
 from swizgen.banks.report import count, totals, weighted
 from swizgen.description import Description
 from swizgen.errors import InputError
@@ -66,9 +67,12 @@ def _candidates(description: Description) -> Iterator[Layout]:
         return
     with suppress(InputError):  # these rows need padding
         yield best_layout(description).layout
-    # The leanest piece of each width, from the whole row down to the widest that divides it.
-    leanest = {piece.cols: piece for piece in reversed(pieces_of(tile))}
-    searched = (leanest[cols] for cols in sorted(leanest) if cols >= tile.cols & -tile.cols)
+    # Of each width, the leanest piece, and the leanest that is as tall as a warp is wide.
+    every = [piece for piece in reversed(pieces_of(tile)) if piece.cols >= tile.cols & -tile.cols]
+    tall = [piece for piece in every if piece.rows >= min(WARP, tile.rows)]
+    searched = dict.fromkeys(
+        piece for some in (every, tall) for piece in {each.cols: each for each in some}.values()
+    )
     yield from filter(None, (best_in_pieces(description, piece) for piece in searched))
     yield from filter(None, [best_padding(tile, vector, description.requests).layout])
     pads = [0, *(1 << k for k in range(width(tile.dtype.elements_in(LINE))))]
@@ -80,6 +84,8 @@ def _candidates(description: Description) -> Iterator[Layout]:
 def _other_tile(built: Build, dialect: str) -> Iterator[str]:
     tile = built.layout.tile
     rows, cols = 1 << width(tile.rows), 1 << width(tile.cols)
+    if built.layout.stages > 1:  # each starts on a line
+        cols = max(cols, tile.dtype.elements_in(LINE) // rows)
     if dialect == "Gluon" and tile.dtype.bits not in ELEMENT_BITS:
         dtype, unit = ("u8", 8) if tile.dtype.bits < 8 else ("u64", 64)
         flags = f"--dtype {dtype} --tile {tile.rows}x{pieces(tile.cols * tile.dtype.bits, unit)}"

@@ -49,6 +49,12 @@ def _compared(description: Description, layout: Layout, against: str) -> Compari
     other, _ = layout_for(replace(asked, layout=text, swizzle_size=None), chunk=1)
     with located("against"):
         element = first_difference(layout, other)
+    if element is None and layout.stages > 1 and layout.stage_bytes != other.stage_bytes:
+        ours, theirs = (
+            each.tile.dtype.elements_in(each.stage_bytes) + each.offset(0, 0)
+            for each in (layout, other)
+        )
+        return Comparison(other, (0, 0), (ours, theirs), ("They agree within a stage.",), stage=1)
     if element is None:
         return Comparison(other, None, None, tuple(_caveats(layout, other)))
     hints = (
@@ -66,14 +72,17 @@ def _caveats(layout: Layout, other: Layout) -> Iterator[str]:
     stricter, looser = sorted((layout, other), key=lambda each: -each.alignment)
     if stricter.alignment > max(looser.alignment, 16):
         yield f"That holds only if the tile starts on a multiple of {stricter.alignment:,} bytes."
-    if layout.stages > 1 and layout.stage_bytes != other.stage_bytes:
-        apart = f"{layout.stage_bytes:,} and {other.stage_bytes:,}"
-        yield f"That holds only within a stage: their stages are {apart} bytes apart."
 
 
 def _in_other_units(layout: Layout) -> Iterator[tuple[tuple[str, str], Layout]]:
     """A swizzle with the same three numbers, on bytes for elements or the other way round."""
-    if match := re.fullmatch(r"(.*Swizzle<[-\d,]+>)( bytes)?", layout.notation):
-        units = ("bytes", "elements") if match[2] else ("elements", "bytes")
+    if match := re.fullmatch(
+        r"(.*Swizzle<[-\d,]+>)( bytes| o smem_ptr\S*)?( o .*)?", layout.notation
+    ):
+        swizzle, on_bytes, placement = match.groups("")
+        units = ("bytes", "elements") if on_bytes else ("elements", "bytes")
         with suppress(InputError):  # on bytes, it would split an element
-            yield units, parse_layout(match[1] + " bytes" * (not match[2]), layout.tile, {})
+            yield (
+                units,
+                parse_layout(swizzle + " bytes" * (not on_bytes) + placement, layout.tile, {}),
+            )

@@ -102,7 +102,8 @@ def _triton(built: Build, _: Arch) -> Files:
 
 
 def _gluon_context(built: Build) -> dict[str, object]:
-    layout, gluon, dtype = built.layout, built.proof.names.gluon[0], built.layout.tile.dtype
+    layout, gluon, dtype = built.layout, built.proof.gluon, built.layout.tile.dtype
+    assert gluon is not None
     (down, across), (rows, cols) = gluon.grid(layout.tile), gluon.piece
     digits = [("stage", layout.stages), (f"col // {cols}", across), (f"row // {rows}", down)]
     weights = [across * down, down, 1]
@@ -122,10 +123,9 @@ def _gluon_context(built: Build) -> dict[str, object]:
 
 
 def _gluon_obstacle(built: Build) -> str | None:
-    layout, names = built.layout, built.proof.names
-    if not names.gluon:
-        return names.obstacles["triton"]
-    gluon = names.gluon[0]
+    layout, gluon = built.layout, built.proof.gluon
+    if gluon is None:
+        return built.proof.names.obstacles["triton"]
     if built.plan and gluon.piece != (layout.tile.rows, layout.tile.cols):
         return "The kernel takes its tile in one piece, whose sides must be powers of two."
     size = layout.tile.dtype.bytes_in(gluon.layout(layout.tile).size)

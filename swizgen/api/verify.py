@@ -18,7 +18,6 @@ from swizgen.kernels import FAMILIES, family_named
 from swizgen.kernels.arch import ROOMIEST, TMA_SINCE
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.layout.gluon import ELEMENT_BITS
-from swizgen.proof.steps import with_hardware
 
 _ONE_OF_EACH_SIZE = ("u8", "f16", "f32", "f64", "c128")
 
@@ -153,14 +152,14 @@ def _probes(device: Device, built: Build, target: str) -> dict[str, Callable[[],
     name, layout, bare = stem(built, target), built.layout, replace(built, plan=None)
     probes: dict[str, Callable[[], str | None]] = {}
     if target == "triton":
-        module, gluon = files_for(bare, target, device.arch), built.proof.names.gluon[0]
+        module, gluon = files_for(bare, target, device.arch), built.proof.gluon
+        assert gluon is not None
         probes[target] = partial(find_misplaced_by_gluon, name, module[f"{name}.py"], layout, gluon)
     else:
         header = files_for(built if target == "cuda" else bare, target, device.arch)[f"{name}.cuh"]
         probes[target] = partial(find_misplaced, device, name, header, layout)
     if _is_for_tma(built) and not _tma_obstacle(device, built):
-        # The header has its TMA part only where the layout is aligned for it.
-        aligned = replace(built, checked=with_hardware(built.proof, ["tma"]))
+        aligned = _aligned_for_tma(built)
         assert aligned.tensor_map is not None
         loaded = built.name, aligned.files[f"{built.name}.cuh"], aligned.layout, aligned.tensor_map
         probes["tma"] = partial(find_misplaced_by_tma, device, *loaded)
@@ -171,12 +170,21 @@ def _is_for_tma(built: Build) -> bool:
     return not built.plan and bool(built.tensor_map or built.proof.tma)
 
 
+def _aligned_for_tma(built: Build) -> Build:
+    """The header has its TMA part only where the layout is aligned for it."""
+    assert built.proof.tensor_map is not None
+    layout = replace(built.layout, alignment=built.proof.tensor_map.layout.alignment)
+    return (
+        built if built.tensor_map else replace(built, checked=replace(built.proof, layout=layout))
+    )
+
+
 def _tma_obstacle(device: Device, built: Build) -> str | None:
     if built.proof.tensor_map is None:
         return built.proof.names.obstacles["tma"]
     if device.arch.number < TMA_SINCE:
         return f"{device.arch.name} has no TMA."
-    if with_hardware(built.proof, ["tma"]).layout.bytes + BARRIER_BYTES > device.arch.shared_bytes:
+    if _aligned_for_tma(built).layout.bytes + BARRIER_BYTES > device.arch.shared_bytes:
         return "It leaves no room for an mbarrier."
     return None
 

@@ -70,8 +70,9 @@ def _comparison(notation: str, against: Comparison) -> Iterator[Line]:
         yield text(f"{notation} and {other} are the same map.", "green")
     else:
         ours, theirs = against.offsets
+        stage = " of stage 1" * against.stage
         where = f"{notation} puts it at {ours}, and {other} at {theirs}"
-        yield text(f"The layouts DIFFER, first at {against.element}: {where}.", "bold red")
+        yield text(f"The layouts DIFFER, first at {against.element}{stage}: {where}.", "bold red")
     yield from notes(against.notes)
 
 

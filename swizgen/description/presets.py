@@ -63,10 +63,11 @@ def preset(text: str, op: str | None, size: int | None, description: Description
 
 
 def _unit(name: str, description: Description) -> Access:
-    """TMA and wgmma work out their own addresses, for chunks of 16 bytes."""
+    """TMA and wgmma work out their own addresses. Only TMA needs its chunks to lie along rows."""
     if name == "wgmma" and not 8 <= description.element.bits <= 32:
         raise InputError(f"wgmma reads elements of 8 to 32 bits, not {description.element.name}.")
-    return Access(name, parse_op(name), VECTOR_BYTES, {"index": "0"})
+    size = VECTOR_BYTES if name == "tma" else description.element.bytes
+    return Access(name, parse_op(name), size, {"index": "0"})
 
 
 def _fragments(name: str, description: Description) -> Access:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby
@@ -10,6 +11,7 @@ from math import gcd
 from typing import Any, NamedTuple
 
 from swizgen.errors import InputError
+from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.layout.evaluate import constant
 from swizgen.layout.expr import Named
 from swizgen.layout.layout import Layout, Tile, mapped, swizzle_of
@@ -29,13 +31,13 @@ from swizgen.layout.swizzle import Swizzle, is_power_of_two, width
 
 _MAX_TEXT, _MAX_BRACKETS, _MAX_REORDERINGS = 4000, 200, 2
 
-_SWIZZLE = r"(?:cute::)?sw(?:izzle)?\s*<(?P<numbers>.*)>\s*(?:\{\})?"
+_SWIZZLE = r"(?:cute::)?s(?:w|wizzle)?\s*<(?P<numbers>.*)>\s*(?:\{\})?"
 _ON_BYTES = re.compile(r"(?is)bytes?\s*:\s*(sw.*)|(.*>)[\s,:]*\(?(?:(?:on|in)\s+)?bytes?\)?")
 _POINTER = re.compile(r"(?i)smem_ptr(?:\[(\d{1,3})b\])?(?:\(\w*\))?")
 _ATOM = re.compile(
-    r"(?i)(?:\w+::)*Layout_(K|MN)_(?:SW(32|64|128)|INTER)_Atom(?:<[\w: ]*>)?(?:\{\})?"
+    r"(?i)(?:\w+::)*Layout_(K|MN)_(?:SW(32|64|128)|INTER)_Atom(?:<([\w: ]*)>)?(?:\{\})?"
 )
-_COMPOSED = re.compile(r"\s[o∘]\s|(?<=>)_(?=smem_ptr)")
+_COMPOSED = re.compile(r"\s[o∘]\s(?![^<>]*>)|(?<=>)_(?=smem_ptr)")
 _STRIDED = re.compile(r"([\d\s_(),]+):([\d\s_(),]+)")
 
 
@@ -81,8 +83,10 @@ class CuteLayout:
     steps: tuple[Xor | Modes, ...] = ()
 
     def __str__(self) -> str:
-        steps = (str(step) if isinstance(step, Xor) else _text(step) for step in self.steps[::-1])
-        return " o ".join([*steps, _text(self.rows, self.cols)])
+        steps = (
+            str(step) if isinstance(step, Xor) else modes_text(step) for step in self.steps[::-1]
+        )
+        return " o ".join([*steps, modes_text(self.rows, self.cols)])
 
     def byte_swizzle(self, element_bits: int) -> Xor | None:
         """The one swizzle, as it acts on byte addresses. CuTe's pointers carry no more than one."""
@@ -93,7 +97,10 @@ class CuteLayout:
 
     def on_bytes(self, element_bits: int) -> str | None:
         swizzle = self.byte_swizzle(element_bits)
-        return swizzle and f"{swizzle} o smem_ptr[{element_bits}b] o {_text(self.rows, self.cols)}"
+        return (
+            swizzle
+            and f"{swizzle} o smem_ptr[{element_bits}b] o {modes_text(self.rows, self.cols)}"
+        )
 
     @property
     def run(self) -> int:
@@ -116,7 +123,7 @@ class CuteLayout:
         return False
 
     def layout(self, tile: Tile) -> Layout:
-        layout = strided(tile, self.rows, self.cols, _text(self.rows, self.cols))
+        layout = strided(tile, self.rows, self.cols, modes_text(self.rows, self.cols))
         if all(isinstance(step, Xor) for step in self.steps):
             return replace(mapped(layout, _joined(self.steps)), notation=str(self))
         tree, size, bits = layout.tree, layout.size, width(layout.size)
@@ -135,7 +142,13 @@ class CuteLayout:
 def read_cute(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | None:
     """The layout that `text` gives in one of CuTe's forms; None if it is in none."""
     if atom := _ATOM.fullmatch(text):
-        text = _atom(atom[1].upper(), int(atom[2] or 16), tile)
+        text = _atom_text(atom, tile)
+    if re.search(
+        r"\b(composition|tile_to_shape|ComposedLayout|Shape)\s*[(<]\s*[\w:]+\s*[<{,]", text
+    ):
+        raise InputError(
+            "C++ is not read. Give what cute::print shows of it, as in Sw<3,3,3> o (8,64):(64,1)."
+        )
     parts = [part.strip() for part in _COMPOSED.split(text)]
     if not _STRIDED.fullmatch(parts[0]) and not read_swizzle(parts[0], tile, constants):
         return None
@@ -155,7 +168,7 @@ def read_swizzle(text: str, tile: Tile, constants: Mapping[str, int]) -> tuple[X
     """One swizzle, on elements, and the alignment that it asks for if it was given on bytes."""
     on_bytes = _ON_BYTES.fullmatch(text)
     match = re.fullmatch(_SWIZZLE, (on_bytes[1] or on_bytes[2]) if on_bytes else text, re.I)
-    if not match or _COMPOSED.search(text):
+    if not match or _COMPOSED.search(text) or text.partition("<")[0].strip() in constants:
         return None
     numbers = [constant(part, constants) for part in match["numbers"].split(",")]
     if len(numbers) != 3:
@@ -244,18 +257,36 @@ def _fitted(modes: list[Modes], tile: Tile, steps: tuple[Xor | Modes, ...]) -> t
         mend = " Give the first two, and a third as stages." * (len(modes) > 2)
         raise InputError(f"a tile has two modes, rows and columns, not {len(modes)}.{mend}")
     rows, cols = modes
-    if (covering(rows, tile.rows), covering(cols, tile.cols)) == (rows, cols):
+    if size_of(rows) >= tile.rows and size_of(cols) >= tile.cols and _rounds_up(rows, cols, tile):
         return rows, cols
     if tile.rows % size_of(rows) or tile.cols % size_of(cols) or not all(map(_is_xor, steps)):
-        raise InputError(f"a {size_of(rows)}x{size_of(cols)} layout does not fill a {tile} tile.")
+        raise InputError(
+            f"a {size_of(rows)}x{size_of(cols)} layout cannot be repeated to make a {tile} tile."
+        )
     return repeated(tile, rows, cols, cosize_of(rows + cols))
 
 
-def _atom(major: str, size: int, tile: Tile) -> str:
-    """One of CuTe's Hopper atoms: 8 runs of `size` bytes."""
-    run = tile.dtype.elements_in(size)
-    placement = f"(8,{run}):({run},1)" if major == "K" else f"({run},8):(1,{run})"
-    return f"{Xor(width(size // 16), 4, 3)} o smem_ptr o {placement}"
+def _rounds_up(rows: Modes, cols: Modes, tile: Tile) -> bool:
+    """Whether each mode is the tile's side: in whole digits, or up to the next power of two."""
+    sides = (rows, tile.rows), (cols, tile.cols)
+    return all(covering(modes, n) == modes or size_of(modes) <= 1 << width(n) for modes, n in sides)
+
+
+def hopper_atom(major: str, size: int, dtype: DType) -> CuteLayout:
+    """Eight lines of `size` bytes: rows if `major` is "K", and columns if it is "MN"."""
+    lines, run = ((8, dtype.elements_in(size)),), ((dtype.elements_in(size), 1),)
+    swizzle = Xor(width(size // 16), width(dtype.elements_in(16)), 3)
+    return CuteLayout(*((lines, run) if major == "K" else (run, lines)), (swizzle,))
+
+
+def _atom_text(match: re.Match[str], tile: Tile) -> str:
+    """An element type that swizgen does not know, such as a template's `T`, is the tile's."""
+    bits = tile.dtype.bits
+    with suppress(InputError):
+        bits = parse_dtype(match[3] or "").bits
+    if bits != tile.dtype.bits:
+        raise InputError(f"this atom is for {bits}-bit elements, not {tile.dtype.name}.")
+    return str(hopper_atom(match[1].upper(), int(match[2] or 16), tile.dtype).on_bytes(bits))
 
 
 def _is_xor(step: Xor | Modes) -> bool:
@@ -266,7 +297,7 @@ def _joined(steps: tuple[Any, ...]) -> Swizzle:
     return reduce(Swizzle.then, (step.swizzle for step in steps), Swizzle.from_cute(0, 0, 0))
 
 
-def _text(*modes: Modes) -> str:
+def modes_text(*modes: Modes) -> str:
     def listed(parts: list[str]) -> str:
         return f"({','.join(parts)})" if len(parts) > 1 else parts[0]
 

@@ -31,7 +31,9 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
 _KINDS = {kind.lower(): kind for kind in _PARAMETERS}
 _KINDS |= {"swizzled_shared": SWIZZLED, "shared": SWIZZLED, "nvmma_shared": NVMMA}
 _ALIASES = {"swizzlingbytewidth": "swizzle_byte_width"}
-_UNUSED = ("cgalayout", "fp4padded", "hasleadingoffset")  # harmless while empty or false
+# Other arguments, and the values at which they change nothing.
+_IDLE: dict[str, list[Any]] = {"fp4padded": [False], "hasleadingoffset": [False], "cgalayout": [[]]}
+_IDLE |= {"ctaspercga": [[1, 1]], "ctasplitnum": [[1, 1]], "ctaorder": [[1, 0], [0, 1]]}
 _MAX_TEXT, _MAX_PAIRS = 4000, 8
 
 _CALL = re.compile(
@@ -83,8 +85,9 @@ class GluonLayout:
             modes = repeated(tile, ((piece.rows, piece.cols),), ((piece.cols, 1),), piece.elements)
             swizzle = Swizzle(images + IDENTITY.images[len(images) :])
             layout = mapped(strided(tile, *modes, "pieces"), swizzle)
-        alignment = PATTERN_ROWS * arguments.get("swizzle_byte_width", 0)
-        return replace(layout, notation=self.notation(tile), alignment=max(alignment, 1))
+        mode = arguments.get("swizzle_byte_width")
+        alignment = 1 if mode is None else max(PATTERN_ROWS * mode, LINE)
+        return replace(layout, notation=self.notation(tile), alignment=alignment)
 
 
 def pieces_of(tile: Tile) -> list[Tile]:
@@ -116,6 +119,11 @@ def read_gluon(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | 
         head = bare[bare.lastindex or 0].strip()
     call = _CALL.fullmatch(head)
     if not (call or bare):
+        if other := re.search(r"#(?:ttg|triton_gpu)\.(\w+)<|PaddedSharedLayout\(", head):
+            raise InputError(
+                f"{other[0][:-1]:.40} is not read. Give the IR's swizzled_shared or nvmma_shared, "
+                f"or a call of one of: {', '.join(_PARAMETERS)}."
+            )
         return None
     kind = _KINDS[call[1].lower()] if call else SWIZZLED
     with located(kind):
@@ -152,7 +160,7 @@ def _arguments(kind: str, text: str, constants: Mapping[str, int]) -> dict[str, 
         keyword = re.fullmatch(r"(?s)(\w+)\s*[=:](?!=)(.*)", part)
         value = _value((keyword[2] if keyword else part).strip(), constants)
         key = keyword[1].replace("_", "").lower() if keyword else ""
-        if key in _UNUSED and not value:
+        if key in _IDLE and value in _IDLE[key]:
             continue
         if keyword and names.get(key) not in defaults:
             raise unknown("argument", keyword[1], defaults)

@@ -157,7 +157,7 @@ def swizzled(tile: Tile, swizzle: Swizzle) -> Layout:
     if is_power_of_two(tile.cols) and all(image < tile.cols for image in [*own, *borrowed]):
         # Rows stay where they are, so the XOR can act on the column alone.
         col = xor_of(shifted_terms(COL, own) + shifted_terms(ROW, borrowed))
-        tree = _pitched(tile.cols, col)
+        tree = _pitched(tile.cols, col if col_bits else COL)
     else:
         tree = swizzle_of(_pitched(tile.cols), images, "i" if swizzle.cute else "index")
     plain = tree == _pitched(tile.cols)

@@ -39,6 +39,8 @@ def parse_layout(text: str, tile: Tile, constants: Mapping[str, int], chunk: int
     first, *rest = re.split(r"(?i)\bthen\b(?![^/]*\*/)", text, maxsplit=1)
     if rest and "//" not in first and "then" not in constants:
         placement = _placement(first.strip(" ,\t\n"), tile, constants, chunk)
+        if placement is None and first.startswith("("):
+            placement = read_cute(first.strip(), tile, constants)
         if placement is None:
             raise unknown("placement", first.strip(), _PLACEMENTS)
         if swizzle := read_swizzle(rest[0].strip(), tile, constants):

@@ -29,7 +29,7 @@ def names_of(layout: Layout) -> Names:
             return None
 
     cute, gluon = found("cute", in_cute), found("triton", in_gluon)
-    return Names(cute, gluon or (), found("tma", _tensor_maps) or (), obstacles)
+    return Names(cute, gluon or (), found("tma", _tensor_map), obstacles)
 
 
 def cute_name(layout: Layout) -> str | None:
@@ -52,21 +52,22 @@ def tma_mode(layout: Layout) -> int | None:
     return None
 
 
-def _tensor_maps(layout: Layout) -> tuple[TensorMap, ...]:
-    """More than one fits only a tile too small to tell them apart."""
+def _tensor_map(layout: Layout) -> TensorMap:
     fitting = (each for each in tensor_maps(layout.tile) if each.layout.size <= layout.size)
-    if found := tuple(each for each in fitting if same_map(layout, each.layout)):
+    if found := next((each for each in fitting if same_map(layout, each.layout)), None):
         return found
     if mode := tma_mode(layout):
         raise InexpressibleError(
             f"It is tma:{mode}, but a box has at most 256 rows, and no multiple of 8 up to that "
             f"divides {layout.tile.rows}."
         )
-    reason = "It is none of TMA's modes."
+    reason = "It is none of TMA's modes, taken along rows and slab after slab."
     for each in islice(tensor_maps(layout.tile), 1):
         if element := first_difference(layout, each.layout):
             reason += (
                 f" The widest for these rows, {each.layout.notation}, puts {element} at "
                 f"{each.layout.offset(*element)} and not at {layout.offset(*element)}."
             )
+    if layout.tile.rows > 1 and layout.offset(1, 0) == 1:
+        reason += " For a column-major matrix, describe the transposed tile."
     raise InexpressibleError(reason)

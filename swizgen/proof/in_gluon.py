@@ -48,7 +48,8 @@ def _guesses(layout: Layout, piece: Tile) -> Iterator[tuple[str, dict[str, Any]]
     down, along = layout.offset(rows, 0 * rows).tolist(), layout.offset(0 * cols, cols).tolist()
     inverse = Swizzle((*along, *down)).inverse()
     if piece.rows >= layout.tile.rows and piece.cols == layout.tile.cols:
-        yield from _padding(piece, [*along, *down])
+        yield from _padding(piece, [*along, *down], [1, 0])
+        yield from _padding(piece, [*down, *along], [0, 1])
     if inverse is None:
         return
     for transposed, mode in product(({}, {"transposed": True}), TMA_MODES):
@@ -58,6 +59,7 @@ def _guesses(layout: Layout, piece: Tile) -> Iterator[tuple[str, dict[str, Any]]
         )
     yield SWIZZLED, {**_phases([offset % piece.cols for offset in down]), "order": [1, 0]}
     yield SWIZZLED, {**_phases([offset % piece.rows for offset in along]), "order": [0, 1]}
+    yield NVMMA, {"swizzle_byte_width": 0, "element_bitwidth": piece.dtype.bits}
     yield LINEAR, {"offset_bases": [list(divmod(index, piece.cols)) for index in inverse.images]}
 
 
@@ -69,20 +71,23 @@ def _phases(keys: list[int]) -> dict[str, int]:
     return {"vec": keys[first], "per_phase": 1 << first, "max_phase": 1 << sum(map(bool, keys))}
 
 
-def _padding(piece: Tile, images: list[int]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _padding(
+    piece: Tile, images: list[int], order: list[int]
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each bit of the index is worth twice the last, and any padding that first comes in there."""
     gaps = [image - 2 * last for last, image in pairwise(images)]
     pairs = [[2 << bit, gap] for bit, gap in enumerate(gaps) if gap]
     shape = [piece.rows, piece.cols]
-    yield PADDED, {"interval_padding_pairs": pairs, "shape": shape, "order": [1, 0]}
+    yield PADDED, {"interval_padding_pairs": pairs, "shape": shape, "order": order}
 
 
 def _obstacle(layout: Layout) -> str:
     tile = layout.tile
-    if layout.notation.startswith("pad:") and is_power_of_two(tile.cols):
-        return "Gluon pads only by a power of two."
     if is_power_of_two(tile.elements):
-        return "Gluon's layouts are XORs of the bits of row and col, or padding, and it is neither."
+        return (
+            "Gluon has XORs of the bits of row and col, and padding by powers of two. "
+            "None was found that equals it."
+        )
     return (
         "The sides of Gluon's tiles are powers of two, and this layout does not cut "
         f"{tile.rows}x{tile.cols} into such pieces with the same XOR map in each."

@@ -17,8 +17,8 @@ class InexpressibleError(Exception):
 @dataclass(frozen=True)
 class Names:
     cute: CuteLayout | None = None
-    gluon: tuple[GluonLayout, ...] = ()  # the one to emit first
-    tensor_maps: tuple[TensorMap, ...] = ()  # the same
+    gluon: tuple[GluonLayout, ...] = ()  # the most particular first
+    tensor_map: TensorMap | None = None
     obstacles: Mapping[str, str] = field(default_factory=dict)  # for "cute", "triton" and "tma"
 
     def notations(self, layout: Layout) -> dict[str, str | None]:
@@ -32,7 +32,7 @@ class Names:
             "triton": next(
                 (text.replace(f"{SWIZZLED}(", "").replace(")", "") for text in phased), None
             ),
-            "tma": next((each.layout.notation for each in self.tensor_maps), None),
+            "tma": self.tensor_map.layout.notation if self.tensor_map else None,
         }
 
 
@@ -44,6 +44,7 @@ class Comparison:
     element: tuple[int, int] | None  # the first, in row-major order, on which they differ
     offsets: tuple[int, int] | None  # its offset in the layout, and in `other`
     notes: tuple[str, ...]
+    stage: int = 0  # of that element: 1 if they agree within a stage, but not on where the next is
 
     @property
     def same(self) -> bool:
@@ -54,6 +55,7 @@ class Comparison:
             "notation": self.other.notation,
             "same": self.same,
             "element": self.element,
+            "stage": None if self.same else self.stage,
             "offsets": self.offsets,
             "notes": list(self.notes),
         }

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from swizgen.banks.report import AccessCost
+from swizgen.layout.gluon import NVMMA, GluonLayout
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import TensorMap
 from swizgen.proof.names import Comparison, Names
@@ -52,7 +53,13 @@ class Proof:
 
     @property
     def tensor_map(self) -> TensorMap | None:
-        return next(iter(self.names.tensor_maps), None)
+        return self.names.tensor_map
+
+    @property
+    def gluon(self) -> GluonLayout | None:
+        """The equal to emit. Gluon's TMA takes only an NVMMASharedLayout."""
+        for_tma = [each for each in self.names.gluon if each.kind == NVMMA and self.is_for_tma]
+        return next(iter([*for_tma, *self.names.gluon]), None)
 
     @property
     def is_for_tma(self) -> bool:
@@ -117,27 +124,6 @@ def with_accesses(proof: Proof, costs: Sequence[AccessCost]) -> Proof:
     return replace(proof, claims=claims, steps=(*proof.steps, step))
 
 
-def with_hardware(proof: Proof, units: Sequence[str]) -> Proof:
-    """`proof` with one more step: that these, of "tma" and "wgmma", can use the layout.
-
-    They swizzle addresses, so the layout takes on the alignment of their pattern.
-    """
-    who, names = " and ".join(unit.replace("tma", "TMA") for unit in units), proof.names
-    usable = tuple(each for each in names.tensor_maps if each.feeds_wgmma or "wgmma" not in units)
-    if not usable:
-        reason = _WGMMA_RULE if names.tensor_maps else names.obstacles.get("tma")
-        step = Step(f"{who} cannot use this layout.", False, (reason,) if reason else ())
-        return replace(proof, steps=(*proof.steps, step))
-    step = Step(f"{who} can use this layout.", True, (f"It is {usable[0]}.",))
-    alignment = max(proof.layout.alignment, usable[0].layout.alignment)
-    return replace(
-        proof,
-        layout=replace(proof.layout, alignment=alignment),
-        steps=(*proof.steps, step),
-        names=replace(names, tensor_maps=usable),
-    )
-
-
 def one_to_one(*reasons: str) -> Step:
     return Step("No two elements share a slot.", True, reasons)
 
@@ -192,5 +178,4 @@ def stray(layout: Layout, element: Element) -> Step | None:
     return Step(claim, False, (rule,), (element,))
 
 
-_WGMMA_RULE = "wgmma reads whole groups of 8 rows: swizzled, or else in slabs 16 bytes wide."
 _CHUNK_RULE = "A layout may only move elements by multiples of {chunk}, a whole chunk at a time."

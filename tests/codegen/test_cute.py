@@ -37,7 +37,7 @@ ATOMS = {
 }
 
 SOURCE = """
-#include <cute/atom/mma_traits_sm90_gmma.hpp>
+#include <cute/atom/mma_atom.hpp>
 #include <vector>
 using namespace cute;
 
@@ -69,6 +69,10 @@ template <class L> auto copied(L layout) {
   }
   copy(plain, make_tensor(again.data(), layout));
   if (again != in) abort();
+
+  auto warp = make_tiled_mma(SM80_16x8x16_F16F16F16F16_TN{}).get_slice(0);
+  auto fragment = warp.partition_fragment_A(make_tensor(in.data(), layout));
+  static_assert(size(fragment) * 32 == size(L{}));
   return [out, cols = int(size<1>(layout))](int row, int col) { return out[row * cols + col]; };
 }
 """

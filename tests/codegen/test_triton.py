@@ -104,7 +104,7 @@ def test_a_constructor_is_read_as_triton_reads_it(capfd, shape, text):
 @pytest.mark.parametrize("name", ["slabs", "padded", "padded_line", "reversed"])
 def test_a_layout_and_its_offset_compile_in_a_kernel(tmp_path, name):
     emission = swizgen.emit(**COMMON[name], target="triton", out=tmp_path)
-    layout, [gluon, *_] = emission.proof.layout, emission.proof.names.gluon
+    layout, gluon = emission.proof.layout, emission.proof.gluon
     text = emission.files[0].read_text() + gluon_probe_source(layout, gluon)
     with imported("tile", {"tile.py": text}) as module:
         pointers = {"labels": f"*i{layout.tile.dtype.bits}", "slots": "*i64"}

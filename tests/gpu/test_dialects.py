@@ -113,9 +113,7 @@ def test_another_gluon_layout_or_offset_is_noticed(torch, tmp_path):
         ("per_phase=4", "per_phase=8", "slot 256 holds (4, 0) of stage 0, and should hold (4, 4)"),
         ("0x1c", "0xc", "offset(16, 0) gives 1024, and should give 1040"),
     ]:
-        found = find_misplaced_by_gluon(
-            "t", text.replace(old, new), proof.layout, *proof.names.gluon[:1]
-        )
+        found = find_misplaced_by_gluon("t", text.replace(old, new), proof.layout, proof.gluon)
         assert found.startswith(fault)
 
 

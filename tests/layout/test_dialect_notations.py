@@ -12,7 +12,7 @@ from swizgen.layout.notation import parse_layout
 
 
 def layout(text, rows=64, cols=64, dtype="f16"):
-    return parse_layout(text, Tile(parse_dtype(dtype), rows, cols), {"V": 8})
+    return parse_layout(text, Tile(parse_dtype(dtype), rows, cols), {"V": 8, "o": 1})
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,10 @@ def layout(text, rows=64, cols=64, dtype="f16"):
         "Sw<3,4,3>_smem_ptr[16b](0x7f00) o ((_8,_8),(_64,_1)):((_64,_512),(_1,_0))",
         "Sw<3,3,3> o _0 o (_64,_64):(_64,_1)",
         "Swizzle<1,5,3> o Swizzle<2,3,3>",
-        "Layout_K_SW128_Atom",
+        "Layout_K_SW128_Atom<Element>",
+        "S<3,3,3> o 0 o (8,64):(64,1)",
+        "Swizzle< 2 + o , 3, 3>",
+        "triton:8,1,8, CTAsPerCGA = [1, 1], CTASplitNum = [1, 1], CTAOrder = [1, 0]",
     ],
 )
 def test_the_128_byte_mode_as_people_write_it(text):
@@ -79,7 +82,11 @@ def test_tritons_phases_run_on_down_any_number_of_rows_and_through_named_pieces(
         ("SharedLinearLayout([1, 2])", "pairs"),
         ("Swizzle<3,0,3> bytes", "would split the 2-byte elements"),
         ("Sw<3,4,3> o smem_ptr[32b] o (8,32):(32,1)", "32-bit elements, not f16"),
-        ("Sw<3,3,3> o (8,48):(48,1)", "8x48 layout does not fill"),
+        ("Sw<3,3,3> o (8,48):(48,1)", "8x48 layout cannot be repeated"),
+        ("(128,128):(128,1)", "128x128 layout cannot be repeated"),
+        ("Layout_K_SW128_Atom<float>", "32-bit elements, not f16"),
+        ("composition(Swizzle<3,3,3>{}, Layout<Shape<_8,_64>>{})", "what cute::print shows"),
+        ("#ttg.padded_shared<[64:+8] {order = [1, 0]}>", "padded_shared is not read"),
         ("Sw<3,3,3> o (64,64,3):(64,1,4096)", "a third as stages"),
         ("Sw<3,3,3> o (64,64):(64,(1,2))", "is not SHAPE:STRIDE"),
         ("Sw<3,3,3> o _4 o (64,64):(64,1)", "found '_4'"),

@@ -84,8 +84,8 @@ def assert_offers_hold(error, *source, **flags):
     [
         (NEITHER["rotated"], "cute", "no composition"),
         (NEITHER["flipped"], "cute", r"puts \(0, 0\) at offset 5"),
-        (NEITHER["rotated"], "triton", "neither"),
-        (CUTE_ONLY["odd_pad"], "triton", "pads only by a power of two"),
+        (NEITHER["rotated"], "triton", "None was found"),
+        (CUTE_ONLY["odd_pad"], "triton", "padding by powers of two"),
         (CUTE_ONLY["wide"], "triton", "does not cut 64x96"),
         ({"dtype": "f16", "tile": "7x13"}, "triton", "the solver's layout"),
         ({"dtype": "u8", "tile": "4x16", "layout": "row-major", "stages": 2}, "triton", "apart"),
@@ -104,6 +104,7 @@ def test_a_refusal_says_why_writes_nothing_and_offers_what_works(tmp_path, flags
     [
         (CUTE_ONLY["packed"], "no 4-bit elements.\nDescribe its bits as --dtype u8 --tile 16x128"),
         ({"dtype": "c128", "kernel": "transpose"}, "Use --target cuda"),
+        ({"dtype": "u8", "tile": "1x32", "stages": 3}, "--tile 1x128"),
         ({"dtype": "f32", "kernel": "transpose", "tile": "48x64"}, "--tile 64x64"),
         ({"dtype": "f32", "kernel": "copy"}, "no copy kernel. Its kernels are: transpose"),
     ],
@@ -120,6 +121,8 @@ def test_where_no_layout_would_do_the_refusal_names_what_else_to_change(tmp_path
         ("64x64", "Swizzle<3,3,3>", "row * 64 + (col ^ row % 8 * 8)", None, None),
         ("64x64", "Swizzle<3,4,3>", "tma:128", [1, 0], "If it counted bytes"),
         ("64x64", "tma:128", "Swizzle<3,3,3> bytes", [0, 32], "If it counted elements"),
+        ("64x64", "Sw<3,4,3> o (8,64):(64,1)", "tma:128", [1, 0], "If it counted bytes"),
+        ("64x64", "Sw<3,3,3> o smem_ptr o (8,64):(64,1)", "tma:128", [0, 32], "counted elements"),
         ("64x32", "Swizzle<3,3,3>", "tma:64", [8, 0], None),
         ("64x128", "Swizzle<3,4,3> bytes", "tma:128", [0, 64], None),
         ("900x100", "row-major", "index + (index == 89998)", [899, 98], None),
@@ -133,6 +136,26 @@ def test_two_layouts_are_the_same_map_or_differ_at_a_first_element(tile, one, ot
     assert (against["same"], against["element"]) == (not element, element)
     assert result.exit_code == bool(element)
     assert [note in text for text in against["notes"]] == [True] * bool(note)
+
+
+def test_layouts_that_space_their_stages_differently_are_not_the_same():
+    flags = {"dtype": "f16", "tile": "4x64", "stages": 3, "layout": "tma:128"}
+    against = swizgen.prove(**flags, against="Swizzle<3,3,3>").against
+    assert (against.same, against.stage, against.offsets) == (False, 1, (512, 256))
+
+
+def test_rows_that_pieces_do_not_divide_are_offered_a_swizzle_too(tmp_path):
+    flags = {"dtype": "f32", "tile": "36x96", "target": "triton", "out": tmp_path}
+    with pytest.raises(swizgen.InputError) as raised:
+        swizgen.emit(**flags)
+    assert_offers_hold(raised.value, **flags)
+    by_hand = swizgen.emit(**flags, layout="triton:1,1,32 on 64x32").to_dict()["wavefronts"]
+    assert min(map(int, re.findall(r"\((\d+) wavefronts", str(raised.value)))) <= by_hand
+
+
+def test_a_tile_for_tma_gets_the_one_layout_that_gluons_tma_takes(tmp_path):
+    [path] = swizgen.emit(**COMMON["unswizzled"], target="triton", out=tmp_path).files
+    assert "gl.NVMMASharedLayout(" in path.read_text()
 
 
 def test_a_bad_second_layout_is_blamed_on_its_own_flag():

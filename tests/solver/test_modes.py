@@ -50,8 +50,9 @@ def test_a_clash_with_the_hardware_names_the_access_and_the_layout_that_would_do
     [
         ("64x32", "Swizzle<3,3,3>", "tma", "tma:64, puts (8, 0) at 256 and not at 288"),
         ("64x128", "Swizzle<3,4,3> bytes", "tma", "tma:128, puts (0, 64) at 4096"),
-        ("64x64", "pad:8", "wgmma", "none of TMA's modes"),
-        ("64x64", "row-major", "wgmma", "slabs 16 bytes wide"),
+        ("64x64", "pad:8", "wgmma", "none of CuTe's Hopper atoms"),
+        ("64x64", "row-major", "wgmma", "16 bytes long"),
+        ("64x64", "Layout_MN_SW128_Atom", "tma", "describe the transposed tile"),
         ("300x64", "tma:128", "tma", "at most 256 rows"),
     ],
 )
@@ -60,7 +61,33 @@ def test_a_layout_that_the_hardware_cannot_use_is_refuted(tmp_path, tile, layout
     assert not swizgen.analyze(**flags).proof.proved
     with pytest.raises(swizgen.ProofError) as raised:
         swizgen.emit(**flags, out=tmp_path)
-    assert reason in str(raised.value)
+    assert reason in " ".join(raised.value.proof.steps[-1].reasons)
+
+
+@pytest.mark.parametrize(
+    ("layout", "alignment"),
+    [
+        ("Layout_MN_SW128_Atom", 1024),
+        ("NVMMASharedLayout(64, 16, transposed=True)", 512),
+        ("Sw<3,3,3> o ((8,16),(64,2)):((64,1024),(1,512))", 1024),
+        ("((8,16),(8,16)):((8,1024),(1,64))", 128),
+    ],
+)
+def test_wgmma_takes_any_tiling_of_a_hopper_atom(layout, alignment):
+    proof = swizgen.prove(dtype="f16", tile="128x128", layout=layout, access="wgmma")
+    assert (proof.proved, proof.layout.alignment) == (True, alignment)
+
+
+@pytest.mark.parametrize(
+    ("flags", "note"),
+    [
+        ({"tile": "300x64", "layout": "tma:128"}, "There is no tensor map"),
+        ({"tile": "4x64", "access": "tma", "target": "triton"}, "only an NVMMASharedLayout"),
+        ({"tile": "8x64", "access": "tma", "arch": "sm_80"}, "sm_80 has no TMA"),
+    ],
+)
+def test_what_cannot_be_loaded_by_tma_after_all_gets_a_note(tmp_path, flags, note):
+    assert any(note in each for each in swizgen.emit(dtype="f16", **flags, out=tmp_path).notes)
 
 
 def test_a_layout_under_another_name_takes_on_the_alignment_in_every_stage():
