@@ -8,7 +8,6 @@ TOOLS ?= dev,dialects
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed-$(EXTRA)
-STANDARD_DTYPES := u8 f16 bf16 f32 f64 c128
 
 .PHONY: demo test lint test-cuda12 generated
 
@@ -33,9 +32,7 @@ test-cuda12:
 	$(MAKE) test VENV=.venv-cuda12 EXTRA=cuda12 TOOLS=dev ARGS=tests/kernels/test_compile.py
 
 generated: $(READY)
-	for dtype in $(STANDARD_DTYPES); do \
-		$(BIN)/swizgen emit --kernel transpose --dtype $$dtype -o generated --force || exit; \
-	done
+	$(BIN)/python -c "from swizgen.api.emit import emit_standard; emit_standard('generated')"
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

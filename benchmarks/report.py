@@ -1,7 +1,6 @@
 """The permute benchmark's tables and chart, written into the docs."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import geometric_mean, median, quantiles
 from typing import Any
@@ -9,9 +8,9 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from benchmarks.markers import DOCS, rewrite, table
 from benchmarks.shapes import Case
 
-DOCS = Path(__file__).parent.parent / "docs"
 OURS = ("swizgen", "row-major", "padded")
 PEERS = ("PyTorch", "CuPy", "torch.compile", "XLA", "Triton")
 
@@ -25,14 +24,13 @@ def write(
     fused: Mapping[tuple[Any, ...], float],
     overheads: Mapping[str, Sequence[float]],
 ) -> None:
-    """Each table replaces what lies between two comments with its name."""
     rates = [row["copy GB/s"] for row in cases]
     tables = {
         "device": f"One {device}. The copy moved {min(rates):,.0f} to {max(rates):,.0f} GB/s.",
         "cases": _cases(cases),
         "random": _random(others),
         "fused": _fused(fused),
-        "overheads": _table(
+        "overheads": table(
             ["", "new array", "`out=`", "cast and scale", "first call, empty cache", "first call"],
             (
                 [name, *(f"{t:.1f} µs" for t in times[:3]), *(f"{t:.2f} s" for t in times[3:])]
@@ -40,18 +38,8 @@ def write(
             ),
         ),
     }
-    page = DOCS / "performance.md"
-    text = page.read_text("utf-8")
-    for name, table in tables.items():
-        print(table, end="\n\n")
-        text = re.sub(f"(?s)(<!-- {name} -->).*?(<!-- end -->)", f"\\1\n{table}\n\\2", text)
-    page.write_text(text, "utf-8")
+    rewrite(tables)
     _chart(cases, DOCS / "permute.svg")
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def _cases(cases: Sequence[Row]) -> str:
@@ -65,7 +53,7 @@ def _cases(cases: Sequence[Row]) -> str:
     means = {name: geometric_mean(row[name] for row in cases) for name in complete}
     rows = [[row["case"], row["design"], *cells(row)] for row in cases]
     header = ["element, shape, axes", "design", *OURS, *PEERS]
-    return _table(header, [*rows, ["geometric mean", "", *cells(means)]])
+    return table(header, [*rows, ["geometric mean", "", *cells(means)]])
 
 
 def _random(others: Sequence[Row]) -> str:
@@ -78,7 +66,7 @@ def _random(others: Sequence[Row]) -> str:
         figures = median(speeds), quantiles(speeds, n=10, method="inclusive")[0], min(speeds)
         worst = group[speeds.index(min(speeds))]["case"]
         rows.append([name, len(group), *(f"{figure:.3f}" for figure in figures), worst])
-    return _table(["elements", "shapes", "median", "tenth percentile", "worst", "which is"], rows)
+    return table(["elements", "shapes", "median", "tenth percentile", "worst", "which is"], rows)
 
 
 def _fused(fused: Mapping[tuple[Any, ...], float]) -> str:
@@ -86,7 +74,7 @@ def _fused(fused: Mapping[tuple[Any, ...], float]) -> str:
         [source, target, "yes" * bool(scale), Case(0, *problem).problem, f"{speed:.3f}"]
         for (source, target, scale, *problem), speed in fused.items()
     )
-    return _table(["from", "to", "scaled", "shape, axes", "swizgen"], rows)
+    return table(["from", "to", "scaled", "shape, axes", "swizgen"], rows)
 
 
 def _chart(cases: Sequence[Row], path: Path) -> None:

@@ -53,6 +53,20 @@ MOVES = {
     },
 }
 
+# The families that compute: each layout where there is a choice, and each kind of halo and of sum.
+CALLS = {
+    **{
+        f"{name}_{layout.replace('-', '_')}": {**flags, "layout": layout}
+        for name, flags in {
+            "matmul": {"kernel": "matmul"},
+            "filter3": {"kernel": "convolve2d", "design": "3x3"},
+        }.items()
+        for layout in ("row-major", "padded", "swizzled")
+    },
+    **{f"filter{d}": {"kernel": "convolve2d", "design": d} for d in ("1x1", "7x9", "15x15")},
+    **{f"sum_{dtype}": {"kernel": "sum", "dtype": dtype} for dtype in ("f32", "f64", "i8", "i32")},
+}
+
 # The instructions whose time is their wavefronts, with the bytes for each lane.
 TIMED_FORMS = [(op, size) for op in ("ld", "st") for size in DTYPE_OF_SIZE] + [
     (f"{op}matrix.x{count}{trans}", 16)

@@ -1,19 +1,16 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from math import prod
 from typing import Any, Unpack
 
 from swizgen.api.build import Build, build
 from swizgen.api.targets import files_for, launcher, parse_target
 from swizgen.banks.report import totals
-from swizgen.description import Description, Flags, Source, describe, values
-from swizgen.description.model import VECTOR_BYTES
+from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
-from swizgen.gpu.arrays import CARRIERS, random_bytes
+from swizgen.gpu.contests import contest_for, device_copy
 from swizgen.gpu.device import Device, current_device
-from swizgen.gpu.peers import peer_launches
 from swizgen.gpu.timing import median_seconds
 from swizgen.kernels import family_named
 from swizgen.kernels.arch import ROOMIEST
@@ -23,7 +20,7 @@ from swizgen.layout.dtypes import parse_dtype
 
 @dataclass(frozen=True)
 class Timing:
-    """One contender. The last four fields are None where there is no tile of ours."""
+    """One contender. The layout and its counts are None where there is no tile of ours."""
 
     name: str
     seconds: float
@@ -33,6 +30,8 @@ class Timing:
     shared_bytes: int | None = None
     wavefronts: int | None = None  # predicted for one block, on aligned rows
     ideal: int | None = None
+    of_peer: float | None = None  # the share of the speed of the faster of CuPy and PyTorch
+    tflops: float | None = None  # where arithmetic is counted
 
 
 @dataclass(frozen=True)
@@ -65,27 +64,48 @@ def bench(
     target, described = parse_target(target, to_run=True), describe(description, **flags)
     described = replace(described, dtype=described.dtype or parse_dtype("f32"))
     dtype, family = described.element, family_named(kernel or "transpose")
-    side = 8192 if dtype.bytes >= 4 else 16384  # several times any L2 cache
-    shape = described.size or (side, side)
-    if family.name == "transpose":
-        with described.at("size"):
-            shape = values.shape(shape, {})
+    shape = _size(described, family, design)
     builds = _contenders(replace(described, size=shape if family.sized else None), family, design)
     notes = list(_drop_inexpressible(builds, target))
-    device = current_device()
+    device, timings = current_device(), list[Timing]()
     try:
-        timings = _time(device, builds, shape, target)
+        for prefix, group in _problems(builds, family).items():
+            timings += _time(device, group, shape, target, prefix)
     except (MemoryError, OverflowError):
         raise InputError(f"size: {'x'.join(map(str, shape))} does not fit in memory.") from None
     except device.failures as error:
         raise SwizgenError(f"CUDA failed, so nothing was timed: {error}") from None
-    if prod(shape) * dtype.bytes < 2 * device.l2_bytes:
+    moved = timings[0].gb_per_s * 1e9 * timings[0].seconds
+    if moved < 4 * device.l2_bytes and not timings[-1].tflops:
         notes.append("At this size the L2 cache and the cost of a launch weigh on every figure.")
-    if family.name == "transpose" and any(side * dtype.bytes % VECTOR_BYTES for side in shape):
-        notes.append("These rows are not aligned; the wavefronts are those of aligned rows.")
-    if not any(timing.name == "PyTorch" for timing in timings):
+    notes += filter(None, [family.caveat and family.caveat(shape, dtype)])
+    if not any(timing.name.endswith("PyTorch") for timing in timings):
         notes.append("PyTorch is left out: it is not installed with CUDA.")
-    return Benchmark(device.name, family.name, dtype.name, shape, timings, tuple(notes))
+    return Benchmark(device.name, family.name, dtype.name, shape, tuple(timings), tuple(notes))
+
+
+def _size(description: Description, family: Family, design: str | None) -> tuple[int, ...]:
+    """Sizes left out at the front are 1. By default it is several times any L2 cache."""
+    size = description.size
+    if family.sized or not (call := family.plan(replace(description, size=None), design).call):
+        side = 8192 if description.element.bytes >= 4 else 16384
+        rank, size = family.rank, size or (side, side)
+    else:
+        rank, size = len(call.sizes), size or call.typical
+        size = (prod(size),) if rank == 1 else size
+    if rank and len(size) > rank:
+        with description.at("size"):
+            raise InputError(f"the {family.name} kernel has {rank} sizes, not {len(size)}.")
+    return (1,) * ((rank or 0) - len(size)) + size
+
+
+def _problems(builds: dict[str, Build], family: Family) -> dict[str, dict[str, Build]]:
+    """The builds, under a prefix for their peers' names. Designs may be different problems."""
+    groups: dict[str, dict[str, Build]] = {}
+    for name, built in builds.items():
+        prefix = f"{built.plan.design} " if built.plan and family.other_designs else ""
+        groups.setdefault(prefix, {})[name] = built
+    return groups
 
 
 def _contenders(description: Description, family: Family, design: str | None) -> dict[str, Build]:
@@ -115,33 +135,30 @@ def _drop_inexpressible(builds: dict[str, Build], target: str) -> Iterator[str]:
 
 
 def _time(
-    device: Device, builds: dict[str, Build], shape: tuple[int, ...], target: str
-) -> tuple[Timing, ...]:
-    cupy, plan = device.cupy, next(iter(builds.values())).plan
+    device: Device, builds: dict[str, Build], shape: tuple[int, ...], target: str, prefix: str
+) -> Iterator[Timing]:
+    plan = next(iter(builds.values())).plan
     assert plan is not None
-    x = cupy.empty(shape, CARRIERS[plan.dtype.bytes])
-    x.set(random_bytes(x.nbytes).view(x.dtype).reshape(shape))
-    expected = plan.reference(x).copy(order="C")
-    out = cupy.empty_like(expected)
+    contest, launches = contest_for(device, plan, shape), {}
     with ExitStack() as stack:
-        launches: dict[str, Callable[[], object]] = {}
         for name, built in builds.items():
             built.require_fit(device.arch)
             kernel = stack.enter_context(launcher(built, target, device.arch))
-            launches[name] = partial(kernel, x, out=out)
-        launches |= peer_launches(device, plan.reference, x, out)
+            launches[name] = contest.entered(kernel)
+        launches |= {prefix + name: launch for name, launch in contest.peers.items()}
         for name, launch in launches.items():
-            cupy.invert(expected.view("uint8"), out=out.view("uint8"))
-            launch()
-            if not cupy.array_equal(out.view("uint8"), expected.view("uint8")):
+            if not contest.is_right(launch):
                 raise SwizgenError(f"{name} gave a wrong result, so nothing was timed.")
-        copy = partial(out.data.copy_from_device_async, x.data, x.nbytes)
-        launches = {"device copy": copy, **launches}
+        launches = {"device copy": device_copy(device, contest.moved), **launches}
         seconds = median_seconds(device, list(launches.values()))
-    return tuple(
-        Timing(name, time, 2 * x.nbytes / time / 1e9, seconds[0] / time, *_facts(builds.get(name)))
-        for name, time in zip(launches, seconds, strict=True)
-    )
+    best_peer = min(seconds[-len(contest.peers) :])
+    for position, (name, time) in enumerate(zip(launches, seconds, strict=True)):
+        speeds = time, contest.moved / time / 1e9, seconds[0] / time
+        yield replace(
+            Timing(name, *speeds, *_facts(builds.get(name))),
+            of_peer=best_peer / time if position else None,
+            tflops=contest.flops / time / 1e12 if position and contest.flops else None,
+        )
 
 
 def _facts(built: Build | None) -> tuple[Any, ...]:

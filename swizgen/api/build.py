@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from swizgen.api.call_context import call_context
 from swizgen.banks.model import WORD
 from swizgen.banks.report import AccessCost, count
 from swizgen.codegen.render import fill, layout_context
@@ -81,11 +82,10 @@ class Build:
     def files(self) -> dict[str, str]:
         """The text of each CUDA file, by name. There is none for a layout that is not proved."""
         self.require_proof()
-        kernel = self.plan and self.plan.family.name
         templates = {f"{self.name}.cuh": "cuda/accessor.cuh" if self.checked else "cuda/plain.cuh"}
-        if kernel:
-            templates[f"{self.name}.cu"] = f"cuda/{kernel}.cu"
-            templates[f"{self.name}.py"] = f"python/{kernel}.py"
+        if self.plan:
+            templates[f"{self.name}.cu"] = f"cuda/{self.plan.frame}.cu"
+            templates[f"{self.name}.py"] = f"python/{self.plan.frame}.py"
         return self.filled(templates, "cuda")
 
     @cached_property
@@ -94,6 +94,9 @@ class Build:
         context: dict[str, object] = {
             "name": self.name,
             "kernel": self.plan and self.plan.family.name,
+            "frame": self.plan and self.plan.frame,
+            "call": self.plan and self.plan.call,
+            **(call_context(self.plan.call) if self.plan and self.plan.call else {}),
             "dynamic": self.shared_bytes > STATIC_SHARED_BYTES,
             "shared_bytes": self.shared_bytes,
             **(self.plan.parameters if self.plan else {}),
@@ -132,7 +135,7 @@ class Build:
         flags["dtype"] = (plan.dtype if plan else self.layout.tile.dtype).name
         if plan and plan.flags:
             flags |= plan.flags
-        elif self.checked:
+        elif self.checked and not (plan and plan.call):
             flags["tile"] = f"{self.layout.tile.rows}x{self.layout.tile.cols}"
         flags |= (self._layout_flags() if self.checked else {}) | {"name": self.name}
         flags |= targeting
@@ -141,7 +144,7 @@ class Build:
 
     def _layout_flags(self) -> dict[str, str]:
         layout, dtype, formula = self.layout, self.layout.tile.dtype, self.layout.formula
-        flags = {"stages": str(layout.stages)} if layout.stages > 1 else {}
+        flags = {"stages": str(layout.stages)} if layout.stages > 1 and not self.plan else {}
         if self.description.units:
             flags["access"] = ",".join(self.description.units)
         flags["chunk"] = str(dtype.bytes_in(formula.v if formula else self.description.vector))

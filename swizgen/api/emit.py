@@ -12,6 +12,7 @@ from swizgen.codegen.files import write_files
 from swizgen.description import Flags, Source, describe
 from swizgen.errors import InputError
 from swizgen.gpu.ptx import version_of
+from swizgen.kernels import FAMILIES
 from swizgen.kernels.arch import STATIC_SHARED_BYTES, TMA_SINCE, Arch, parse_arch
 from swizgen.layout.gluon import NVMMA
 from swizgen.proof.steps import Proof
@@ -73,6 +74,13 @@ def emit(
     paths = write_files(Path(out), files, force=force)
     verdict = (built.solved.optimal, built.solved.family) if built.solved else (None, None)
     return Emission(built.checked, paths, built.costs, tuple(notes), *verdict)
+
+
+def emit_standard(out: str | os.PathLike[str]) -> None:
+    """Write what `generated/` holds."""
+    for family in FAMILIES.values():
+        for dtype, design in family.standard:
+            emit(kernel=family.name, design=design, dtype=dtype, out=out, force=True)
 
 
 def _memory_notes(built: Build, target: str, arch: Arch) -> Iterator[str]:

@@ -68,9 +68,9 @@ def launcher(built: Build, target: str, arch: Arch) -> Iterator[Callable[..., ob
 
 def _ptx(built: Build, arch: Arch) -> Files:
     if built.plan:
-        name, kernel = built.name, built.plan.family.name
+        name, frame = built.name, built.plan.frame
         source = built.files[f"{name}.cu"], {f"{name}.cuh": built.files[f"{name}.cuh"]}
-        templates = {f"{name}.ptx": "ptx/kernel.ptx", f"{name}_ptx.py": f"python/{kernel}.py"}
+        templates = {f"{name}.ptx": "ptx/kernel.ptx", f"{name}_ptx.py": f"python/{frame}.py"}
         return built.filled(templates, "ptx", arch, ptx=portable_ptx(*source, arch).strip())
     layout, names = built.layout, built.proof.names
     equals = [each.layout(layout.tile) for each in (names.cute, *names.gluon) if each]

@@ -9,6 +9,7 @@ from swizgen.api.targets import files_for, launcher, parse_target, stem, writes
 from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
 from swizgen.gpu.arrays import find_fault
+from swizgen.gpu.calls import find_call_fault
 from swizgen.gpu.device import Device, current_device
 from swizgen.gpu.gluon import find_misplaced_by_gluon
 from swizgen.gpu.probe import find_misplaced
@@ -16,7 +17,8 @@ from swizgen.gpu.replay import AccessTiming, replay
 from swizgen.gpu.tma import BARRIER_BYTES, find_misplaced_by_tma
 from swizgen.kernels import FAMILIES, family_named
 from swizgen.kernels.arch import ROOMIEST, TMA_SINCE
-from swizgen.layout.dtypes import parse_dtype
+from swizgen.kernels.plan import Family
+from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.layout.gluon import ELEMENT_BITS
 
 _ONE_OF_EACH_SIZE = ("u8", "f16", "f32", "f64", "c128")
@@ -70,7 +72,9 @@ def verify(
     target: str = "cuda",
     **flags: Unpack[Flags],
 ) -> Verification:
-    """Run what `emit` would write on the GPU, and compare it bit for bit with NumPy.
+    """Run what `emit` would write on the GPU, and compare it with NumPy.
+
+    Moves must agree bit for bit, and arithmetic with float64 to within rounding.
 
     A tile with no kernel has its layout read back, and its accesses timed before and after solving.
     One that is for TMA is also loaded by TMA.
@@ -97,16 +101,23 @@ def _subjects(
     if not (kernel or design) and (description.shape or description.swizzle_size):
         yield build(description, None, None)
         return
-    dtypes = [description.dtype] if description.dtype else [*map(parse_dtype, _ONE_OF_EACH_SIZE)]
-    if target == "triton" and not description.dtype:
-        dtypes = [dtype for dtype in dtypes if dtype.bits in ELEMENT_BITS]
-    written = [family for family in FAMILIES.values() if writes(target, family.name)]
     # A design, a tile or a layout with no kernel is the transpose's.
-    given = design or description.layout or description.chunk
-    for family in [family_named(kernel or "transpose")] if kernel or given else written:
+    if kernel or design or description.layout or description.chunk:
+        families = [family_named(kernel or "transpose")]
+    else:
+        families = [family for family in FAMILIES.values() if writes(target, family.name)]
+        suited = [f for f in families if not description.dtype or f.takes(description.dtype)]
+        families = suited or families  # whose refusal says why
+    for family in families:
         for each in family.designs_for(description, design):
-            for dtype in dtypes:
+            for dtype in [description.dtype] if description.dtype else _samples(family, target):
                 yield build(replace(description, dtype=dtype), family.name, each)
+
+
+def _samples(family: Family, target: str) -> list[DType]:
+    """A type of each size, for a move. Otherwise each that NumPy has by itself."""
+    names = [name for name in family.dtypes if name != "bf16"] or _ONE_OF_EACH_SIZE
+    return [d for d in map(parse_dtype, names) if target != "triton" or d.bits in ELEMENT_BITS]
 
 
 def _replays(device: Device, built: Build) -> Iterator[Replay]:
@@ -193,5 +204,9 @@ def _kernel_faults(device: Device, built: Build, target: str) -> Iterator[str]:
     if plan := built.plan:
         with launcher(built, target, device.arch) as kernel:
             for case in plan.cases:
-                if fault := find_fault(device, kernel, plan.reference, case, plan.dtype.bytes):
+                if plan.call:
+                    fault = find_call_fault(device, kernel, plan.reference, plan.call, case)
+                else:
+                    fault = find_fault(device, kernel, plan.reference, case, plan.dtype.bytes)
+                if fault:
                     yield f"on {case}, {fault}"

@@ -138,7 +138,7 @@ def prove(
 
 @_command
 def verify(target: Runnable = "cuda", **common: Any) -> tuple[swizgen.Verification, bool]:
-    """On a GPU, time a tile's accesses against the prediction, or check kernels bit for bit."""
+    """On a GPU, time a tile's accesses against the prediction, or check kernels against NumPy."""
     verification = swizgen.verify(target=target, **common)
     return verification, verification.passed
 

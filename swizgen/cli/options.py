@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from swizgen.errors import InputError
+from swizgen.kernels import FAMILIES
 
 _TILE = {
     "dtype": ("T", "The element type: f32, half, bf16, u8 and so on."),
@@ -33,16 +34,15 @@ _REPEATED = {
     "constants": ("-D", "NAME=VALUE", "Set a constant. Repeat it for several."),
 }
 _KERNEL = {
-    "kernel": ("KERNEL", "The kernel around the tile: transpose, permute or copy."),
+    "kernel": ("KERNEL", f"The kernel around the tile: {', '.join(FAMILIES)}."),
     "design": (
         "DESIGN",
-        "transpose: vector or classic. copy: vector, 4-wide, 2-wide or scalar. "
-        "permute: tile, gather, rows, copy or elements; by default whichever suits the size.",
+        " ".join(f"{name}: {', '.join(family.designs)}." for name, family in FAMILIES.items())
+        + " By default the first, or for a size whichever suits it. A filter may have other sizes.",
     ),
     "size": (
         "AxBxC",
-        "The array that permute is planned for, or that bench times: by default 8192x8192, "
-        "or 16384x16384 under 4 bytes.",
+        "The array that permute is planned for, or the problem that bench times: MxNxK for matmul.",
     ),
     "axes": ("0,2,1", "Their order in permute's output. Reversed by default."),
 }

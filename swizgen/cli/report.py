@@ -145,9 +145,11 @@ def _benchmark(benchmark: Benchmark) -> Iterator[Line]:
     size = "x".join(map(str, benchmark.size))
     yield text(f"{benchmark.kernel} of {size} {benchmark.dtype} on {benchmark.device}", "bold")
     yield BLANK
-    rows = []
+    rows, counted = [], any(t.tflops for t in benchmark.timings)
     for t in benchmark.timings:
-        speed = f"{t.of_copy:.3f}", f"{t.gb_per_s:.0f}", f"{t.seconds * 1e6:.1f}"
+        speed = [f"{t.of_copy:.3f}", t.of_peer and f"{t.of_peer:.3f}", f"{t.gb_per_s:.0f}"]
+        speed += [*[t.tflops and f"{t.tflops:.1f}"] * counted, f"{t.seconds * 1e6:.1f}"]
         rows.append((t.name, t.layout, t.shared_bytes, t.wavefronts, t.ideal, *speed))
-    yield table(["", "layout"], ["shared", "wavefronts", "ideal", "of copy", "GB/s", "us"], rows)
+    speeds = ["of copy", "of best peer", "GB/s", *["TFLOP/s"] * counted, "us"]
+    yield table(["", "layout"], ["shared", "wavefronts", "ideal", *speeds], rows)
     yield from notes(benchmark.notes)

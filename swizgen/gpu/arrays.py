@@ -35,15 +35,15 @@ def find_fault(
     x = random_bytes(prod(case.shape) * itemsize).view(CARRIERS[itemsize]).reshape(case.shape)
     expected = np.ascontiguousarray(reference(x))
     poison = (~_bytes(expected)).view(x.dtype).reshape(expected.shape)
-    source = _Guarded(device, x, case.input_skew)
-    result = _Guarded(device, poison, case.output_skew)
+    source = Guarded(device, x, case.input_skew)
+    result = Guarded(device, poison, case.output_skew)
 
     kernel(source.array, out=result.array)
 
-    (x_after, x_guarded), (out, out_guarded) = source.read(), result.read()
-    if not (x_guarded and out_guarded):
+    out, guarded = result.read()
+    if not guarded:
         return "it wrote outside the arrays"
-    if not np.array_equal(x_after, _bytes(x)):
+    if not source.is_intact():
         return "it changed its input"
     if (wrong := out != _bytes(expected)).any():
         first = np.unravel_index(wrong.argmax() // itemsize, expected.shape)
@@ -51,10 +51,11 @@ def find_fault(
     return None
 
 
-class _Guarded:
+class Guarded:
     """A copy of a host array on the device, with random bytes on each side."""
 
     def __init__(self, device: Device, host: Array, skew: int) -> None:
+        self.host = host
         self.before = random_bytes(GUARD_BYTES + skew * host.itemsize)
         self.after = random_bytes(GUARD_BYTES)
         self.buffer = device.cupy.asarray(np.concatenate([self.before, _bytes(host), self.after]))
@@ -65,6 +66,10 @@ class _Guarded:
         """The array's bytes now, and whether the guards are intact."""
         before, content, after = np.split(self.buffer.get(), [len(self.before), -len(self.after)])
         return content, np.array_equal(before, self.before) and np.array_equal(after, self.after)
+
+    def is_intact(self) -> bool:
+        content, guarded = self.read()
+        return guarded and np.array_equal(content, _bytes(self.host))
 
 
 def _bytes(array: Array) -> Array:

@@ -1,10 +1,12 @@
 """One planner for each kernel family. A planner declares accesses; it never chooses a swizzle."""
 
 from swizgen.errors import unknown
-from swizgen.kernels import copy, permute, transpose
+from swizgen.kernels import convolve2d, copy, matmul, permute, sum, transpose
 from swizgen.kernels.plan import Family
 
-FAMILIES = {family.name: family for family in (transpose.FAMILY, permute.FAMILY, copy.FAMILY)}
+_MODULES = (transpose, permute, copy, matmul, convolve2d, sum)
+
+FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in _MODULES}
 
 
 def family_named(name: str) -> Family:

@@ -44,7 +44,7 @@ def plan(description: Description, design: str | None) -> Plan:
         )
     if launch.blocks >= MAX_INDEX:
         raise InputError(f"size: {prod(size):,} elements are more than one launch can move.")
-    described = launch.kernel.described(description, f"permute_{dtype.name}")
+    described = launch.kernel.described(description)
     if (unit := problem.types.source.bytes) > dtype.bytes and described.shape:
         notes += [f"Elements that stay together move as one: the tile's are {unit} bytes."]
     if design == "gather":

@@ -1,25 +1,31 @@
 """What a kernel family tells the rest of swizgen."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from swizgen.description import Description
 from swizgen.errors import InputError, unknown
-from swizgen.layout.dtypes import DType
+from swizgen.kernels.call import Call
+from swizgen.layout.dtypes import DType, parse_dtype
 
 
 @dataclass(frozen=True)
 class Case:
-    """An input to verify on. The skews move an array that many elements off a 16-byte boundary."""
+    """An input to verify on. The skews move an array that many elements off a 16-byte boundary.
+
+    For a Call, `shape` has its sizes. `extras` name the options that are on, the optional inputs
+    that are there, and the matrices that are `NAME_by_columns` or have a `NAME_pitch` with gaps.
+    """
 
     shape: tuple[int, ...]
     input_skew: int = 0
     output_skew: int = 0
+    extras: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         skewed = " off a 16-byte boundary" if self.input_skew or self.output_skew else ""
-        return "x".join(map(str, self.shape)) + skewed
+        return "x".join(map(str, self.shape)) + skewed + "".join(f", {e}" for e in self.extras)
 
 
 @dataclass(frozen=True)
@@ -30,19 +36,34 @@ class Plan:
     parameters: Mapping[str, object]  # for the templates
     cases: tuple[Case, ...]
     dtype: DType  # of the arrays
-    reference: Callable[[Any], Any]  # the same result, for a NumPy, CuPy or PyTorch array
+    # The same result, for NumPy, CuPy or PyTorch arrays. For a Call it first takes that module.
+    reference: Callable[..., Any]
     flags: Mapping[str, str] | None = None  # those that decide the tile, if the user does not
     notes: tuple[str, ...] = ()
+    call: Call | None = None  # None for a kernel that moves bits, and has launchers of its own
+
+    @property
+    def frame(self) -> str:
+        """Its templates are `cuda/FRAME.cu`, `cuda/FRAME.launch.cuh` and `python/FRAME.py`."""
+        return "call" if self.call else self.family.name
 
 
 @dataclass(frozen=True)
 class Family:
-    """Its templates are `cuda/NAME.cu`, `cuda/NAME.launch.cuh` and `python/NAME.py`."""
+    """Its kernel is the template `cuda/NAME.cu`."""
 
     name: str  # also that of the function in its Python launcher
     designs: tuple[str, ...]  # the default first
     planner: Callable[[Description, str | None], Plan]
     sized: bool = False  # it is planned for one size of array
+    rank: int | None = None  # of the arrays that it moves, if that is fixed
+    dtypes: tuple[str, ...] = ()  # those that it computes on; none if it moves the bits of any
+    standard: tuple[tuple[str, str | None], ...] = ()  # each type and design in `generated/`
+    other_designs: bool = False  # `designs` are only examples, and the planner checks the name
+    caveat: Callable[[tuple[int, ...], DType], str | None] | None = None  # on timing a size
+
+    def takes(self, dtype: DType) -> bool:
+        return dtype.name in self.dtypes if self.dtypes else dtype.bits >= 8
 
     def designs_for(self, description: Description, design: str | None) -> tuple[str | None, ...]:
         """All of them, unless one is named. For a given tile, layout or size: the default."""
@@ -53,14 +74,23 @@ class Family:
 
     def plan(self, description: Description, design: str | None) -> Plan:
         design = design and design.lower()
-        if design and design not in self.designs:
+        if design and design not in self.designs and not self.other_designs:
             raise unknown("design", design, self.designs)
         if not self.sized:
             description.refuse_size(f"the {self.name} kernel takes any size")
-        if description.element.bits < 8:
+        if len(self.dtypes) == 1 and description.dtype is None:
+            description = replace(description, dtype=parse_dtype(self.dtypes[0]))
+        if not self.takes(dtype := description.element):
+            what = f"takes {', '.join(self.dtypes)}" if self.dtypes else "moves whole bytes"
+            other = dtype.name if self.dtypes else "4-bit elements"
             with description.at("dtype"):
-                raise InputError(f"the {self.name} kernel moves whole bytes, not 4-bit elements.")
+                raise InputError(f"the {self.name} kernel {what}, not {other}.")
+        if self.dtypes and description.shape:
+            with description.at("shape"):
+                raise InputError(f"the {self.name} kernel chooses its own tile. Leave it out.")
         if description.stages > 1:
             with description.at("stages"):
-                raise InputError(f"the {self.name} kernel has one stage.")
-        return self.planner(description, design)
+                raise InputError(f"the {self.name} kernel sets its own stages.")
+        plan = self.planner(description, design)
+        name = plan.description.name or f"{self.name}_{dtype.name}"
+        return replace(plan, description=replace(plan.description, name=name))

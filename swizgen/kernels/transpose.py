@@ -19,6 +19,7 @@ from swizgen.description.model import VECTOR_BYTES
 from swizgen.description.values import MAX_THREADS
 from swizgen.errors import InputError
 from swizgen.kernels.plan import Case, Family, Plan
+from swizgen.layout.dtypes import DType
 from swizgen.layout.layout import Tile, pieces, round_up
 
 # Squares along each side of the default tile, one for each thread. On an H100, no tile of 8 to 64
@@ -30,9 +31,6 @@ _MAX_CASE_BYTES = 2**29
 
 
 def plan(description: Description, design: str | None) -> Plan:
-    description = replace(
-        description, name=description.name or f"transpose_{description.element.name}"
-    )
     return (_classic if design == "classic" else _vector)(description)
 
 
@@ -129,4 +127,14 @@ def _cases(tile: Tile, v: int) -> tuple[Case, ...]:
     return tuple(case for case in cases if case.shape[0] * case.shape[1] <= limit)
 
 
-FAMILY = Family("transpose", ("vector", "classic"), plan)
+def _caveat(size: tuple[int, ...], dtype: DType) -> str | None:
+    if any(side * dtype.bytes % VECTOR_BYTES for side in size):
+        return "These rows are not aligned; the wavefronts are those of aligned rows."
+    return None
+
+
+_STANDARD = tuple((dtype, None) for dtype in ("u8", "f16", "bf16", "f32", "f64", "c128"))
+
+FAMILY = Family(
+    "transpose", ("vector", "classic"), plan, rank=2, standard=_STANDARD, caveat=_caveat
+)

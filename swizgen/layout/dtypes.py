@@ -54,6 +54,11 @@ _BY_NAME = {
     for name in [dtype.name, *aliases.split(", ")]
 }
 
+# As NumPy and PyTorch name them.
+ARRAY_NAMES = {
+    dtype.name: aliases.split(", ")[0].rstrip("_") for dtype, aliases in _ALIASES.items()
+}
+
 # Namespaces and decoration: torch.float16, cutlass::half_t, __nv_bfloat16, uint8_t.
 _DECORATION = re.compile(r"^(\w+(\.|::))*_*(nv_)?|_t$")
 

@@ -1,5 +1,6 @@
 """Array functions for CuPy and PyTorch. docs/ops.md describes them."""
 
+from swizgen.ops.compute import convolve2d, matmul, sum
 from swizgen.ops.functions import copy, permute, transpose
 
-__all__ = ["copy", "permute", "transpose"]
+__all__ = ["convolve2d", "copy", "matmul", "permute", "sum", "transpose"]

@@ -12,7 +12,7 @@ from swizgen.kernels.move.problem import SECTOR, Axis, dense_strides, problem, r
 from swizgen.ops.conversions import conversion
 from swizgen.ops.kernels import Ready
 
-_REMEMBERED = 4096  # problems whose launch is kept
+REMEMBERED = 4096  # problems whose launch is kept
 _MOST_WORK = 10**5  # to spend on deciding whether interleaved arrays overlap
 
 
@@ -52,7 +52,7 @@ def enqueue(
         ready, nearest, farthest, forms = prepared
         if not (source and target):
             raise InputError(f"{'out' if source else 'x'} has no memory of its own.")
-        if nearest < target - source < farthest and _may_overlap(forms, (source, target)):
+        if nearest < target - source < farthest and may_overlap(forms, (source, target)):
             raise InputError("out overlaps x, and the move cannot be made in place.")
         ready(source, target, 1.0 if scale is None else scale, stream)
 
@@ -62,7 +62,7 @@ def require_like(what: str, found: object, expected: object) -> None:
         raise InputError(f"out must have {what} {expected}, not {found}.")
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(REMEMBERED)
 def _prepared(
     fields: tuple[Any, ...], source_skew: int, target_skew: int
 ) -> tuple[Ready, int, int, tuple[Form, Form]] | None:
@@ -95,7 +95,7 @@ def _forms(request: Request) -> tuple[Form, Form]:
     )
 
 
-def _may_overlap(forms: tuple[Form, Form], addresses: tuple[int, int]) -> bool:
+def may_overlap(forms: tuple[Form, Form], addresses: tuple[int, int]) -> bool:
     """NumPy decides, from arrays that it is told are at these addresses and never reads."""
     interfaces = (
         {

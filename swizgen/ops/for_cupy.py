@@ -1,5 +1,6 @@
 """CuPy in, CuPy out."""
 
+import sys
 from functools import cache
 from typing import Any
 
@@ -8,28 +9,55 @@ import numpy as np
 
 from swizgen.errors import InputError
 from swizgen.ops.arrays import enqueue, require_like
+from swizgen.ops.calls import run
 from swizgen.ops.conversions import conversion, scales_first
 
 
 def move(x: Any, axes: tuple[int, ...], out: Any, dtype: Any, scale: float | None) -> Any:
     sizes, memory, source = x.shape, x.data, x.dtype
     shape, target = tuple([sizes[axis] for axis in axes]), source if dtype is None else _type(dtype)
-    device, first, strides = memory.device_id, None, None
+    ordinal, first, strides = memory.device_id, None, None
     if out is None:
-        out = _empty(shape, target, x)
+        out = empty(shape, target, x)
     elif not isinstance(out, cupy.ndarray):
         raise InputError(f"out must be a CuPy array, as x is, not a {type(out).__name__}.")
     else:
         require_like("shape", out.shape, shape)
         require_like("dtype", out.dtype, target)
-        require_like("device", out.data.device_id if out.size else device, device)
+        require_like("device", out.data.device_id if out.size else ordinal, ordinal)
         strides = out.strides
     if scale is not None:
         first, rounded = _scaling(source, target)
         scale = float(rounded(scale).real)
-    request = sizes, x.strides, axes, strides, True, source, target, first, device
-    enqueue(request, memory.ptr, out.data.ptr, scale, cupy.cuda.get_current_stream(device).ptr)
+    request = sizes, x.strides, axes, strides, True, source, target, first, ordinal
+    enqueue(request, memory.ptr, out.data.ptr, scale, cupy.cuda.get_current_stream(ordinal).ptr)
     return out
+
+
+def call(family: str, design: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Any:
+    return run(sys.modules[__name__], family, design, inputs, options, out)
+
+
+def view(x: Any) -> tuple[Any, ...]:
+    if not isinstance(x, cupy.ndarray):
+        found = f"{type(x).__module__}.{type(x).__name__}"
+        raise InputError(f"every array must be CuPy's, as the first is, not a {found}.")
+    return x.shape, x.strides, x.dtype, x.data.device_id if x.size else None, x.data.ptr % 16
+
+
+def address(x: Any) -> int:
+    return int(x.data.ptr)
+
+
+def device(x: Any) -> int:
+    return int(x.data.device_id if x.size else cupy.cuda.runtime.getDevice())
+
+
+def stream(x: Any) -> int:
+    return int(cupy.cuda.get_current_stream(device(x)).ptr)
+
+
+result_type = cache(np.dtype)
 
 
 @cache
@@ -53,7 +81,7 @@ def _held(dtype: Any) -> Any:
     return cupy.ndarray(0, dtype).dtype
 
 
-def _empty(shape: tuple[int, ...], dtype: Any, x: Any) -> Any:
+def empty(shape: tuple[int, ...], dtype: Any, x: Any) -> Any:
     if x.data.device_id == cupy.cuda.runtime.getDevice():
         return cupy.ndarray(shape, dtype)
     with x.device:

@@ -4,7 +4,9 @@ Autograd, torch.compile and tracers see a custom operator. Where none is watchin
 round the dispatcher, which would cost more than all the rest of it.
 """
 
+import sys
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -12,7 +14,10 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from swizgen.errors import InputError
+from swizgen.layout.dtypes import ARRAY_NAMES
 from swizgen.ops.arrays import enqueue, require_like
+from swizgen.ops.calls import plan_of, result_shape, run
+from swizgen.ops.compute import GRADIENTS
 from swizgen.ops.conversions import scales_first
 
 _PLAIN = Tensor, torch.nn.Parameter
@@ -48,6 +53,53 @@ def move(x: Tensor, axes: tuple[int, ...], out: Any, dtype: Any, scale: float | 
         _into(x, axes, out, scale, first)
         torch.autograd.graph.increment_version(out)
     return out
+
+
+def call(family: str, design: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Tensor:
+    given = [each for each in (*inputs, out) if each is not None]
+    for each in given:
+        if not isinstance(each, Tensor):
+            raise InputError(
+                f"every array must be a tensor, as the first is, not a {type(each).__name__}."
+            )
+        _require_on_gpu("every tensor", each)
+    if not torch.compiler.is_compiling() and all(map(_is_plain, given)):
+        result: Tensor = run(sys.modules[__name__], family, design, inputs, options, out)
+        if out is not None:
+            torch.autograd.graph.increment_version(out)
+        return result
+    present = [each is not None for each in inputs]
+    result = _called(family, design, given[: sum(present)], present, list(options))
+    return result if out is None else move(result, tuple(range(result.ndim)), out, None, None)
+
+
+def view(x: Tensor) -> tuple[Any, ...]:
+    size, start = x.itemsize, x.data_ptr()
+    if x.numel() and not start:
+        raise InputError("a tensor has no memory of its own.")
+    return (
+        tuple(x.shape),
+        tuple([s * size for s in x.stride()]),
+        x.dtype,
+        x.get_device(),
+        start % 16,
+    )
+
+
+address, device = Tensor.data_ptr, Tensor.get_device
+
+
+def stream(x: Tensor) -> int:
+    return int(torch._C._cuda_getCurrentRawStream(x.get_device()))  # the public way makes an object
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
+    return like.new_empty(shape, dtype=dtype)
+
+
+def result_type(name: str) -> torch.dtype:
+    """Where NumPy gives uint64, PyTorch gives the same bits as int64."""
+    return getattr(torch, name.replace("uint64", "int64"))
 
 
 def _require_on_gpu(name: str, tensor: Tensor) -> None:
@@ -90,10 +142,9 @@ def _into(x: Tensor, axes: Sequence[int], out: Tensor, scale: float | None, firs
 def _launch(
     x: Tensor, axes: Sequence[int], out: Tensor, strides: object, scale: float | None, first: bool
 ) -> None:
-    device, order = x.get_device(), None if scale is None else first
-    request = x.shape, x.stride(), tuple(axes), strides, False, x.dtype, out.dtype, order, device
-    stream = torch._C._cuda_getCurrentRawStream(device)  # the public way makes an object
-    enqueue(request, x.data_ptr(), out.data_ptr(), scale, stream)
+    ordinal, order = x.get_device(), None if scale is None else first
+    request = x.shape, x.stride(), tuple(axes), strides, False, x.dtype, out.dtype, order, ordinal
+    enqueue(request, x.data_ptr(), out.data_ptr(), scale, stream(x))
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -108,6 +159,43 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
         gradient = gradient.real
     return _operator(gradient, back, ctx.dtype, ctx.scale, not ctx.first), None, None, None, None
 
+
+def _spread(tensors: Sequence[Any], present: Sequence[bool]) -> list[Any]:
+    """An operator takes only the inputs that are there. This puts None back for the others."""
+    rest = iter(tensors)
+    return [next(rest) if there else None for there in present]
+
+
+def _call_new(
+    family: str, design: str, inputs: list[Tensor], present: list[bool], options: list[bool]
+) -> Tensor:
+    return run(sys.modules[__name__], family, design, _spread(inputs, present), (*options,), None)
+
+
+def _call_empty(family: str, design: str, inputs: list[Tensor], present: Any, _: Any) -> Tensor:
+    _, call = plan_of(family, design, inputs[0].dtype)
+    shape, _ = result_shape(call, _spread([each.shape for each in inputs], present))
+    return empty(shape, result_type(ARRAY_NAMES[call.out.dtype.name]), inputs[0])
+
+
+def _remember_call(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.family, _, tensors, ctx.present, ctx.options = inputs
+    ctx.needed = _spread([each.requires_grad for each in tensors], ctx.present)
+    ctx.save_for_backward(output, *tensors)
+
+
+def _call_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+    if ctx.family not in GRADIENTS:
+        raise InputError(f"{ctx.family} has no gradient.")
+    result, *tensors = ctx.saved_tensors
+    inputs = *_spread(tensors, ctx.present), *ctx.options
+    found = GRADIENTS[ctx.family](gradient, result, ctx.needed, *inputs)
+    return None, None, list(compress(found, ctx.present)), None, None
+
+
+_called = torch.library.custom_op("swizgen::call", _call_new, mutates_args=())
+_called.register_fake(_call_empty)
+_called.register_autograd(_call_backward, setup_context=_remember_call)
 
 _operator = torch.library.custom_op("swizgen::permute", _new, mutates_args=())
 _operator.register_fake(_empty)

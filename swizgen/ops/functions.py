@@ -1,4 +1,4 @@
-"""The public functions. Each hands its array to the module for that library."""
+"""The functions that move an array. Each hands its array to the module for that library."""
 
 import sys
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ def permute(
     `x` is a CuPy array or a CUDA tensor with any strides. The work is enqueued on the current
     stream of its device. Elements are converted to `dtype`, and multiplied by `scale`, on the way.
     """
-    library = _library(x)
+    library = library_of(x)
     result: ArrayT = library.move(x, _checked(axes, _rank(x)), out, dtype, _number(scale))
     return result
 
@@ -33,7 +33,7 @@ def transpose(
     x: ArrayT, out: ArrayT | None = None, *, dtype: Any = None, scale: float | None = None
 ) -> ArrayT:
     """As `permute`, swapping the last two axes. Any before them are a batch."""
-    library, rank = _library(x), _rank(x)
+    library, rank = library_of(x), _rank(x)
     if rank < 2:
         raise InputError(f"x must have two dimensions or more, not {rank}.")
     axes = (*range(rank - 2), rank - 1, rank - 2)
@@ -45,11 +45,11 @@ def copy(
     x: ArrayT, out: ArrayT | None = None, *, dtype: Any = None, scale: float | None = None
 ) -> ArrayT:
     """As `permute`, with the axes as they are."""
-    result: ArrayT = _library(x).move(x, tuple(range(_rank(x))), out, dtype, _number(scale))
+    result: ArrayT = library_of(x).move(x, tuple(range(_rank(x))), out, dtype, _number(scale))
     return result
 
 
-def _library(x: object) -> Any:
+def library_of(x: object, name: str = "x") -> Any:
     """Neither is imported unless the caller already has. This form of import is the quickest."""
     if isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())):
         import swizgen.ops.for_torch as for_torch
@@ -60,8 +60,9 @@ def _library(x: object) -> Any:
 
         return for_cupy
     raise InputError(
-        f"x must be a CuPy array or a CUDA tensor, not a {type(x).__module__}.{type(x).__name__}.\n"
-        "Put it on the GPU first, as with cupy.asarray(x)."
+        f"{name} must be a CuPy array or a CUDA tensor, "
+        f"not a {type(x).__module__}.{type(x).__name__}.\n"
+        f"Put it on the GPU first, as with cupy.asarray({name})."
     )
 
 

@@ -1,11 +1,13 @@
-"""The CUDA source for a class of moves, with its tile solved and proved."""
+"""The CUDA source for a class of moves or for a call, with its tile solved and proved."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 from swizgen.api.build import Build
 from swizgen.codegen.render import fill
+from swizgen.description import Description
 from swizgen.kernels.move.launch import Kernel
+from swizgen.kernels.plan import Plan
 from swizgen.proof.enumeration import prove_quickly
 from swizgen.solver.choice import layout_for
 
@@ -22,7 +24,18 @@ def source_of(kernel: Kernel, layout: str) -> Source:
     text = fill("cuda/move.cu", k=kernel, name=name, dynamic=True)
     if tile is None:
         return Source(text, {}, f"{name}_kernel", 0)
-    tile = replace(tile, name=name, layout=layout)
+    built = _built(replace(tile, name=name, layout=layout), None)
+    return Source(text, built.files, f"{name}_kernel", built.layout.bytes)
+
+
+def call_source(plan: Plan, entry: str) -> Source:
+    """What `emit` writes, with only that entry compiled."""
+    built = _built(plan.description, plan)
+    name, only = built.name, f"#define SWIZGEN_ONLY\n#define SWIZGEN_ONLY_{entry}\n"
+    dynamic = built.shared_bytes if built.context["dynamic"] else 0
+    return Source(only + built.files[f"{name}.cu"], built.files, f"{name}_{entry}", dynamic)
+
+
+def _built(tile: Description, plan: Plan | None) -> Build:
     chosen, solved = layout_for(tile, tile.vector)
-    built = Build(tile, None, prove_quickly(chosen, tile.vector), solved)
-    return Source(text, built.files, f"{name}_kernel", chosen.bytes)
+    return Build(tile, plan, prove_quickly(chosen, tile.vector), solved)

@@ -4,15 +4,16 @@ import pytest
 from typer.testing import CliRunner
 
 import swizgen
+from swizgen.api.emit import emit_standard
 from swizgen.cli.commands import app
 from tests.support import EXAMPLES, ROOT, python
 
-STANDARD = ["u8", "f16", "bf16", "f32", "f64", "c128"]
+STANDARD = [f"transpose_{dtype}" for dtype in ("u8", "f16", "bf16", "f32", "f64", "c128")]
+STANDARD += ["matmul_f32", "convolve2d_3x3", "sum_f32"]
 
 
 def test_generated_is_not_stale(tmp_path):
-    for dtype in STANDARD:
-        swizgen.emit(kernel="transpose", dtype=dtype, out=tmp_path)
+    emit_standard(tmp_path)
     fresh, kept = (
         {path.name: path.read_text() for path in folder.glob("*.*")}
         for folder in (tmp_path, ROOT / "generated")
@@ -21,7 +22,7 @@ def test_generated_is_not_stale(tmp_path):
 
 
 def test_standard_kernels_import_without_cupy_or_sympy():
-    imports = "; ".join(f"from swizgen.generated.transpose_{t} import transpose" for t in STANDARD)
+    imports = "; ".join(f"from swizgen.generated.{name} import source" for name in STANDARD)
     loaded = python("-c", f"{imports}; import sys; print(*sys.modules)", cwd=ROOT).split()
     assert "swizgen.generated.transpose_c128" in loaded
     assert not {"cupy", "sympy"} & set(loaded)
@@ -48,6 +49,9 @@ def test_a_launcher_imports_with_nothing_but_the_standard_library(tmp_path):
         (None, {"dtype": "f16", "tile": "64x64", "layout": "triton:8,1,8", "access": "wgmma"}),
         (None, {"dtype": "f16", "tile": "64x96", "target": "ptx", "arch": "sm_80"}),
         (None, {"dtype": "f32", "kernel": "transpose", "target": "triton"}),
+        (None, {"kernel": "matmul"}),
+        (None, {"kernel": "convolve2d", "design": "1x9", "layout": "pad:4"}),
+        (None, {"kernel": "sum", "dtype": "u8"}),
         (None, {"dtype": "u8", "tile": "8x256", "layout": "Layout_K_SW64_Atom", "target": "cute"}),
     ],
 )

@@ -5,11 +5,14 @@ from typer.testing import CliRunner
 
 import swizgen
 from swizgen.cli.commands import app
+from swizgen.description import describe
 from swizgen.gpu.arrays import find_fault
+from swizgen.gpu.calls import find_call_fault
 from swizgen.gpu.device import current_device
 from swizgen.gpu.probe import find_misplaced
+from swizgen.kernels import FAMILIES
 from swizgen.kernels.plan import Case
-from tests.support import EXAMPLES, KERNELS, MOVES, ROOT, python
+from tests.support import CALLS, EXAMPLES, KERNELS, MOVES, ROOT, python
 
 pytestmark = pytest.mark.gpu
 
@@ -27,9 +30,55 @@ def test_every_emitted_move_equals_numpy(name):
     assert (check.faults, check.cases > 0) == ((), True)
 
 
+SUMS = [{"kernel": "sum", "dtype": dtype} for dtype in FAMILIES["sum"].dtypes]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *(flags for flags in CALLS.values() if flags not in SUMS),
+        *SUMS,
+        {"kernel": "matmul", "layout": "pad:3000"},  # so large that it is dynamic
+        *({"kernel": k, "dtype": "f32", "target": "ptx"} for k in ("matmul", "convolve2d", "sum")),
+    ],
+    ids=lambda flags: "-".join(flags.values()),
+)
+def test_every_family_that_computes_agrees_with_float64(flags):
+    for check in swizgen.verify(**flags).checks:
+        assert (check.faults, check.cases > 20) == ((), True)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "fault"),
+    [
+        (lambda x, out: x[1:].sum(out=out) + x[0], "of the output is"),
+        (lambda x, out: x.astype("float16").sum(dtype="float32", out=out), "of the output is"),
+        (lambda x, out: None, "of the output is"),
+        (lambda x, out: (x.sum(out=out), x.fill(0)), "it changed an input"),
+    ],
+)
+def test_the_comparison_catches_a_lost_term_low_precision_and_no_result(kernel, fault):
+    plan = FAMILIES["sum"].plan(describe(dtype="f32"), None)
+    checked = current_device(), kernel, plan.reference, plan.call
+    assert fault in " ".join(find_call_fault(*checked, Case((99,))) or "" for _ in range(5))
+
+
+@pytest.mark.parametrize(
+    ("flags", "names"),
+    [
+        ({"kernel": "matmul", "size": "300x200x100"}, ["simt padded", "CuPy"]),
+        ({"kernel": "convolve2d", "size": "3x64x100"}, ["7x7 swizzled", "15x15 CuPy"]),
+        ({"kernel": "sum", "dtype": "i16", "size": "99x99"}, ["shuffle row-major", "CuPy"]),
+    ],
+)
+def test_bench_times_a_family_that_computes_beside_its_peers(flags, names):
+    timings = {timing.name: timing for timing in swizgen.bench(**flags).timings}
+    assert timings[names[0]].shared_bytes and 0 < timings[names[1]].of_peer <= 1
+
+
 def test_with_only_a_type_every_family_and_design_is_checked():
     verification = swizgen.verify(dtype="f32")
-    assert (verification.passed, len(verification.checks)) == (True, 2 + 5 + 4)
+    assert (verification.passed, len(verification.checks)) == (True, 2 + 5 + 4 + 1 + 3 + 1)
 
 
 def test_bench_times_each_width_of_copy_and_each_layout_of_a_permute():

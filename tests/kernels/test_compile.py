@@ -9,16 +9,18 @@ import pytest
 import swizgen
 from swizgen.banks.access import Access
 from swizgen.banks.ops import parse_op
+from swizgen.description import describe
 from swizgen.gpu.launcher import imported
 from swizgen.gpu.nvrtc import compile_cubin, load_nvrtc
 from swizgen.gpu.probe import probe_source
 from swizgen.gpu.replay import replay_source
 from swizgen.gpu.tma import tma_probe_source
+from swizgen.kernels import FAMILIES
 from swizgen.kernels.move import launch_for
 from swizgen.kernels.move.problem import dense_problem
 from swizgen.ops.conversions import conversion
-from swizgen.ops.source import source_of
-from tests.support import DTYPE_OF_SIZE, KERNELS, MOVES, TIMED_FORMS, run, tool
+from swizgen.ops.source import call_source, source_of
+from tests.support import CALLS, DTYPE_OF_SIZE, KERNELS, MOVES, TIMED_FORMS, run, tool
 
 
 @pytest.fixture(autouse=True)
@@ -98,6 +100,34 @@ def test_the_timing_kernel_keeps_every_request_whole(tmp_path):
         )
         assert len(moves) == 16 and len(set(moves)) == 1, (op, moves)
         assert moves[0].startswith(f"{op[:2].upper()}S{width}")
+
+
+@pytest.mark.parametrize("name", ["matmul_swizzled", "filter3_swizzled", "filter15x15"])
+def test_the_families_that_compute_never_spill_and_load_16_bytes_at_a_time(tmp_path, name):
+    header, source, _ = swizgen.emit(**CALLS[name], name="k", out=tmp_path).files
+    entries = ["", "_multiply_101", "_multiply_110", "_convolve_0", "_convolve_1"]
+    only = "".join(f"#define SWIZGEN_ONLY{entry}\n" for entry in entries)
+    sass = disassembled(tmp_path, only + source.read_text(), {"k.cuh": header.read_text()})
+    assert not re.search(r"\b(LDL|STL)\b", sass)
+    assert set(re.findall(r"\bLDS\S*", sass)) == {"LDS.128"}
+    aligned = [part for part in sass.split("\n.text.") if re.match(r"\w+1:", part)]
+    assert aligned and all("LDG.E.128" in part for part in aligned)
+
+
+@pytest.mark.parametrize(
+    ("flags", "entry"),
+    [
+        ({"kernel": "matmul"}, "multiply_100"),
+        ({"kernel": "convolve2d", "design": "1x3"}, "convolve_0"),
+        *(({"kernel": "sum", "dtype": d}, "add_elements") for d in ("f16", "bf16", "bool", "u64")),
+    ],
+)
+def test_one_entry_alone_compiles_anywhere_with_no_warning(flags, entry):
+    plan = FAMILIES[flags["kernel"]].plan(describe(dtype=flags.get("dtype")), flags.get("design"))
+    source = call_source(plan, entry)
+    for arch in ("sm_75", "sm_100"):
+        compiled = compile_cubin(source.text, source.headers, arch)
+        assert (source.entry.encode() in compiled.cubin, compiled.log) == (True, "")
 
 
 def test_a_compile_error_carries_the_compilers_message():

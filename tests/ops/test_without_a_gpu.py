@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from swizgen import InputError, ops
-from swizgen.ops.arrays import Form, _may_overlap
+from swizgen.ops.arrays import Form, may_overlap
 from swizgen.ops.conversions import conversion
 from tests.support import ROOT, python
 from tests.views import random_view
@@ -10,7 +10,7 @@ from tests.views import random_view
 
 @pytest.mark.parametrize("x", [np.zeros((2, 2)), [[1, 2]], None])
 def test_a_host_array_gets_a_clear_error(x):
-    for call in (ops.transpose, ops.copy, lambda x: ops.permute(x, (1, 0))):
+    for call in (ops.transpose, ops.copy, lambda x: ops.permute(x, (1, 0)), ops.sum):
         with pytest.raises(InputError, match="CuPy array or a CUDA tensor"):
             call(x)
 
@@ -47,7 +47,7 @@ def test_arrays_overlap_just_when_they_share_a_byte():
             for v in views
         )
         forms = [Form(view.shape, view.strides, 2) for view in views]
-        found = _may_overlap(forms, tuple(4096 + view.offset for view in views))
+        found = may_overlap(forms, tuple(4096 + view.offset for view in views))
         assert found == bool(first & second)
         verdicts.add(found)
     assert verdicts == {True, False}

@@ -32,7 +32,7 @@ class Kernel:
         """The shared tile and its accesses, for the solver."""
         return None
 
-    def described(self, given: Description, name: str) -> Description:
+    def described(self, given: Description) -> Description:
         """The tile, if there is one, with the layout and the name that a user has `given`."""
         tile = self.tile()
         if tile is None:
@@ -42,7 +42,7 @@ class Kernel:
         elif given.swizzle_size:
             given = replace(given, chunk=given.chunk or VECTOR_BYTES)
         planned = {key: getattr(tile, key) for key in ("dtype", "shape", "threads", "accesses")}
-        return replace(given, name=given.name or name, **planned)
+        return replace(given, **planned)
 
 
 class Launch(NamedTuple):

@@ -1,0 +1,30 @@
+"""What the templates of a call's launchers need: its expressions and types in their languages."""
+
+import inspect
+import json
+import re
+
+from swizgen.codegen.python_syntax import to_python
+from swizgen.kernels import binding
+from swizgen.kernels.call import Call
+from swizgen.layout.c_syntax import to_c
+from swizgen.layout.dtypes import ARRAY_NAMES
+
+_C_TYPES = {"f32": "float", "f64": "double", "bool": "bool"}
+_C_TYPES |= {"i8": "signed char", "i16": "short", "i32": "int", "i64": "long long"}
+_C_TYPES |= {"u8": "unsigned char", "u16": "unsigned short", "u32": "unsigned"}
+_C_TYPES |= {"u64": "unsigned long long"}
+
+
+def call_context(call: Call) -> dict[str, object]:
+    def in_cpp(text: str) -> str:
+        return re.sub(rf"\b({'|'.join(call.numbers)})\b", r"p.\1", to_c(call.parsed(text)))
+
+    return {
+        "c_types": _C_TYPES,
+        "array_types": ARRAY_NAMES,
+        "in_cpp": in_cpp,
+        "in_python": lambda text: to_python(call.parsed(text)),
+        "python": lambda sides: f"({json.dumps(sides)[1:-1]}{',' * (len(sides) == 1)})",
+        "source_of": lambda name: inspect.getsource(getattr(binding, name)),
+    }

@@ -1,0 +1,116 @@
+"""A 2-D convolution with zeros outside the image. The design is the filter's size.
+
+A block's tile is its piece of the image, with a halo. Each thread works out a few rows of one
+vector of the output, so a row of the tile that it has read serves all of them.
+"""
+
+import re
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from swizgen.banks.access import Access
+from swizgen.banks.ops import WARP, parse_op
+from swizgen.banks.walks import row_walk
+from swizgen.description import Description
+from swizgen.description.model import VECTOR_BYTES
+from swizgen.errors import InputError
+from swizgen.kernels.call import Call, Operand, Step
+from swizgen.kernels.plan import Case, Family, Plan
+from swizgen.layout.layout import Tile, round_up
+
+LONGEST = 15  # side of a filter
+HEIGHT = 16  # of a block's piece of the output
+
+# Rows of the output for each thread. The taps are unrolled, and on an H100 long code runs slower.
+_DEPTH, _SHALLOW, _MANY_TAPS = 4, 2, 150
+_V = 4  # floats in a vector
+
+
+def plan(description: Description, design: str | None) -> Plan:
+    dtype, (tall, wide) = description.element, _filter(design or FAMILY.designs[0])
+    depth = _SHALLOW if tall * wide >= _MANY_TAPS else _DEPTH
+    height, width, margin = HEIGHT, WARP * _V, round_up(wide // 2, _V)
+    tile, threads = Tile(dtype, height + tall - 1, width + 2 * margin), height // depth * WARP
+    window = Access(
+        "window",
+        parse_op("ld"),
+        VECTOR_BYTES,
+        {"row": f"warp * {depth} + y", "col": f"(lane + x) * {_V}"},
+        loop={"y": range(depth + tall - 1), "x": range(1 + 2 * margin // _V)},
+    )
+    images = ("*batch", "height", "width")
+    blocks = f"batch * ((height + {height - 1}) / {height}) * ((width + {width - 1}) / {width})"
+    aligned = f"(x_skew | out_skew | width % {_V}) == 0"
+    call = Call(
+        'out = scipy.signal.convolve2d(x, w, mode="same"), for each image of x',
+        inputs=(Operand("x", dtype, images), Operand("w", dtype, (tall, wide))),
+        out=Operand("out", dtype, images),
+        steps=(Step("convolve", blocks, threads, {"aligned": aligned}),),
+        typical=(1, 8192, 8192),
+        peers={"CuPy": _cupyx, "PyTorch": _torch},
+        flops=f"batch * height * width * {2 * tall * wide}",
+    )
+    heights = (1, 2, height - 1, height, 2 * height + 1)
+    widths = (1, 3, _V, width - 1, width, width + _V, 2 * width + 1)
+    cases = [Case((1 + rows % 3, rows, cols)) for rows in heights for cols in widths]
+    cases += [Case((2, 40, width), *skews) for skews in ((1, 0), (0, 1))]
+    planned = replace(
+        description,
+        shape=(tile.rows, tile.cols),
+        threads=(threads, 1, 1),
+        accesses=(row_walk("fill", "st", tile, _V, threads), window),
+        name=description.name or f"convolve2d_{tall}x{wide}",
+    )
+    return Plan(
+        FAMILY,
+        f"{tall}x{wide}",
+        planned,
+        {"tall": tall, "wide": wide, "margin": margin, "depth": depth, "threads": threads},
+        (*cases, Case((0, 5, 5)), Case((2, 0, 5)), Case((70_000, 2, 3))),
+        dtype,
+        _reference,
+        call=call,
+    )
+
+
+def _filter(design: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*(?:x\s*(\d{1,9})\s*)?", design)
+    sides = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+    if not all(side % 2 and side <= LONGEST for side in sides):
+        raise InputError(
+            f"a filter's sides are odd and at most {LONGEST}, as in 5x5 or 1x7, "
+            f"and {design!r:.40} is not."
+        )
+    return sides
+
+
+def _reference(library: Any, x: Any, w: Any) -> Any:
+    (tall, wide), (height, width) = w.shape, x.shape[-2:]
+    padded = library.pad(x, [(0, 0)] * (x.ndim - 2) + [(tall // 2,) * 2, (wide // 2,) * 2])
+    taps = ((y, z) for y in range(tall) for z in range(wide))
+    return sum(w[~y, ~z] * padded[..., y : y + height, z : z + width] for y, z in taps)
+
+
+def _cupyx(cupy: Any, x: Any, w: Any) -> Any:
+    convolve = import_module("cupyx.scipy.ndimage").convolve
+    return (
+        convolve(x[0], w, mode="constant")[None]
+        if len(x) == 1
+        else convolve(x, w[None], mode="constant")
+    )
+
+
+def _torch(torch: Any, x: Any, w: Any) -> Any:
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        return torch.conv2d(x[:, None], w.flip(0, 1)[None, None], padding="same")[:, 0]
+
+
+FAMILY = Family(
+    "convolve2d",
+    ("3x3", "7x7", "15x15"),
+    plan,
+    dtypes=("f32",),
+    standard=(("f32", "3x3"), ("f32", "5x5"), ("f32", "7x7")),
+    other_designs=True,
+)

@@ -1,0 +1,176 @@
+"""Running any family's Call on the arrays of either library."""
+
+from collections.abc import Sequence
+from ctypes import addressof, c_void_p, create_string_buffer
+from functools import cache, lru_cache, partial
+from math import prod
+from struct import Struct
+from threading import Lock
+from typing import Any, NamedTuple
+
+from swizgen.description import Description
+from swizgen.description.model import VECTOR_BYTES
+from swizgen.errors import InputError
+from swizgen.gpu.driver import context_of
+from swizgen.kernels import FAMILIES
+from swizgen.kernels.binding import Shape, bind_sizes, pitch_of, shape_of
+from swizgen.kernels.call import MAX_BLOCKS, Call, Operand
+from swizgen.kernels.move.problem import dense_strides
+from swizgen.kernels.plan import Plan
+from swizgen.layout.dtypes import ARRAY_NAMES, parse_dtype
+from swizgen.ops.arrays import REMEMBERED, Form, may_overlap, require_like
+from swizgen.ops.conversions import name_of
+from swizgen.ops.kernels import loaded
+from swizgen.ops.source import call_source
+
+
+class View(NamedTuple):
+    """All that a launch depends on, of one array. A library gives a plain tuple of these."""
+
+    shape: Shape
+    strides: Shape  # in bytes
+    dtype: Any
+    device: int | None  # None for an empty array that is on none
+    skew: int  # its address modulo 16
+
+    @property
+    def form(self) -> Form:
+        return Form(self.shape, self.strides, self.dtype.itemsize)
+
+    @property
+    def is_dense(self) -> bool:
+        dense = dense_strides(self.shape, self.dtype.itemsize)
+        pairs = zip(self.shape, self.strides, dense, strict=True)
+        return 0 in self.shape or all(n == 1 or ours == due for n, ours, due in pairs)
+
+
+def run(
+    library: Any, family: str, design: str, inputs: Sequence[Any], options: Shape, out: Any
+) -> Any:
+    """`library` is `for_cupy` or `for_torch`. Arrays that the kernel cannot take are copied."""
+    views = tuple([None if each is None else library.view(each) for each in inputs])
+    bound = _bound(family, design, views, options)
+    if any(bound.awkward):
+        bound.check(library, inputs, out)
+        pairs = zip(inputs, bound.awkward, strict=True)
+        dense = [_moved(library, each, None) if awkward else each for each, awkward in pairs]
+        return run(library, family, design, dense, options, out)
+    call, first = bound.call, inputs[0]
+    dtype = library.result_type(ARRAY_NAMES[call.out.dtype.name])
+    if out is None:
+        out = library.empty(bound.shape, dtype, first)
+    elif not bound.check(library, inputs, out):
+        return _moved(library, run(library, family, design, inputs, options, None), out)
+    arrays = [*inputs, out]
+    if scratch := call.scratch:
+        kind = library.result_type(ARRAY_NAMES[scratch.dtype.name])
+        arrays.append(library.empty(scratch.shape, kind, first))
+    addresses = [0 if each is None else library.address(each) for each in arrays]
+    bound.enqueue(addresses, library.device(out), library.stream(out))
+    return out
+
+
+def plan_of(family: str, design: str, dtype: object) -> tuple[Plan, Call]:
+    return _plan(family, design, name_of(dtype))
+
+
+def result_shape(call: Call, shapes: Sequence[Shape | None]) -> tuple[Shape, dict[Any, Shape]]:
+    """With what each of the call's sizes turned out to be."""
+    sizes: dict[Any, Shape] = {}
+    for operand, shape in zip(call.inputs, shapes, strict=True):
+        if shape is None and not operand.optional:
+            raise InputError(f"{operand.name} must be an array, not None.")
+        try:
+            if shape is not None:
+                bind_sizes(operand.name, tuple(shape), operand.shape, sizes)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+    return shape_of(call.out.shape, sizes), sizes
+
+
+@cache
+def _plan(family: str, design: str, dtype: str) -> tuple[Plan, Call]:
+    plan = FAMILIES[family].plan(Description(parse_dtype(dtype)), design or None)
+    assert plan.call is not None
+    return plan, plan.call
+
+
+def _moved(library: Any, x: Any, out: Any) -> Any:
+    return library.move(x, tuple(range(x.ndim)), out, None, None)
+
+
+class _Bound:
+    """A call, on inputs of these shapes and strides."""
+
+    def __init__(
+        self, family: str, design: str, fields: tuple[Any, ...], options: tuple[int, ...]
+    ) -> None:
+        self.views = [each and View(*each) for each in fields]
+        self.plan, self.call = plan_of(family, design, self.views[0].dtype)
+        self.shape, sizes = result_shape(self.call, [each and each.shape for each in self.views])
+        self.numbers = {size.lstrip("*"): prod(sizes[size]) for size in self.call.sizes}
+        self.numbers |= dict(zip(self.call.options, options, strict=True))
+        self.awkward = list(map(self._is_awkward, self.call.inputs, self.views))
+        self.devices = {v.device for v in self.views if v and v.device is not None}
+        if len(self.devices) > 1:
+            raise InputError(f"the inputs must be on one device, not {sorted(self.devices)}.")
+
+        # The driver takes a list of the arguments' addresses, and copies them as it launches.
+        self.packing, self.lock = Struct(f"{len(self.call.arrays)}Q"), Lock()
+        self.values = create_string_buffer(8 * (len(self.call.arrays) + len(self.call.numbers)))
+        self.arguments = (c_void_p * 1)(addressof(self.values))
+        tail = [self.numbers[name] for name in self.call.numbers]
+        Struct(f"{len(tail)}q").pack_into(self.values, self.packing.size, *tail)
+        self.launches = cache(self._launches)
+
+    def _is_awkward(self, operand: Operand, view: View | None) -> bool:
+        if view is None:
+            return False
+        if name_of(view.dtype) != (name := ARRAY_NAMES[operand.dtype.name]):
+            raise InputError(f"{operand.name} must be {name}, not {name_of(view.dtype)}.")
+        usable = view.is_dense
+        if operand.pitched:
+            pitch = pitch_of(view.shape, view.strides, operand.dtype.bytes)
+            names = f"{operand.name}_pitch", f"{operand.name}_by_columns"
+            self.numbers |= dict(zip(names, pitch or (0, 0), strict=True))
+            usable = pitch is not None
+        return not usable or view.skew % operand.dtype.bytes != 0
+
+    def check(self, library: Any, inputs: Sequence[Any], out: Any) -> bool:
+        """Raises if `out` will not do; and says whether the kernel can write it as it lies."""
+        if out is None:
+            return True
+        view, dtype = View(*library.view(out)), self.call.out.dtype
+        require_like("shape", view.shape, self.shape)
+        require_like("dtype", view.dtype, library.result_type(ARRAY_NAMES[dtype.name]))
+        for device in self.devices if view.device is not None else ():
+            require_like("device", view.device, device)
+        for operand, each, other in zip(self.call.inputs, inputs, self.views, strict=True):
+            addresses = library.address(out), other and library.address(each)
+            if other and all(addresses) and may_overlap((view.form, other.form), addresses):
+                raise InputError(f"out overlaps {operand.name}, and this cannot be done in place.")
+        return view.is_dense and view.skew % dtype.bytes == 0
+
+    def enqueue(self, addresses: list[int], device: int, stream: int) -> None:
+        launches = self.launches(tuple([each % VECTOR_BYTES for each in addresses]), device)
+        with self.lock:
+            self.packing.pack_into(self.values, 0, *addresses)
+            for launch in launches:
+                launch(stream, addressof(self.arguments), 0)
+
+    def _launches(self, skews: tuple[int, ...], device: int) -> list[Any]:
+        names = (f"{operand.name}_skew" for operand in self.call.arrays)
+        context, plan, launches = context_of(device), self.plan, []
+        for entry, blocks, threads in self.call.launches(
+            self.numbers | dict(zip(names, skews, strict=True))
+        ):
+            if blocks > MAX_BLOCKS:
+                raise InputError(f"this needs {blocks:,} blocks, more than one launch can have.")
+            key = plan.family.name, plan.design, plan.dtype, entry
+            function, shared = loaded(key, device, partial(call_source, plan, entry))
+            shape = blocks, 1, 1, threads, 1, 1, shared
+            launches.append(partial(context.call, context.driver.cuLaunchKernel, function, *shape))
+        return launches
+
+
+_bound = lru_cache(REMEMBERED)(_Bound)

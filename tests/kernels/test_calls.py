@@ -1,0 +1,118 @@
+"""The families that compute, with no GPU."""
+
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import swizgen
+from swizgen.codegen.python_syntax import to_python
+from swizgen.description import describe
+from swizgen.kernels import FAMILIES
+from swizgen.kernels.binding import bind_sizes, pitch_of
+from tests.support import CALLS, ROOT
+
+
+def plan_of(kernel, design=None, dtype="f32"):
+    return FAMILIES[kernel].plan(describe(dtype=dtype), design)
+
+
+@pytest.mark.parametrize("flags", CALLS.values(), ids=CALLS)
+def test_the_solver_leaves_no_conflict(flags):
+    solution = swizgen.solve(**flags)
+    assert solution.conflict_free and not solution.layout.spare_bytes
+
+
+def test_only_the_turned_fill_of_a_matmul_needs_the_swizzle():
+    row_major = swizgen.analyze(kernel="matmul", layout="row-major").accesses
+    assert [cost.wavefronts // cost.ideal for cost in row_major] == [2, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("image", "taps"), [((9, 12), (3, 5)), ((2, 3), (15, 7)), ((4, 1), (1, 1))]
+)
+def test_the_reference_of_convolve2d_is_scipys(image, taps):
+    signal, rng = pytest.importorskip("scipy.signal"), np.random.default_rng(0)
+    x, w = rng.standard_normal((2, *image)), rng.standard_normal(taps)
+    expected = [signal.convolve2d(each, w, mode="same") for each in x]
+    assert np.allclose(plan_of("convolve2d").reference(np, x, w), expected)
+
+
+def test_verify_reaches_every_entry_of_matmul():
+    plan, entries = plan_of("matmul"), set()
+    for case in plan.cases:
+        numbers = dict(zip("mnk", case.shape, strict=True))
+        for name, sides in ("a", "mk"), ("b", "kn"):
+            turned = f"{name}_by_columns" in case.extras
+            numbers |= {f"{name}_by_columns": turned, f"{name}_pitch": numbers[sides[not turned]]}
+            numbers[f"{name}_skew"] = 4 * case.input_skew
+        entries |= {launch.entry for launch in plan.call.launches(numbers)}
+    assert len(entries) == 8
+
+
+@pytest.mark.parametrize("kernel", ["matmul", "convolve2d", "sum"])
+@given(data=st.data())
+def test_a_launchers_python_computes_what_its_c_does(kernel, data):
+    call = plan_of(kernel).call
+    names = [*call.numbers, *(f"{operand.name}_skew" for operand in call.arrays)]
+    values = st.sampled_from([0, 1, 4, 127, 128, 129, 8192, 2**20 + 4])
+    numbers = {name: data.draw(values) for name in names}
+    for step in call.steps:
+        for text in (step.blocks, *step.switches.values()):
+            assert eval(to_python(call.parsed(text)), {}, numbers) == call.value(text, numbers)
+
+
+@given(st.data())
+def test_a_pitch_finds_every_element_or_there_is_none(data):
+    slices = st.builds(slice, st.integers(0, 5), st.integers(0, 6), st.sampled_from([1, 1, 2, -1]))
+    memory = np.arange(36, dtype=np.float32)
+    view = memory.reshape(6, 6)[data.draw(slices), data.draw(slices)]
+    view = view.T if data.draw(st.booleans()) else view
+    found = pitch_of(view.shape, view.strides, 4)
+    if found and view.size:
+        lines, along = np.indices(view.shape)[:: -1 if found[1] else 1]
+        assert np.array_equal(view[0, 0] + lines * found[0] + along, view)
+    assert found or not (view.flags.c_contiguous or view.flags.f_contiguous)
+
+
+def test_sizes_are_learnt_from_the_first_array_that_has_them():
+    sizes = {}
+    bind_sizes("x", (2, 3, 4, 5), ("*batch", "rows", "cols"), sizes)
+    assert sizes == {"*batch": (2, 3), "rows": (4,), "cols": (5,)}
+    with pytest.raises(ValueError, match=r"y must have the shape \(5, 7\), not \(4, 7\)"):
+        bind_sizes("y", (4, 7), ("cols", 7), sizes)
+    with pytest.raises(ValueError, match="z has 1 axes, and must have 2 or more"):
+        bind_sizes("z", (4,), ("*batch", "rows", "cols"), sizes)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"kernel": "matmul", "dtype": "f64"}, "takes f32, not f64"),
+        ({"kernel": "matmul", "tile": "16x64"}, "chooses its own tile"),
+        ({"kernel": "matmul", "size": "8x8x8"}, "takes any size"),
+        ({"kernel": "matmul", "stages": 3}, "sets its own stages"),
+        ({"kernel": "convolve2d", "design": "4x4"}, "odd and at most 15"),
+        ({"kernel": "convolve2d", "design": "17"}, "odd and at most 15"),
+        ({"kernel": "sum", "dtype": "c64"}, "not c64"),
+        ({"kernel": "sum"}, "dtype is missing"),
+    ],
+)
+def test_what_a_family_cannot_take_is_named(tmp_path, flags, message):
+    with pytest.raises(swizgen.InputError, match=message):
+        swizgen.emit(**flags, out=tmp_path)
+
+
+def test_a_family_is_named_only_by_its_planner_its_registration_and_its_array_function():
+    sources = [
+        *(ROOT / "swizgen").rglob("*.py"),
+        *(ROOT / "templates").rglob("*.j2"),
+        ROOT / "Makefile",
+    ]
+    naming = {
+        p.relative_to(ROOT).as_posix() for p in sources if re.search("convolve2d", p.read_text())
+    }
+    rooms = {"kernels": ["__init__", "convolve2d"], "ops": ["__init__", "compute"]}
+    assert naming == {f"swizgen/{room}/{name}.py" for room, each in rooms.items() for name in each}
