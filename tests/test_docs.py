@@ -57,3 +57,12 @@ def test_the_dialects_shown_side_by_side_are_what_is_emitted():
     for target, file, shown in rows:
         swizgen.emit(dtype="f16", tile="64x64", access="tma,ldmatrix", target=target, out=".")
         assert [line for line in shown.split("`")[1::2] if line not in Path(file).read_text()] == []
+
+
+def test_the_walk_through_quotes_the_source_as_it_is():
+    page = (ROOT / "docs" / "families.md").read_text("utf-8")
+    paths = "swizgen/kernels/sum.py", "templates/cuda/sum.cu.j2", "swizgen/ops/compute.py"
+    source = "".join((ROOT / path).read_text() for path in paths)
+    quoted = "".join(re.findall(r"(?s)```(?:py|cpp)\n(.*?)```", page)).splitlines()
+    assert len(quoted) > 10
+    assert [line for line in quoted if line.strip() not in source] == []
