@@ -33,7 +33,7 @@ class Arch:
         if size > self.shared_bytes:
             raise InputError(
                 f"a {what} tile takes {size:,} bytes of shared memory, and a block on {self.name} "
-                f"can have {self.shared_bytes:,}.\nUse a smaller --tile."
+                f"can have {self.shared_bytes:,}.\nUse a smaller --tile, or less padding."
             )
 
 

@@ -70,8 +70,8 @@ def run(
     return out
 
 
-def plan_of(family: str, design: str, dtype: object) -> tuple[Plan, Call]:
-    return _plan(family, design, name_of(dtype))
+def call_of(family: str, design: str, dtype: object) -> Call:
+    return _plan(family, design, dtype)[1]
 
 
 def result_shape(call: Call, shapes: Sequence[Shape | None]) -> tuple[Shape, dict[Any, Shape]]:
@@ -89,8 +89,8 @@ def result_shape(call: Call, shapes: Sequence[Shape | None]) -> tuple[Shape, dic
 
 
 @cache
-def _plan(family: str, design: str, dtype: str) -> tuple[Plan, Call]:
-    plan = FAMILIES[family].plan(Description(parse_dtype(dtype)), design or None)
+def _plan(family: str, design: str, dtype: object) -> tuple[Plan, Call]:
+    plan = FAMILIES[family].plan(Description(parse_dtype(name_of(dtype))), design or None)
     assert plan.call is not None
     return plan, plan.call
 
@@ -106,7 +106,7 @@ class _Bound:
         self, family: str, design: str, fields: tuple[Any, ...], options: tuple[int, ...]
     ) -> None:
         self.views = [each and View(*each) for each in fields]
-        self.plan, self.call = plan_of(family, design, self.views[0].dtype)
+        self.plan, self.call = _plan(family, design, self.views[0].dtype)
         self.shape, sizes = result_shape(self.call, [each and each.shape for each in self.views])
         self.numbers = {size.lstrip("*"): prod(sizes[size]) for size in self.call.sizes}
         self.numbers |= dict(zip(self.call.options, options, strict=True))

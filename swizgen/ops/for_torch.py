@@ -14,9 +14,10 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from swizgen.errors import InputError
+from swizgen.kernels.call import Call
 from swizgen.layout.dtypes import ARRAY_NAMES
 from swizgen.ops.arrays import enqueue, require_like
-from swizgen.ops.calls import plan_of, result_shape, run
+from swizgen.ops.calls import call_of, result_shape, run
 from swizgen.ops.compute import GRADIENTS
 from swizgen.ops.conversions import scales_first
 
@@ -69,7 +70,7 @@ def call(family: str, design: str, inputs: tuple[Any, ...], options: Any, out: A
             torch.autograd.graph.increment_version(out)
         return result
     present = [each is not None for each in inputs]
-    result = _called(family, design, given[: sum(present)], present, list(options))
+    result = _called(family, design, given[: sum(present)], [*present, *options])
     return result if out is None else move(result, tuple(range(result.ndim)), out, None, None)
 
 
@@ -160,27 +161,32 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     return _operator(gradient, back, ctx.dtype, ctx.scale, not ctx.first), None, None, None, None
 
 
-def _spread(tensors: Sequence[Any], present: Sequence[bool]) -> list[Any]:
-    """An operator takes only the inputs that are there. This puts None back for the others."""
-    rest = iter(tensors)
-    return [next(rest) if there else None for there in present]
+# The operator takes only the inputs that are there. Its `flags` say which, then give the options.
 
 
-def _call_new(
-    family: str, design: str, inputs: list[Tensor], present: list[bool], options: list[bool]
-) -> Tensor:
-    return run(sys.modules[__name__], family, design, _spread(inputs, present), (*options,), None)
+def _spread(call: Call, given: Sequence[Any], flags: Sequence[bool]) -> list[Any]:
+    """With None put back for each input that is not there."""
+    rest = iter(given)
+    return [next(rest) if there else None for there in flags[: len(call.inputs)]]
 
 
-def _call_empty(family: str, design: str, inputs: list[Tensor], present: Any, _: Any) -> Tensor:
-    _, call = plan_of(family, design, inputs[0].dtype)
-    shape, _ = result_shape(call, _spread([each.shape for each in inputs], present))
+def _call_new(family: str, design: str, inputs: list[Tensor], flags: list[bool]) -> Tensor:
+    call = call_of(family, design, inputs[0].dtype)
+    arrays, options = _spread(call, inputs, flags), tuple(flags[len(call.inputs) :])
+    result: Tensor = run(sys.modules[__name__], family, design, arrays, options, None)
+    return result
+
+
+def _call_empty(family: str, design: str, inputs: list[Tensor], flags: list[bool]) -> Tensor:
+    call = call_of(family, design, inputs[0].dtype)
+    shape, _ = result_shape(call, _spread(call, [each.shape for each in inputs], flags))
     return empty(shape, result_type(ARRAY_NAMES[call.out.dtype.name]), inputs[0])
 
 
 def _remember_call(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.family, _, tensors, ctx.present, ctx.options = inputs
-    ctx.needed = _spread([each.requires_grad for each in tensors], ctx.present)
+    ctx.family, design, tensors, ctx.flags = inputs
+    ctx.call = call_of(ctx.family, design, tensors[0].dtype)
+    ctx.needed = _spread(ctx.call, [each.requires_grad for each in tensors], ctx.flags)
     ctx.save_for_backward(output, *tensors)
 
 
@@ -188,9 +194,9 @@ def _call_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     if ctx.family not in GRADIENTS:
         raise InputError(f"{ctx.family} has no gradient.")
     result, *tensors = ctx.saved_tensors
-    inputs = *_spread(tensors, ctx.present), *ctx.options
-    found = GRADIENTS[ctx.family](gradient, result, ctx.needed, *inputs)
-    return None, None, list(compress(found, ctx.present)), None, None
+    arguments = *_spread(ctx.call, tensors, ctx.flags), *ctx.flags[len(ctx.call.inputs) :]
+    found = GRADIENTS[ctx.family](gradient, result, ctx.needed, *arguments)
+    return None, None, list(compress(found, ctx.flags)), None
 
 
 _called = torch.library.custom_op("swizgen::call", _call_new, mutates_args=())

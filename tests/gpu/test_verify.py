@@ -38,7 +38,7 @@ SUMS = [{"kernel": "sum", "dtype": dtype} for dtype in FAMILIES["sum"].dtypes]
     [
         *(flags for flags in CALLS.values() if flags not in SUMS),
         *SUMS,
-        {"kernel": "matmul", "layout": "pad:3000"},  # so large that it is dynamic
+        {"kernel": "matmul", "layout": "pad:500"},  # so large that it is dynamic
         *({"kernel": k, "dtype": "f32", "target": "ptx"} for k in ("matmul", "convolve2d", "sum")),
     ],
     ids=lambda flags: "-".join(flags.values()),
