@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
 EXTRA ?= $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,cuda13),nvrtc)
-TOOLS ?= dev,dialects
+TOOLS ?= dev,references
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed-$(EXTRA)

@@ -63,6 +63,6 @@ def test_the_walk_through_quotes_the_source_as_it_is():
     page = (ROOT / "docs" / "families.md").read_text("utf-8")
     paths = "swizgen/kernels/sum.py", "templates/cuda/sum.cu.j2", "swizgen/ops/compute.py"
     source = "".join((ROOT / path).read_text() for path in paths)
-    quoted = "".join(re.findall(r"(?s)```(?:py|cpp)\n(.*?)```", page)).splitlines()
+    quoted = "".join(re.findall(r"(?s)```(?:py|cpp|text)\n(.*?)```", page)).splitlines()
     assert len(quoted) > 10
     assert [line for line in quoted if line.strip() not in source] == []

@@ -80,20 +80,21 @@ def bench(
         notes.append("At this size the L2 cache and the cost of a launch weigh on every figure.")
     notes += filter(None, [family.caveat and family.caveat(shape, dtype)])
     if not any(timing.name.endswith("PyTorch") for timing in timings):
-        notes.append("PyTorch is left out: it is not installed with CUDA.")
+        notes.append("PyTorch is left out: it is not installed with CUDA, or is no peer of this.")
     return Benchmark(device.name, family.name, dtype.name, shape, tuple(timings), tuple(notes))
 
 
 def _size(description: Description, family: Family, design: str | None) -> tuple[int, ...]:
-    """Sizes left out at the front are 1. By default it is several times any L2 cache."""
+    """A batch that is left out is 1. By default it is several times any L2 cache."""
     size = description.size
     if family.sized or not (call := family.plan(replace(description, size=None), design).call):
         side = 8192 if description.element.bytes >= 4 else 16384
-        rank, size = family.rank, size or (side, side)
+        rank, least, size = family.rank, 1, size or (side, side)
     else:
         rank, size = len(call.sizes), size or call.typical
+        least = sum(not name.startswith("*") for name in call.sizes)
         size = (prod(size),) if rank == 1 else size
-    if rank and len(size) > rank:
+    if rank and not least <= len(size) <= rank:
         with description.at("size"):
             raise InputError(f"the {family.name} kernel has {rank} sizes, not {len(size)}.")
     return (1,) * ((rank or 0) - len(size)) + size
@@ -103,7 +104,7 @@ def _problems(builds: dict[str, Build], family: Family) -> dict[str, dict[str, B
     """The builds, under a prefix for their peers' names. Designs may be different problems."""
     groups: dict[str, dict[str, Build]] = {}
     for name, built in builds.items():
-        prefix = f"{built.plan.design} " if built.plan and family.other_designs else ""
+        prefix = f"{built.plan.design} " if built.plan and family.design_for else ""
         groups.setdefault(prefix, {})[name] = built
     return groups
 
@@ -149,7 +150,7 @@ def _time(
         for name, launch in launches.items():
             if not contest.is_right(launch):
                 raise SwizgenError(f"{name} gave a wrong result, so nothing was timed.")
-        launches = {"device copy": device_copy(device, contest.moved), **launches}
+        launches = {f"{prefix}device copy": device_copy(device, contest.moved), **launches}
         seconds = median_seconds(device, list(launches.values()))
     best_peer = min(seconds[-len(contest.peers) :])
     for position, (name, time) in enumerate(zip(launches, seconds, strict=True)):

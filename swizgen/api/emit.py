@@ -9,7 +9,7 @@ from swizgen.api.build import Build, build
 from swizgen.api.targets import files_for, parse_target, stem
 from swizgen.banks.report import AccessCost, count, totals, weighted
 from swizgen.codegen.files import write_files
-from swizgen.description import Flags, Source, describe
+from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError
 from swizgen.gpu.ptx import version_of
 from swizgen.kernels import FAMILIES
@@ -69,7 +69,7 @@ def emit(
     if built.checked:
         notes += [*_memory_notes(built, target, architecture), *_conflict_notes(built)]
     notes += _target_notes(built, target, architecture, files)
-    if kernel and described.accesses:
+    if kernel and (described.accesses or described.threads != Description.threads):
         notes.append("The kernel has its own threads and accesses; the description's are not used.")
     paths = write_files(Path(out), files, force=force)
     verdict = (built.solved.optimal, built.solved.family) if built.solved else (None, None)

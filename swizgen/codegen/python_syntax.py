@@ -1,10 +1,12 @@
 """Expressions as Python. They mean what they do in C as long as no value is negative."""
 
-from swizgen.layout.expr import FUNCTIONS, Const, Expr, Op, Var
+from swizgen.errors import InputError
+from swizgen.layout.c_syntax import to_c
+from swizgen.layout.expr import Const, Expr, Op, Var
 
 
 def to_python(expr: Expr) -> str:
-    """For arithmetic, comparisons, `!` and `?:`.
+    """For C's operators, `min` and `max`.
 
     >>> from swizgen.layout.parse import parse
     >>> to_python(parse("n < 64 ? n / 8 + 1 : 8", {"n": Var("n")}))
@@ -12,7 +14,7 @@ def to_python(expr: Expr) -> str:
     """
 
     def operand(child: Expr, parent: str = "") -> str:
-        bare = not isinstance(child, Op) or child.op == parent
+        bare = not isinstance(child, Op) or child.op in ("min", "max", parent)
         return to_python(child) if bare else f"({to_python(child)})"
 
     match expr:
@@ -20,8 +22,12 @@ def to_python(expr: Expr) -> str:
             return str(value)
         case Op("?:", (condition, then, otherwise)):
             return f"{operand(then)} if {operand(condition)} else {operand(otherwise)}"
-        case Op("!", (only,)):
-            return f"not {operand(only)}"
-        case Op(op, (left, right)) if op not in ("&&", "||", *FUNCTIONS):
+        case Op("min" | "max" as function, operands):
+            return f"{function}({', '.join(map(to_python, operands))})"
+        case Op("&&" | "||" as op, (left, right)):
+            return f"bool({operand(left)} {'and' if op == '&&' else 'or'} {operand(right)})"
+        case Op("!" | "~" | "-" | "+" as op, (only,)):
+            return f"{op.replace('!', 'not ')}{operand(only)}"
+        case Op(op, (left, right)):
             return f"{operand(left, op * (op in '+*|'))} {op.replace('/', '//')} {operand(right)}"
-    raise ValueError(f"{expr} has no form in Python here.")
+    raise InputError(f"a launcher cannot compute {to_c(expr)}. Do without casts and intrinsics.")

@@ -74,6 +74,7 @@ def random_inputs(call: Call, case: Case, whole: bool = False) -> dict[str, Arra
             values = rng.integers(-4, 4, shape, np.int8, endpoint=True)
         else:
             values = rng.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32)
+            values /= 16  # so that a long sum of halves stays finite
         inputs[operand.name] = values.astype(dtype, copy=False)
     return inputs
 

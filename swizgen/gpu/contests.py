@@ -64,8 +64,10 @@ def _call(device: Device, plan: Plan, call: Call, shape: tuple[int, ...]) -> Con
     )
     inputs = {name: cupy.asarray(x) for name, x in random_inputs(call, Case(shape)).items()}
     expected, allowed = expectation(cupy, plan.reference, call, inputs, {})
-    peers: dict[str, Launch] = {"CuPy": partial(call.peers["CuPy"], cupy, **inputs)}
-    if torch := _torch():
+    peers: dict[str, Launch] = {
+        "CuPy": partial(call.peers.get("CuPy", plan.reference), cupy, **inputs)
+    }
+    if "PyTorch" in call.peers and (torch := _torch()):
         tensors = {name: torch.from_dlpack(array) for name, array in inputs.items()}
         peers["PyTorch"] = partial(call.peers["PyTorch"], torch, **tensors)
 

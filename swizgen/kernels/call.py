@@ -64,7 +64,7 @@ class Call:
     out: Operand
     steps: tuple[Step, ...]
     typical: tuple[int, ...]  # the sizes that `bench` takes by default
-    peers: Mapping[str, Callable[..., Any]]  # "CuPy" or "PyTorch": of that module and the inputs
+    peers: Mapping[str, Callable[..., Any]]  # "CuPy" (the reference, by default) and "PyTorch"
     options: tuple[str, ...] = ()  # each is true or false
     scratch: Operand | None = None  # passed from step to step; its sides are numbers
     flops: str = "0"

@@ -15,6 +15,7 @@ from swizgen.banks.walks import row_walk
 from swizgen.description import Description
 from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError
+from swizgen.kernels.binding import Shape
 from swizgen.kernels.call import Call, Operand, Step
 from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.layout.layout import Tile, round_up
@@ -74,6 +75,12 @@ def plan(description: Description, design: str | None) -> Plan:
     )
 
 
+def _design_for(_: Shape, w: Shape | None) -> str:
+    if w is None or len(w) != 2:
+        raise InputError("w must be a matrix.")
+    return f"{int(w[0])}x{int(w[1])}"
+
+
 def _filter(design: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,9})\s*(?:x\s*(\d{1,9})\s*)?", design)
     sides = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
@@ -112,5 +119,5 @@ FAMILY = Family(
     plan,
     dtypes=("f32",),
     standard=(("f32", "3x3"), ("f32", "5x5"), ("f32", "7x7")),
-    other_designs=True,
+    design_for=_design_for,
 )

@@ -59,7 +59,8 @@ class Family:
     rank: int | None = None  # of the arrays that it moves, if that is fixed
     dtypes: tuple[str, ...] = ()  # those that it computes on; none if it moves the bits of any
     standard: tuple[tuple[str, str | None], ...] = ()  # each type and design in `generated/`
-    other_designs: bool = False  # `designs` are only examples, and the planner checks the name
+    # The design for inputs of these shapes. `designs` are then examples; the planner checks others.
+    design_for: Callable[..., str] | None = None
     caveat: Callable[[tuple[int, ...], DType], str | None] | None = None  # on timing a size
 
     def takes(self, dtype: DType) -> bool:
@@ -74,7 +75,7 @@ class Family:
 
     def plan(self, description: Description, design: str | None) -> Plan:
         design = design and design.lower()
-        if design and design not in self.designs and not self.other_designs:
+        if design and design not in self.designs and not self.design_for:
             raise unknown("design", design, self.designs)
         if not self.sized:
             description.refuse_size(f"the {self.name} kernel takes any size")

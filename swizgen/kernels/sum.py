@@ -31,7 +31,7 @@ def plan(description: Description, design: str | None) -> Plan:
         Access("collect", parse_op("ld"), total.bytes, {"index": "tid"}, when=f"tid < {warps}"),
     )
     per_block = THREADS * IN_FLIGHT * dtype.elements_in(VECTOR_BYTES)
-    blocks = f"count < {per_block * MOST_BLOCKS} ? count / {per_block} + 1 : {MOST_BLOCKS}"
+    blocks = f"min(count / {per_block} + 1, {MOST_BLOCKS})"
     call = Call(
         "out = the sum of all of x",
         inputs=(Operand("x", dtype, ("*count",)),),

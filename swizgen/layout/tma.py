@@ -25,8 +25,8 @@ class TensorMap:
 
     >>> from swizgen.layout.dtypes import DType
     >>> tensor_map = next(tensor_maps(Tile(DType("f16", 16), rows=512, cols=128)))
-    >>> tensor_map.swizzle, tensor_map.box, tensor_map.boxes, tensor_map.corner(2)
-    ('CU_TENSOR_MAP_SWIZZLE_128B', (64, 256), 4, (0, 64))
+    >>> tensor_map.swizzle, tensor_map.box, tensor_map.boxes
+    ('CU_TENSOR_MAP_SWIZZLE_128B', (64, 256), 4)
     """
 
     layout: Layout
@@ -76,11 +76,6 @@ class TensorMap:
         """wgmma reads groups of 8 rows, which with no swizzle are 16 bytes wide."""
         whole = self.layout.tile.rows % PATTERN_ROWS == 0
         return whole and self.row_bytes == (self.mode or CHUNK_BYTES)
-
-    def corner(self, box: int) -> tuple[int, int]:
-        """The row and column of a box's first element."""
-        across, down = divmod(box, self.layout.tile.rows // self.box_rows)
-        return down * self.box_rows, across * self.box_cols
 
     def __str__(self) -> str:
         boxes = f"{self.boxes} boxes" if self.boxes > 1 else "one box"

@@ -44,34 +44,37 @@ class View(NamedTuple):
         return 0 in self.shape or all(n == 1 or ours == due for n, ours, due in pairs)
 
 
-def run(
-    library: Any, family: str, design: str, inputs: Sequence[Any], options: Shape, out: Any
-) -> Any:
+def run(library: Any, family: str, inputs: Sequence[Any], options: Shape, out: Any) -> Any:
     """`library` is `for_cupy` or `for_torch`. Arrays that the kernel cannot take are copied."""
     views = tuple([None if each is None else library.view(each) for each in inputs])
-    bound = _bound(family, design, views, options)
+    bound = _bound(family, views, options)
     if any(bound.awkward):
         bound.check(library, inputs, out)
         pairs = zip(inputs, bound.awkward, strict=True)
-        dense = [_moved(library, each, None) if awkward else each for each, awkward in pairs]
-        return run(library, family, design, dense, options, out)
+        dense = [
+            library.kept(_moved(library, each, None)) if awkward else each
+            for each, awkward in pairs
+        ]
+        return run(library, family, dense, options, out)
     call, first = bound.call, inputs[0]
     dtype = library.result_type(ARRAY_NAMES[call.out.dtype.name])
     if out is None:
         out = library.empty(bound.shape, dtype, first)
     elif not bound.check(library, inputs, out):
-        return _moved(library, run(library, family, design, inputs, options, None), out)
+        return _moved(library, library.kept(run(library, family, inputs, options, None)), out)
     arrays = [*inputs, out]
     if scratch := call.scratch:
         kind = library.result_type(ARRAY_NAMES[scratch.dtype.name])
-        arrays.append(library.empty(scratch.shape, kind, first))
+        arrays.append(library.kept(library.empty(scratch.shape, kind, first)))
     addresses = [0 if each is None else library.address(each) for each in arrays]
     bound.enqueue(addresses, library.device(out), library.stream(out))
     return out
 
 
-def call_of(family: str, design: str, dtype: object) -> Call:
-    return _plan(family, design, dtype)[1]
+def plan_for(family: str, dtype: object, shapes: Sequence[Shape | None]) -> tuple[Plan, Call]:
+    """For inputs of these shapes, of which the first has a library's type `dtype`."""
+    design_for = FAMILIES[family].design_for
+    return _plan(family, design_for(*shapes) if design_for else None, name_of(dtype))
 
 
 def result_shape(call: Call, shapes: Sequence[Shape | None]) -> tuple[Shape, dict[Any, Shape]]:
@@ -89,8 +92,11 @@ def result_shape(call: Call, shapes: Sequence[Shape | None]) -> tuple[Shape, dic
 
 
 @cache
-def _plan(family: str, design: str, dtype: object) -> tuple[Plan, Call]:
-    plan = FAMILIES[family].plan(Description(parse_dtype(name_of(dtype))), design or None)
+def _plan(family: str, design: str | None, dtype: str) -> tuple[Plan, Call]:
+    names = [ARRAY_NAMES[each] for each in FAMILIES[family].dtypes]
+    if dtype not in names:
+        raise InputError(f"{family} takes {', '.join(names)}, not {dtype}.")
+    plan = FAMILIES[family].plan(Description(parse_dtype(dtype)), design)
     assert plan.call is not None
     return plan, plan.call
 
@@ -102,12 +108,11 @@ def _moved(library: Any, x: Any, out: Any) -> Any:
 class _Bound:
     """A call, on inputs of these shapes and strides."""
 
-    def __init__(
-        self, family: str, design: str, fields: tuple[Any, ...], options: tuple[int, ...]
-    ) -> None:
+    def __init__(self, family: str, fields: tuple[Any, ...], options: tuple[int, ...]) -> None:
         self.views = [each and View(*each) for each in fields]
-        self.plan, self.call = _plan(family, design, self.views[0].dtype)
-        self.shape, sizes = result_shape(self.call, [each and each.shape for each in self.views])
+        shapes = [each and each.shape for each in self.views]
+        self.plan, self.call = plan_for(family, self.views[0].dtype, shapes)
+        self.shape, sizes = result_shape(self.call, shapes)
         self.numbers = {size.lstrip("*"): prod(sizes[size]) for size in self.call.sizes}
         self.numbers |= dict(zip(self.call.options, options, strict=True))
         self.awkward = list(map(self._is_awkward, self.call.inputs, self.views))

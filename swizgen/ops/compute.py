@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from swizgen.errors import InputError
 from swizgen.ops.functions import ArrayT, library_of
 
-# For each family: the gradients of the inputs, from that of the result, the result, which inputs
-# need one, and the call's inputs and options. A family that is not here refuses to record one.
-GRADIENTS: dict[str, Callable[..., tuple[Any, ...]]] = {}
+# The tensors to keep, and a function of the result's gradient and those, that gives the inputs'.
+Gradient = tuple[tuple[Any, ...], Callable[..., tuple[Any, ...]]]
+
+# Each takes the result, which inputs need a gradient, and the call's inputs and options.
+GRADIENTS: dict[str, Callable[..., Gradient]] = {}
 
 
 def sum(x: ArrayT, out: ArrayT | None = None) -> ArrayT:
@@ -16,11 +17,16 @@ def sum(x: ArrayT, out: ArrayT | None = None) -> ArrayT:
 
     Halves are added up in fp32 and rounded once. Integers and bools are added up in 64 bits.
     """
-    result: ArrayT = library_of(x).call("sum", "", (x,), (), out)
+    result: ArrayT = library_of(x).call("sum", (x,), (), out)
     return result
 
 
-GRADIENTS["sum"] = lambda gradient, _result, _needed, x: (gradient.expand(x.shape),)
+def _sum_gradient(_result: Any, _needed: list[bool], x: Any) -> Gradient:
+    shape = x.shape
+    return (), lambda gradient: (gradient.expand(shape),)
+
+
+GRADIENTS["sum"] = _sum_gradient
 
 
 def matmul(
@@ -35,22 +41,25 @@ def matmul(
 
     `bias` is added to each row, and then `relu` raises what is negative to zero, in the same pass.
     """
-    result: ArrayT = library_of(a, "a").call("matmul", "", (a, b, bias), (bool(relu),), out)
+    result: ArrayT = library_of(a, "a").call("matmul", (a, b, bias), (bool(relu),), out)
     return result
 
 
-def _matmul_gradients(
-    gradient: Any, result: Any, needed: list[bool], a: Any, b: Any, _: Any, relu: bool
-) -> tuple[Any, ...]:
-    gradient = gradient.masked_fill(result <= 0, 0) if relu else gradient
-    return (
-        matmul(gradient, b.T) if needed[0] else None,
-        matmul(a.T, gradient) if needed[1] else None,
-        gradient.sum(0) if needed[2] else None,
-    )
+def _matmul_gradient(
+    result: Any, needed: list[bool], a: Any, b: Any, _bias: Any, relu: bool
+) -> Gradient:
+    def backward(gradient: Any, a: Any, b: Any, result: Any) -> tuple[Any, ...]:
+        gradient = gradient.masked_fill(result <= 0, 0) if relu else gradient
+        return (
+            matmul(gradient, b.T) if needed[0] else None,
+            matmul(a.T, gradient) if needed[1] else None,
+            gradient.sum(0) if needed[2] else None,
+        )
+
+    return (a if needed[1] else None, b if needed[0] else None, result if relu else None), backward
 
 
-GRADIENTS["matmul"] = _matmul_gradients
+GRADIENTS["matmul"] = _matmul_gradient
 
 
 def convolve2d(x: ArrayT, w: ArrayT, out: ArrayT | None = None) -> ArrayT:
@@ -58,26 +67,30 @@ def convolve2d(x: ArrayT, w: ArrayT, out: ArrayT | None = None) -> ArrayT:
 
     The sides of the filter `w` are odd, and at most 15.
     """
-    library, shape = library_of(x), tuple(getattr(w, "shape", ()))
-    if library_of(w, "w") is not library or len(shape) != 2:
-        raise InputError("w must be a matrix, of the same library as x.")
-    result: ArrayT = library.call(
-        "convolve2d", "x".join([str(int(n)) for n in shape]), (x, w), (), out
-    )
+    result: ArrayT = library_of(x).call("convolve2d", (x, w), (), out)
     return result
 
 
-def _convolve2d_gradients(gradient: Any, _: Any, needed: list[bool], x: Any, w: Any) -> Any:
+def _convolve2d_gradient(_result: Any, needed: list[bool], x: Any, w: Any) -> Gradient:
     """A tap's gradient is a pass over the images, so that of a large filter is slow."""
-    for_x = convolve2d(gradient, w.flip(0, 1)) if needed[0] else None
-    if not needed[1]:
-        return for_x, None
     import torch
 
-    (tall, wide), (height, width) = w.shape, x.shape[-2:]
-    padded = torch.nn.functional.pad(x, (wide // 2, wide // 2, tall // 2, tall // 2))
-    views = (padded[..., y : y + height, z : z + width] for y in range(tall) for z in range(wide))
-    return for_x, torch.stack([sum(gradient * view) for view in views]).flip(0).view(tall, wide)
+    (tall, wide), (height, width) = map(int, w.shape), x.shape[-2:]
+
+    def for_filter(gradient: Any, x: Any) -> Any:
+        padded = torch.nn.functional.pad(x, (wide // 2, wide // 2, tall // 2, tall // 2))
+        views = (
+            padded[..., y : y + height, z : z + width] for y in range(tall) for z in range(wide)
+        )
+        return torch.stack([sum(gradient * view) for view in views]).flip(0).view(tall, wide)
+
+    def backward(gradient: Any, x: Any, w: Any) -> tuple[Any, ...]:
+        return (
+            convolve2d(gradient, w.flip(0, 1)) if needed[0] else None,
+            for_filter(gradient, x) if needed[1] else None,
+        )
+
+    return (x if needed[1] else None, w if needed[0] else None), backward
 
 
-GRADIENTS["convolve2d"] = _convolve2d_gradients
+GRADIENTS["convolve2d"] = _convolve2d_gradient

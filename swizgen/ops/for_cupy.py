@@ -34,8 +34,10 @@ def move(x: Any, axes: tuple[int, ...], out: Any, dtype: Any, scale: float | Non
     return out
 
 
-def call(family: str, design: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Any:
-    return run(sys.modules[__name__], family, design, inputs, options, out)
+def call(family: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Any:
+    if out is not None and not isinstance(out, cupy.ndarray):
+        raise InputError(f"out must be a CuPy array, as the inputs are, not {type(out).__name__}.")
+    return run(sys.modules[__name__], family, inputs, options, out)
 
 
 def view(x: Any) -> tuple[Any, ...]:
@@ -56,6 +58,16 @@ def device(x: Any) -> int:
 def stream(x: Any) -> int:
     return int(cupy.cuda.get_current_stream(device(x)).ptr)
 
+
+def kept(temporary: Any) -> Any:
+    """CuPy has no pool for a graph, so memory that one will write must never go back to it."""
+    current = cupy.cuda.get_current_stream(device(temporary))
+    if current.ptr and current.is_capturing():
+        _captured.append(temporary)
+    return temporary
+
+
+_captured: list[Any] = []
 
 result_type = cache(np.dtype)
 

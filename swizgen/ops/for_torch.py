@@ -14,10 +14,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from swizgen.errors import InputError
-from swizgen.kernels.call import Call
 from swizgen.layout.dtypes import ARRAY_NAMES
 from swizgen.ops.arrays import enqueue, require_like
-from swizgen.ops.calls import call_of, result_shape, run
+from swizgen.ops.calls import plan_for, result_shape, run
 from swizgen.ops.compute import GRADIENTS
 from swizgen.ops.conversions import scales_first
 
@@ -56,21 +55,24 @@ def move(x: Tensor, axes: tuple[int, ...], out: Any, dtype: Any, scale: float | 
     return out
 
 
-def call(family: str, design: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Tensor:
+def call(family: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Tensor:
     given = [each for each in (*inputs, out) if each is not None]
     for each in given:
+        name = "out" if each is out else "input"
         if not isinstance(each, Tensor):
             raise InputError(
-                f"every array must be a tensor, as the first is, not a {type(each).__name__}."
+                f"{name} must be a tensor, as the first input is, not {type(each).__name__}."
             )
-        _require_on_gpu("every tensor", each)
+        _require_on_gpu(name, each)
     if not torch.compiler.is_compiling() and all(map(_is_plain, given)):
-        result: Tensor = run(sys.modules[__name__], family, design, inputs, options, out)
+        result: Tensor = run(sys.modules[__name__], family, inputs, options, out)
         if out is not None:
             torch.autograd.graph.increment_version(out)
         return result
     present = [each is not None for each in inputs]
-    result = _called(family, design, given[: sum(present)], [*present, *options])
+    result = _called(
+        family, given[: sum(present)], [int(f) for f in (*present, *options)], len(inputs)
+    )
     return result if out is None else move(result, tuple(range(result.ndim)), out, None, None)
 
 
@@ -96,6 +98,11 @@ def stream(x: Tensor) -> int:
 
 def empty(shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
     return like.new_empty(shape, dtype=dtype)
+
+
+def kept(temporary: Tensor) -> Tensor:
+    """PyTorch gives a graph a pool of its own, so nothing more is needed."""
+    return temporary
 
 
 def result_type(name: str) -> torch.dtype:
@@ -161,42 +168,43 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     return _operator(gradient, back, ctx.dtype, ctx.scale, not ctx.first), None, None, None, None
 
 
-# The operator takes only the inputs that are there. Its `flags` say which, then give the options.
+# The operator takes only the inputs that are there. Its first `count` flags say which those are,
+# and the rest are the options.
 
 
-def _spread(call: Call, given: Sequence[Any], flags: Sequence[bool]) -> list[Any]:
+def _spread(given: Sequence[Any], present: Sequence[int]) -> list[Any]:
     """With None put back for each input that is not there."""
     rest = iter(given)
-    return [next(rest) if there else None for there in flags[: len(call.inputs)]]
+    return [next(rest) if there else None for there in present]
 
 
-def _call_new(family: str, design: str, inputs: list[Tensor], flags: list[bool]) -> Tensor:
-    call = call_of(family, design, inputs[0].dtype)
-    arrays, options = _spread(call, inputs, flags), tuple(flags[len(call.inputs) :])
-    result: Tensor = run(sys.modules[__name__], family, design, arrays, options, None)
+def _call_new(family: str, inputs: list[Tensor], flags: list[int], count: int) -> Tensor:
+    arrays, options = _spread(inputs, flags[:count]), tuple(flags[count:])
+    result: Tensor = run(sys.modules[__name__], family, arrays, options, None)
     return result
 
 
-def _call_empty(family: str, design: str, inputs: list[Tensor], flags: list[bool]) -> Tensor:
-    call = call_of(family, design, inputs[0].dtype)
-    shape, _ = result_shape(call, _spread(call, [each.shape for each in inputs], flags))
+def _call_empty(family: str, inputs: list[Tensor], flags: list[int], count: int) -> Tensor:
+    shapes = _spread([each.shape for each in inputs], flags[:count])
+    _, call = plan_for(family, inputs[0].dtype, shapes)
+    shape, _ = result_shape(call, shapes)
     return empty(shape, result_type(ARRAY_NAMES[call.out.dtype.name]), inputs[0])
 
 
 def _remember_call(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.family, design, tensors, ctx.flags = inputs
-    ctx.call = call_of(ctx.family, design, tensors[0].dtype)
-    ctx.needed = _spread(ctx.call, [each.requires_grad for each in tensors], ctx.flags)
-    ctx.save_for_backward(output, *tensors)
+    family, tensors, flags, count = inputs
+    if family not in GRADIENTS:
+        raise InputError(f"{family} has no gradient. Detach its inputs, or use torch.no_grad().")
+    ctx.present = flags[:count]
+    needed = _spread([each.requires_grad for each in tensors], ctx.present)
+    arguments = *_spread(tensors, ctx.present), *flags[count:]
+    saved, ctx.gradients = GRADIENTS[family](output, needed, *arguments)
+    ctx.save_for_backward(*saved)
 
 
 def _call_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-    if ctx.family not in GRADIENTS:
-        raise InputError(f"{ctx.family} has no gradient.")
-    result, *tensors = ctx.saved_tensors
-    arguments = *_spread(ctx.call, tensors, ctx.flags), *ctx.flags[len(ctx.call.inputs) :]
-    found = GRADIENTS[ctx.family](gradient, result, ctx.needed, *arguments)
-    return None, None, list(compress(found, ctx.flags)), None
+    found = ctx.gradients(gradient, *ctx.saved_tensors)
+    return None, list(compress(found, ctx.present)), None, None
 
 
 _called = torch.library.custom_op("swizgen::call", _call_new, mutates_args=())

@@ -37,5 +37,7 @@ def call_source(plan: Plan, entry: str) -> Source:
 
 
 def _built(tile: Description, plan: Plan | None) -> Build:
+    if tile.shape is None:
+        return Build(tile, plan, None, None)
     chosen, solved = layout_for(tile, tile.vector)
     return Build(tile, plan, prove_quickly(chosen, tile.vector), solved)

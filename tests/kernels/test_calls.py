@@ -6,13 +6,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jinja2 import ChoiceLoader, DictLoader
 
 import swizgen
 from swizgen.codegen.python_syntax import to_python
+from swizgen.codegen.render import _environment
 from swizgen.description import describe
 from swizgen.kernels import FAMILIES
 from swizgen.kernels.binding import bind_sizes, pitch_of
-from tests.support import CALLS, ROOT
+from swizgen.kernels.call import Call, Operand, Step
+from swizgen.kernels.plan import Family, Plan
+from tests.support import CALLS, ROOT, run, tool
 
 
 def plan_of(kernel, design=None, dtype="f32"):
@@ -62,6 +66,33 @@ def test_a_launchers_python_computes_what_its_c_does(kernel, data):
     for step in call.steps:
         for text in (step.blocks, *step.switches.values()):
             assert eval(to_python(call.parsed(text)), {}, numbers) == call.value(text, numbers)
+
+
+def test_a_family_with_no_tile_and_any_expression_gets_working_launchers(tmp_path, monkeypatch):
+    switches = {"ragged": "n % 4", "plain": "!(n % 4) && x_skew == 0 || n < 2"}
+    step = Step("work", "max(min(n, 9), 1)", 32, switches)
+
+    def plan(description, _):
+        x, out = (Operand(name, description.element, ("n",)) for name in ("x", "out"))
+        call = Call("out = x", (x,), out, (step,), typical=(1,), peers={})
+        return Plan(family, "only", description, {}, (), description.element, None, call=call)
+
+    family = Family("toy", ("only",), plan, dtypes=("f32",))
+    monkeypatch.setitem(FAMILIES, "toy", family)
+    kernel = "template <bool, bool> __device__ void work(const Arguments& p) { *p.out = *p.x; }\n"
+    templates = [DictLoader({"cuda/toy.cu.j2": kernel}), _environment().loader]
+    monkeypatch.setattr(_environment(), "loader", ChoiceLoader(templates))
+    _, source, launcher = swizgen.emit(kernel="toy", out=tmp_path).files
+
+    lines = re.findall(r"(?m)^ +((?:ragged|plain|blocks) = .*)", launcher.read_text())
+    exec("\n".join(lines), found := {"n": 23, "x_skew": 0})
+    assert [found[name] for name in ("ragged", "plain", "blocks")] == [True, False, 9]
+    assert run(tool("nvcc"), "-arch=sm_90", "-c", source, cwd=tmp_path) == ""
+
+
+def test_bench_needs_all_three_sizes_of_a_matmul():
+    with pytest.raises(swizgen.InputError, match="has 3 sizes, not 1"):
+        swizgen.bench(kernel="matmul", size=4096)
 
 
 @given(st.data())

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from swizgen import InputError, ops
+from swizgen import InputError, generated, ops
 from swizgen.description import describe
 from swizgen.gpu.calls import find_call_fault
 from swizgen.gpu.device import current_device
@@ -119,7 +119,7 @@ def test_indices_past_2_to_the_32(cupy):
     [
         (lambda x: ops.matmul(x, x[:3]), r"b must have the shape \(4, 4\), not \(3, 4\)"),
         (lambda x: ops.matmul(x, x.astype("float16")), "b must be float32, not float16"),
-        (lambda x: ops.matmul(x.astype("float64"), x), "takes f32, not f64"),
+        (lambda x: ops.matmul(x.astype("float64"), x), "takes float32, not float64"),
         (lambda x: ops.matmul(x[None], x), "a has 3 axes"),
         (lambda x: ops.matmul(x, None), "b must be an array"),
         (lambda x: ops.matmul(x, x.get()), "not a numpy.ndarray"),
@@ -129,7 +129,8 @@ def test_indices_past_2_to_the_32(cupy):
         (lambda x: ops.convolve2d(x, x), "odd and at most 15"),
         (lambda x: ops.convolve2d(x, x[0]), "w must be a matrix"),
         (lambda x: ops.sum(x, out=x[0, 0]), "out overlaps x"),
-        (lambda x: ops.sum(x.astype("complex64")), "not c64"),
+        (lambda x: ops.sum(x.astype("complex64")), "not complex64"),
+        (lambda x: ops.sum(x, 0), "out must be a CuPy array"),
     ],
 )
 def test_what_cannot_be_taken_is_refused_before_anything_is_written(cupy, call, message):
@@ -159,6 +160,40 @@ def test_gradients_equal_pytorchs_own(torch, compiled):
     model(theirs, *wide).backward()
     for found, expected in zip(inputs, wide, strict=True):
         assert (found.grad - expected.grad).abs().max() < 1e-5 * expected.grad.abs().max()
+
+
+def test_results_may_be_changed_in_place_before_backward(torch):
+    x = torch.ones(4, 4, device="cuda", requires_grad=True)
+    one = torch.ones(1, 1, device="cuda")
+    y = ops.matmul(ops.convolve2d(x, one).relu_(), x.detach()).add_(1)
+    loss = ops.sum(y).div_(2)
+    y.zero_()
+    loss.backward()
+    assert (x.grad == 2).all()
+
+
+def test_torch_compile_takes_dynamic_shapes_and_another_filter(torch):
+    def both(x, w):
+        return ops.matmul(ops.convolve2d(x, w), x.T)
+
+    compiled = torch.compile(both, fullgraph=True, dynamic=True, backend="aot_eager")
+    for side, taps in ((20, 3), (33, 5)):
+        x, w = (torch.randn(n, n, device="cuda", requires_grad=True) for n in (side, taps))
+        assert torch.equal(compiled(x, w), both(x, w))
+
+
+@pytest.mark.parametrize("function", [ops.sum, generated.sum_f32.sum])
+def test_a_cupy_graph_keeps_its_scratch_to_itself(cupy, function):
+    x, out = cupy.ones(10**6, "float32"), cupy.empty((), "float32")
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        function(x, out)
+        stream.begin_capture()
+        function(x, out)
+        graph = stream.end_capture()
+        later = cupy.zeros(4096, "float32")
+        graph.launch()
+        assert (float(out), float(later.sum())) == (10**6, 0)
 
 
 def test_calls_go_on_the_current_stream_and_into_a_graph(torch):
