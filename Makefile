@@ -36,5 +36,5 @@ generated: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[$(TOOLS),$(EXTRA)]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$(TOOLS),$(EXTRA)]"
 	touch $@

@@ -4,10 +4,9 @@ from typing import Literal
 
 from swizgen.layout.layout import Layout
 from swizgen.proof.derivation import derive
-from swizgen.proof.dialects import cute_name, names_of, tma_mode
+from swizgen.proof.dialects import cute_name, tma_mode
 from swizgen.proof.enumeration import prove_by_enumeration
 from swizgen.proof.form import NotLinearError
-from swizgen.proof.names import Names
 from swizgen.proof.steps import Proof
 from swizgen.proof.symbolic import prove_symbolically
 
@@ -22,5 +21,4 @@ def prove_layout(layout: Layout, chunk: int) -> Proof:
         opening, claims = prove_by_enumeration(layout, chunk, str(obstacle))
     derivation = derive(layout, layout.formula) if layout.formula else []
     steps = (*derivation, opening, claims.one_to_one, claims.whole_chunks, claims.in_bounds)
-    names = names_of(layout) if claims.one_to_one.holds and claims.in_bounds.holds else Names()
-    return Proof(layout, method, claims, steps, cute_name(layout), tma_mode(layout), names)
+    return Proof(layout, method, claims, steps, cute_name(layout), tma_mode(layout))

@@ -1,12 +1,13 @@
 """What a proof consists of, and the sentences that state its three claims and their failures."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from swizgen.banks.report import AccessCost
 from swizgen.layout.gluon import NVMMA, GluonLayout
-from swizgen.layout.layout import Layout
+from swizgen.layout.layout import LINE, Layout
 from swizgen.layout.tma import TensorMap
 from swizgen.proof.names import Comparison, Names
 
@@ -43,8 +44,14 @@ class Proof:
     steps: tuple[Step, ...]
     cute: str | None  # the same map in CuTe's notation, on element offsets
     tma: int | None  # the TMA mode that is the same map
-    names: Names = field(default_factory=Names)
     against: Comparison | None = None
+
+    @cached_property
+    def names(self) -> Names:
+        """Finding them takes longer than the proof, and needs SymPy, so it waits for a reader."""
+        from swizgen.proof.dialects import names_of
+
+        return names_of(self.layout) if self.bijective and self.claims.in_bounds.holds else Names()
 
     @property
     def notations(self) -> dict[str, str | None]:
@@ -64,7 +71,8 @@ class Proof:
     @property
     def is_for_tma(self) -> bool:
         """Whether an access or its notation has also given it the alignment that TMA needs."""
-        return bool(self.tensor_map and self.layout.alignment >= self.tensor_map.layout.alignment)
+        found = self.tensor_map if self.layout.alignment >= LINE else None
+        return bool(found and self.layout.alignment >= found.layout.alignment)
 
     @property
     def proved(self) -> bool:

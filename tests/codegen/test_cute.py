@@ -32,9 +32,7 @@ def shuffled(seed):
 
 CASES = COMMON | CUTE_ONLY
 CASES |= {f"random_{k}": {"dtype": "f32", "tile": "8x16", "layout": shuffled(k)} for k in range(3)}
-ATOMS = {
-    f"Layout_{major}_{kind}_Atom" for major in ("K", "MN") for kind in ("INTER", "SW32", "SW128")
-}
+ATOMS = {f"Layout_{kind}_Atom" for kind in ("K_INTER", "K_SW128", "MN_SW32", "MN_SW64")}
 
 SOURCE = """
 #include <cute/atom/mma_atom.hpp>

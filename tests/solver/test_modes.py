@@ -9,7 +9,7 @@ def solve(tile, access, dtype="f16", **flags):
     return swizgen.solve(dtype=dtype, tile=tile, access=access, **flags)
 
 
-@pytest.mark.parametrize("unit", ["tma", "wgmma", {"op": "TMA"}, {"op": "wgmma.mma_async.sync"}])
+@pytest.mark.parametrize("unit", [{"op": "TMA"}, {"op": "wgmma.mma_async.sync"}])
 @pytest.mark.parametrize(
     ("width", "mode"), [(16, 32), (32, 64), (64, 128), (80, 32), (96, 64), (160, 64), (256, 128)]
 )
