@@ -75,6 +75,13 @@ def solve(
 
 
 def _summary(analysis: Analysis) -> dict[str, Any]:
-    whole = analysis.to_dict()
-    keys = ("notation", "proved", "bijective", "layout", "wavefronts", "accesses")
-    return {key: whole[key] for key in keys} | {"extra_bytes": analysis.layout.spare_bytes}
+    proof = analysis.proof
+    return {
+        "notation": proof.layout.notation,
+        "proved": proof.proved,
+        "bijective": proof.bijective,
+        "layout": proof.layout_dict(),
+        "wavefronts": analysis.wavefronts,
+        "accesses": [asdict(cost) for cost in analysis.accesses],
+        "extra_bytes": proof.layout.spare_bytes,
+    }

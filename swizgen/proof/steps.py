@@ -91,6 +91,15 @@ class Proof:
     def inverse(self) -> Mapping[str, str] | None:
         return self.claims.inverse
 
+    def layout_dict(self) -> dict[str, Any]:
+        layout = self.layout
+        return {
+            "offset": layout.expression,
+            "bytes": layout.bytes,
+            "cute": self.cute,
+            "tma": self.tma,
+        }
+
     def to_dict(self) -> dict[str, Any]:
         """What `swizgen prove --json` prints."""
         tile = self.layout.tile
@@ -105,12 +114,7 @@ class Proof:
             "shape": [tile.rows, tile.cols],
             "stages": self.layout.stages,
             "notation": self.layout.notation,
-            "layout": {
-                "offset": self.layout.expression,
-                "bytes": self.layout.bytes,
-                "cute": self.cute,
-                "tma": self.tma,
-            },
+            "layout": self.layout_dict(),
             "notations": self.notations,
             "inexpressible": dict(self.names.obstacles),
             "tensor_map": self.tensor_map and self.tensor_map.to_dict(),
