@@ -19,7 +19,7 @@ from swizgen.kernels.call import Call, Operand, Step
 from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.layout.layout import Tile
 
-# On an H100, slices of 16 and squares of 8x8 for each thread were each 2% to 10% slower.
+# On an H100, slices of 16 and squares of 8x8 for each thread were both slower.
 SIDE = 128  # of a block's square of the result
 SLICE = 8  # values of k in a stage
 HELD = (16, 8)  # rows and columns of the result in a thread's registers
