@@ -6,8 +6,7 @@ from contextlib import suppress
 
 from swizgen.api.build import Build, build_with
 from swizgen.banks.ops import WARP
-from swizgen.banks.report import count, totals, weighted
-from swizgen.description import Description
+from swizgen.banks.report import ranked, totals
 from swizgen.errors import InputError
 from swizgen.layout.gluon import ELEMENT_BITS, pieces_of
 from swizgen.layout.layout import LINE, Layout, padded, pieces
@@ -42,12 +41,8 @@ def _offers(built: Build, fits: Callable[[Build], bool]) -> list[Build]:
     """The best within the memory allowed; then the best of all, if it is better."""
     description = built.description
     allowed = max(description.extra_memory, built.layout.spare_bytes)
-
-    def rank(layout: Layout) -> tuple[float, int]:
-        return weighted(count(layout, description.requests)), layout.size
-
     found: list[Build] = []
-    for layout in sorted(_candidates(description), key=rank) if description.requests else ():
+    for layout in ranked(_candidates(built), description.requests) if description.requests else ():
         frugal = layout.spare_bytes * description.stages <= allowed
         if frugal or not found:
             other = build_with(description, staged(layout, description), plan=built.plan)
@@ -58,15 +53,16 @@ def _offers(built: Build, fits: Callable[[Build], bool]) -> list[Build]:
     return found
 
 
-def _candidates(description: Description) -> Iterator[Layout]:
+def _candidates(built: Build) -> Iterator[Layout]:
     """Among equals the first is offered, so the hardware's modes lead: every dialect has those."""
+    description = built.description
     tile, vector = description.tile, description.vector
     modes = usable_modes(description)
     yield from (each.layout for each in modes if each.mode or description.units)
     if description.units:
         return
     with suppress(InputError):  # these rows need padding
-        yield best_layout(description).layout
+        yield (built.solved or best_layout(description)).layout
     # Of each width, the leanest piece, and the leanest that is as tall as a warp is wide.
     every = [piece for piece in reversed(pieces_of(tile)) if piece.cols >= tile.cols & -tile.cols]
     tall = [piece for piece in every if piece.rows >= min(WARP, tile.rows)]

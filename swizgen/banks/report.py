@@ -1,6 +1,6 @@
 """What a block's requests cost under a layout, and where the cost comes from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,6 +64,11 @@ def weighted(access_costs: Sequence[AccessCost]) -> float:
     if any(cost.wavefronts is None for cost in access_costs):
         return float("inf")
     return sum(cost.weight * (cost.wavefronts or 0) for cost in access_costs)
+
+
+def ranked(layouts: Iterable[Layout], accesses: Sequence[Requests]) -> list[Layout]:
+    """The cheapest first, and then the smallest. Equals keep their order."""
+    return sorted(layouts, key=lambda layout: (weighted(count(layout, accesses)), layout.size))
 
 
 def addresses(layout: Layout, requests: Requests, indices: Array) -> Array:

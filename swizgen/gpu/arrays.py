@@ -34,9 +34,8 @@ def find_fault(
     """
     x = random_bytes(prod(case.shape) * itemsize).view(CARRIERS[itemsize]).reshape(case.shape)
     expected = np.ascontiguousarray(reference(x))
-    poison = (~_bytes(expected)).view(x.dtype).reshape(expected.shape)
     source = Guarded(device, x, case.input_skew)
-    result = Guarded(device, poison, case.output_skew)
+    result = Guarded(device, complement(expected), case.output_skew)
 
     kernel(source.array, out=result.array)
 
@@ -49,6 +48,11 @@ def find_fault(
         first = np.unravel_index(wrong.argmax() // itemsize, expected.shape)
         return f"element {tuple(map(int, first))} of the output is wrong"
     return None
+
+
+def complement(answer: Array) -> Array:
+    """Every bit flipped, for an output to start as."""
+    return (~_bytes(answer)).view(answer.dtype).reshape(answer.shape)
 
 
 class Guarded:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from swizgen.errors import UnavailableError
-from swizgen.gpu.arrays import Guarded
+from swizgen.gpu.arrays import Guarded, complement
 from swizgen.gpu.device import Device
 from swizgen.kernels.call import Call, Operand
 from swizgen.kernels.plan import Case
@@ -35,8 +35,7 @@ def find_call_fault(
         inputs = random_inputs(call, case, whole)
         expected, allowed = expectation(np, reference, call, inputs, options)
         answer = np.asarray(expected).astype(array_type(call.out.dtype))
-        poison = (~answer.reshape(-1).view(np.uint8)).view(answer.dtype).reshape(answer.shape)
-        result = Guarded(device, poison, case.output_skew)
+        result = Guarded(device, complement(answer), case.output_skew)
         placed = {
             o.name: _placed(device, o, inputs[o.name], case)
             for o in call.inputs

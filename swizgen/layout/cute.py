@@ -18,7 +18,6 @@ from swizgen.layout.layout import Layout, Tile, mapped, swizzle_of
 from swizgen.layout.strides import (
     Modes,
     coalesced,
-    cosize_of,
     covering,
     repeated,
     room_for,
@@ -27,7 +26,7 @@ from swizgen.layout.strides import (
     strided,
     weighed,
 )
-from swizgen.layout.swizzle import Swizzle, is_power_of_two, width
+from swizgen.layout.swizzle import IDENTITY, Swizzle, is_power_of_two, width
 
 _MAX_TEXT, _MAX_BRACKETS, _MAX_REORDERINGS = 4000, 200, 2
 
@@ -263,7 +262,7 @@ def _fitted(modes: list[Modes], tile: Tile, steps: tuple[Xor | Modes, ...]) -> t
         raise InputError(
             f"a {size_of(rows)}x{size_of(cols)} layout cannot be repeated to make a {tile} tile."
         )
-    return repeated(tile, rows, cols, cosize_of(rows + cols))
+    return repeated(tile, rows, cols)
 
 
 def _rounds_up(rows: Modes, cols: Modes, tile: Tile) -> bool:
@@ -294,7 +293,7 @@ def _is_xor(step: Xor | Modes) -> bool:
 
 
 def _joined(steps: tuple[Any, ...]) -> Swizzle:
-    return reduce(Swizzle.then, (step.swizzle for step in steps), Swizzle.from_cute(0, 0, 0))
+    return reduce(Swizzle.then, (step.swizzle for step in steps), IDENTITY)
 
 
 def modes_text(*modes: Modes) -> str:

@@ -13,9 +13,9 @@ from swizgen.layout.evaluate import constant
 from swizgen.layout.expr import Named
 from swizgen.layout.layout import LINE, Layout, Tile, mapped, pieces, round_up, row_major, slabs
 from swizgen.layout.parse import parse
-from swizgen.layout.strides import repeated, strided
+from swizgen.layout.strides import repeated, row_major_modes, strided
 from swizgen.layout.swizzle import IDENTITY, Swizzle, is_power_of_two, width
-from swizgen.layout.tma import MAX_BOX, PATTERN_ROWS, tma
+from swizgen.layout.tma import MAX_BOX, PATTERN_ROWS, alignment_for, tma
 
 SWIZZLED, NVMMA = "SwizzledSharedLayout", "NVMMASharedLayout"
 LINEAR, PADDED = "SharedLinearLayout", "PaddedSharedLayout.with_identity_for"
@@ -82,11 +82,11 @@ class GluonLayout:
             layout = _padded(tile, piece, **arguments)
         else:
             images = _IMAGES[self.kind](piece, **arguments)
-            modes = repeated(tile, ((piece.rows, piece.cols),), ((piece.cols, 1),), piece.elements)
+            modes = repeated(tile, *row_major_modes(piece))
             swizzle = Swizzle(images + IDENTITY.images[len(images) :])
             layout = mapped(strided(tile, *modes, "pieces"), swizzle)
         mode = arguments.get("swizzle_byte_width")
-        alignment = 1 if mode is None else max(PATTERN_ROWS * mode, LINE)
+        alignment = 1 if mode is None else alignment_for(mode)
         return replace(layout, notation=self.notation(tile), alignment=alignment)
 
 

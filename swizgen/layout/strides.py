@@ -46,10 +46,12 @@ def covering(modes: Iterable[tuple[int, int]], extent: int) -> Modes:
     return coalesced([*rest, (pieces(extent, size_of(tuple(rest))), stride)])
 
 
-def repeated(tile: Tile, rows: Modes, cols: Modes, size: int) -> tuple[Modes, Modes]:
-    """Pieces of `size` elements of storage that cover `tile`: down it first, then across."""
+def repeated(tile: Tile, rows: Modes, cols: Modes, down_first: bool = True) -> tuple[Modes, Modes]:
+    """Copies of a piece with these modes, one after another, that cover `tile`."""
     down, across = pieces(tile.rows, size_of(rows)), pieces(tile.cols, size_of(cols))
-    return coalesced([*rows, (down, size)]), coalesced([*cols, (across, down * size)])
+    size = cosize_of(rows + cols)
+    below, beside = (size, down * size) if down_first else (across * size, size)
+    return coalesced([*rows, (down, below)]), coalesced([*cols, (across, beside)])
 
 
 def strided(tile: Tile, rows: Modes, cols: Modes, notation: str) -> Layout:

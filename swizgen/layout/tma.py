@@ -112,8 +112,12 @@ def tma(tile: Tile, mode: int) -> Layout:
         raise InputError(f"tma:{mode} aligns each slab only if the rows are a multiple of 8.")
     chunk = tile.dtype.elements_in(CHUNK_BYTES)
     swizzle = Swizzle.from_cute(width(mode // CHUNK_BYTES), width(chunk), 3)
-    # The hardware swizzles addresses, so the tile must start where the pattern does.
-    return replace(segmented(tile, segment, swizzle, f"tma:{mode}"), alignment=PATTERN_ROWS * mode)
+    return replace(segmented(tile, segment, swizzle, f"tma:{mode}"), alignment=alignment_for(mode))
+
+
+def alignment_for(mode: int) -> int:
+    """The hardware swizzles addresses, so a tile starts where the pattern does, or on a line."""
+    return max(PATTERN_ROWS * mode, LINE)
 
 
 def tensor_maps(tile: Tile) -> Iterator[TensorMap]:

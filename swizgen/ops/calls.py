@@ -67,7 +67,8 @@ def run(library: Any, family: str, inputs: Sequence[Any], options: Shape, out: A
         kind = library.result_type(ARRAY_NAMES[scratch.dtype.name])
         arrays.append(library.kept(library.empty(scratch.shape, kind, first)))
     addresses = [0 if each is None else library.address(each) for each in arrays]
-    bound.enqueue(addresses, library.device(out), library.stream(out))
+    device = library.device(out)
+    bound.enqueue(addresses, device, library.stream(device))
     return out
 
 

@@ -55,8 +55,8 @@ def device(x: Any) -> int:
     return int(x.data.device_id if x.size else cupy.cuda.runtime.getDevice())
 
 
-def stream(x: Any) -> int:
-    return int(cupy.cuda.get_current_stream(device(x)).ptr)
+def stream(ordinal: int) -> int:
+    return int(cupy.cuda.get_current_stream(ordinal).ptr)
 
 
 def kept(temporary: Any) -> Any:

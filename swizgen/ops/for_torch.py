@@ -92,8 +92,8 @@ def view(x: Tensor) -> tuple[Any, ...]:
 address, device = Tensor.data_ptr, Tensor.get_device
 
 
-def stream(x: Tensor) -> int:
-    return int(torch._C._cuda_getCurrentRawStream(x.get_device()))  # the public way makes an object
+def stream(ordinal: int) -> int:
+    return int(torch._C._cuda_getCurrentRawStream(ordinal))  # the public way makes an object
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
@@ -152,7 +152,7 @@ def _launch(
 ) -> None:
     ordinal, order = x.get_device(), None if scale is None else first
     request = x.shape, x.stride(), tuple(axes), strides, False, x.dtype, out.dtype, order, ordinal
-    enqueue(request, x.data_ptr(), out.data_ptr(), scale, stream(x))
+    enqueue(request, x.data_ptr(), out.data_ptr(), scale, stream(ordinal))
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -7,9 +7,9 @@ from itertools import product
 
 from swizgen.errors import InputError
 from swizgen.layout.cute import CuteLayout, hopper_atom
-from swizgen.layout.layout import LINE, Tile, pieces
-from swizgen.layout.strides import coalesced, cosize_of, size_of
-from swizgen.layout.tma import CHUNK_BYTES, PATTERN_ROWS, TMA_MODES
+from swizgen.layout.layout import Tile
+from swizgen.layout.strides import repeated
+from swizgen.layout.tma import CHUNK_BYTES, PATTERN_ROWS, TMA_MODES, alignment_for
 from swizgen.proof.equality import same_map
 from swizgen.proof.steps import Proof, Step
 
@@ -38,7 +38,7 @@ def _wgmma(proof: Proof) -> tuple[Step, int]:
             other = tiled.layout(layout.tile)
             if other.size <= layout.size and same_map(layout, other):
                 step = Step("wgmma can read this layout.", True, (f"It is tiled from {name}.",))
-                return step, max(PATTERN_ROWS * size, LINE)
+                return step, alignment_for(size)
     reasons = "It is tiled from none of CuTe's Hopper atoms.", _WGMMA_RULE
     return Step("wgmma cannot read this layout.", False, reasons), 1
 
@@ -49,9 +49,7 @@ def _tiled_atoms(tile: Tile) -> Iterator[tuple[str, int, CuteLayout]]:
         if (tile.rows if major == "K" else tile.cols) % PATTERN_ROWS:
             continue
         atom = hopper_atom(major, size, tile.dtype)
-        down, across = pieces(tile.rows, size_of(atom.rows)), pieces(tile.cols, size_of(atom.cols))
-        step = cosize_of(atom.rows + atom.cols)
         name = f"Layout_{major}_{f'SW{size}' if size > CHUNK_BYTES else 'INTER'}_Atom"
-        for below, beside in ((step, down * step), (across * step, step)):
-            rows, cols = [*atom.rows, (down, below)], [*atom.cols, (across, beside)]
-            yield name, size, CuteLayout(coalesced(rows), coalesced(cols), atom.steps)
+        for down_first in (True, False):
+            modes = repeated(tile, atom.rows, atom.cols, down_first)
+            yield name, size, CuteLayout(*modes, atom.steps)

@@ -1,6 +1,6 @@
 """The best layout for a tile that TMA or wgmma touches: one of the hardware's few modes."""
 
-from swizgen.banks.report import count, weighted
+from swizgen.banks.report import ranked
 from swizgen.description import Description
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout
@@ -10,12 +10,8 @@ from swizgen.layout.tma import CHUNK_BYTES, TensorMap, tensor_maps
 def best_mode(description: Description) -> tuple[Layout, str]:
     """The cheapest, then the smallest, then the widest; and the family that it is the best of."""
     modes = searched_modes(description)
-
-    def rank(layout: Layout) -> tuple[float, int]:
-        return weighted(count(layout, description.requests)), layout.size
-
     family = "the hardware's swizzle modes" if modes[0].mode else "the hardware's unswizzled boxes"
-    return min((mode.layout for mode in modes), key=rank), family
+    return ranked((mode.layout for mode in modes), description.requests)[0], family
 
 
 def searched_modes(description: Description) -> list[TensorMap]:

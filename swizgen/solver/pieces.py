@@ -6,7 +6,7 @@ from swizgen.description import Description
 from swizgen.errors import InputError
 from swizgen.layout.cute import modes_text
 from swizgen.layout.layout import Layout, Tile, row_major, slabs
-from swizgen.layout.strides import repeated, strided
+from swizgen.layout.strides import repeated, row_major_modes, strided
 from swizgen.layout.swizzle import width
 from swizgen.solver.placements import Placement
 from swizgen.solver.search import Search
@@ -23,7 +23,7 @@ def best_in_pieces(description: Description, piece: Tile) -> Layout | None:
     search = Search(tile, chunk, accesses, weights, Workload(), budget_for(accesses))
     with suppress(InputError):  # rounded up, it is too large
         if tile.rows % piece.rows:
-            modes = repeated(tile, ((piece.rows, piece.cols),), ((piece.cols, 1),), piece.elements)
+            modes = repeated(tile, *row_major_modes(piece))
             placed = strided(tile, *modes, modes_text(*modes))
         else:
             placed = row_major(tile) if piece.cols == tile.cols else slabs(tile, piece.cols)
