@@ -10,7 +10,7 @@ from swizgen.banks.report import totals
 from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
 from swizgen.gpu.contests import contest_for, device_copy
-from swizgen.gpu.device import Device, current_device
+from swizgen.gpu.device import Device, current_device, present_arch
 from swizgen.gpu.timing import median_seconds
 from swizgen.kernels import family_named
 from swizgen.kernels.arch import ROOMIEST
@@ -110,12 +110,16 @@ def _problems(builds: dict[str, Build], family: Family) -> dict[str, dict[str, B
 
 
 def _contenders(description: Description, family: Family, design: str | None) -> dict[str, Build]:
-    builds = {}
-    for each in family.designs_for(description, design):
-        plan = family.plan(description, each)
+    builds, arch = {}, present_arch()
+    designs = family.designs_for(description, design)
+    served = [each for each in designs if family.serves(description, each, arch)]
+    for each in served or designs[-1:]:  # whose refusal says why
+        plan = family.plan(description, each, arch)
+        each = plan.design if family.obstacle else each  # or the default would go by the layout
         for layout in ("row-major", "padded", "swizzled") if plan.description.shape else ():
             variant = replace(description, layout=layout, swizzle_size=None)
-            builds[f"{plan.design} {layout}"] = build(variant, family.name, each)
+            if family.serves(variant, each, arch):
+                builds[f"{plan.design} {layout}"] = build(variant, family.name, each)
         if description.layout or description.swizzle_size:
             builds[f"{plan.design} as given"] = build(description, family.name, each)
         elif not plan.description.shape:

@@ -15,6 +15,7 @@ from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError, SwizgenError
 from swizgen.kernels import family_named
 from swizgen.kernels.arch import ROOMIEST, STATIC_SHARED_BYTES, Arch
+from swizgen.kernels.call import Step
 from swizgen.kernels.plan import Plan
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import TensorMap
@@ -72,7 +73,14 @@ class Build:
 
     @property
     def tensor_map(self) -> TensorMap | None:
-        return self.proof.tensor_map if self.proof.is_for_tma and not self.plan else None
+        wanted = not self.plan or (self.plan.call and self.plan.call.mapped)
+        return self.proof.tensor_map if wanted and self.proof.is_for_tma else None
+
+    def dynamic_bytes(self, step: Step) -> int:
+        """The shared memory that a step's launch must supply."""
+        if self.shared_bytes <= STATIC_SHARED_BYTES:
+            return 0
+        return step.stages * self.layout.stage_bytes if step.stages else self.shared_bytes
 
     @cached_property
     def costs(self) -> tuple[AccessCost, ...]:
@@ -98,6 +106,7 @@ class Build:
             "call": self.plan and self.plan.call,
             **(call_context(self.plan.call) if self.plan and self.plan.call else {}),
             "dynamic": self.shared_bytes > STATIC_SHARED_BYTES,
+            "dynamic_bytes": self.dynamic_bytes,
             "shared_bytes": self.shared_bytes,
             **(self.plan.parameters if self.plan else {}),
         }
@@ -145,7 +154,7 @@ class Build:
     def _layout_flags(self) -> dict[str, str]:
         layout, dtype, formula = self.layout, self.layout.tile.dtype, self.layout.formula
         flags = {"stages": str(layout.stages)} if layout.stages > 1 and not self.plan else {}
-        if self.description.units:
+        if self.description.units and not self.plan:
             flags["access"] = ",".join(self.description.units)
         flags["chunk"] = str(dtype.bytes_in(formula.v if formula else self.description.vector))
         if formula:
@@ -211,7 +220,7 @@ def _planned(
         if design:
             raise InputError("a design belongs to a kernel. Add --kernel transpose.")
         return description, None
-    plan = family_named(kernel).plan(description, design)
+    plan = family_named(kernel).plan(description, design, arch)
     if plan.description.shape:  # before any search
         arch.require_room(plan.description.tile, plan.description.tile.bytes)
     return plan.description, plan

@@ -10,7 +10,7 @@ from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
 from swizgen.gpu.arrays import find_fault
 from swizgen.gpu.calls import find_call_fault
-from swizgen.gpu.device import Device, current_device
+from swizgen.gpu.device import Device, current_device, present_arch
 from swizgen.gpu.gluon import find_misplaced_by_gluon
 from swizgen.gpu.probe import find_misplaced
 from swizgen.gpu.replay import AccessTiming, replay
@@ -108,10 +108,16 @@ def _subjects(
         families = [family for family in FAMILIES.values() if writes(target, family.name)]
         suited = [f for f in families if not description.dtype or f.takes(description.dtype)]
         families = suited or families  # whose refusal says why
-    for family in families:
-        for each in family.designs_for(description, design):
-            for dtype in [description.dtype] if description.dtype else _samples(family, target):
-                yield build(replace(description, dtype=dtype), family.name, each)
+    arch = present_arch()
+    subjects = [
+        (replace(description, dtype=dtype), family, each)
+        for family in families
+        for each in family.designs_for(description, design)
+        for dtype in ([description.dtype] if description.dtype else _samples(family, target))
+    ]
+    served = [(typed, f, each) for typed, f, each in subjects if f.serves(typed, each, arch)]
+    for typed, family, each in served or subjects[-1:]:  # whose refusal says why
+        yield build(typed, family.name, each, arch)
 
 
 def _samples(family: Family, target: str) -> list[DType]:

@@ -4,6 +4,8 @@ from swizgen.errors import InputError
 from swizgen.layout.c_syntax import to_c
 from swizgen.layout.expr import Const, Expr, Op, Var
 
+_LOGIC = {"&&": " and ", "||": " or "}
+
 
 def to_python(expr: Expr) -> str:
     """For C's operators, `min` and `max`.
@@ -17,6 +19,13 @@ def to_python(expr: Expr) -> str:
         bare = not isinstance(child, Op) or child.op in ("min", "max", parent)
         return to_python(child) if bare else f"({to_python(child)})"
 
+    def truth(child: Expr, parent: str) -> str:
+        """Where only that counts, `and` and `or` need no `bool`."""
+        if not (isinstance(child, Op) and child.op in _LOGIC):
+            return operand(child)
+        text = _LOGIC[child.op].join(truth(each, child.op) for each in child.operands)
+        return text if child.op == parent else f"({text})"
+
     match expr:
         case Const(value) | Var(value):
             return str(value)
@@ -24,8 +33,8 @@ def to_python(expr: Expr) -> str:
             return f"{operand(then)} if {operand(condition)} else {operand(otherwise)}"
         case Op("min" | "max" as function, operands):
             return f"{function}({', '.join(map(to_python, operands))})"
-        case Op("&&" | "||" as op, (left, right)):
-            return f"bool({operand(left)} {'and' if op == '&&' else 'or'} {operand(right)})"
+        case Op("&&" | "||" as op):
+            return f"bool({truth(expr, op)})"
         case Op("!" | "~" | "-" | "+" as op, (only,)):
             return f"{op.replace('!', 'not ')}{operand(only)}"
         case Op(op, (left, right)):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import UnavailableError
 from swizgen.gpu.arrays import Guarded, complement
 from swizgen.gpu.device import Device
@@ -16,7 +17,7 @@ from swizgen.layout.evaluate import Array
 ROUNDINGS = 8  # how far a result may be off, in units of the last place of its terms' magnitudes
 
 _EPSILONS = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-23, "float64": 2**-52}
-_GAP = 4  # elements between the lines of a matrix that has a pitch
+_LEAST_HALF = 2**-24  # below the normal float16s, the last place shrinks no further
 
 
 def find_call_fault(
@@ -93,7 +94,7 @@ def expectation(
     expected = reference(library, **wide, **options)
     magnitudes = reference(library, **{name: abs(array) for name, array in wide.items()}, **options)
     adding = ROUNDINGS * min(epsilon, _EPSILONS["float32"]) * magnitudes
-    return expected, adding + epsilon * abs(expected)
+    return expected, adding + epsilon * abs(expected) + _LEAST_HALF * (call.out.dtype.name == "f16")
 
 
 def is_close(found: Any, expected: Any, allowed: Any) -> Any:
@@ -117,7 +118,9 @@ def _placed(device: Device, operand: Operand, values: Array, case: Case) -> tupl
     turned = f"{operand.name}_by_columns" in case.extras
     lines = stored = values.T if turned else values
     if f"{operand.name}_pitch" in case.extras:
-        stored = np.pad(lines, ((0, 0), (0, _GAP)), constant_values=np.nan)
+        vector = operand.dtype.elements_in(VECTOR_BYTES)
+        gap = vector - lines.shape[1] % vector  # so that even ragged lines start aligned
+        stored = np.pad(lines, ((0, 0), (0, gap)), constant_values=np.nan)
     guarded = Guarded(device, np.ascontiguousarray(stored), case.input_skew)
     array = guarded.array[..., : lines.shape[-1]]
     return array.T if turned else array, guarded

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from swizgen.errors import UnavailableError
-from swizgen.kernels.arch import Arch
+from swizgen.kernels.arch import ROOMIEST, Arch
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
@@ -49,6 +49,14 @@ def current_device() -> Device:
         raise _no_gpu(str(error)) from None
     arch = Arch(f"sm_{found['major']}{found['minor']}", found["sharedMemPerBlockOptin"])
     return Device(cupy, found["name"].decode(), arch, found["l2CacheSize"])
+
+
+def present_arch() -> Arch:
+    """The GPU's. With none, work goes on as far as it can, so that bad input is still named."""
+    try:
+        return current_device().arch
+    except UnavailableError:
+        return ROOMIEST
 
 
 def _no_gpu(cause: str) -> UnavailableError:

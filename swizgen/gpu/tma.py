@@ -1,13 +1,12 @@
 """Loading a tile by TMA, through its emitted header, to see where each element lands."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
 
 from swizgen.codegen.render import render
 from swizgen.gpu.device import Device
-from swizgen.gpu.driver import context_of
+from swizgen.gpu.driver import MAP_BYTES, context_of
 from swizgen.gpu.nvrtc import load_kernels
 from swizgen.gpu.probe import POISON, THREADS, first_misplaced, packed
 from swizgen.layout.evaluate import Array
@@ -15,8 +14,6 @@ from swizgen.layout.layout import Layout, round_up
 from swizgen.layout.tma import CHUNK_BYTES, TensorMap
 
 BARRIER_BYTES = 16  # an mbarrier, and the gap before it
-
-_MAP_BYTES = 128
 
 
 def find_misplaced_by_tma(
@@ -48,20 +45,6 @@ def tma_probe_source(name: str, layout: Layout, skew: int) -> str:
 def encode(device: Device, tensor_map: TensorMap, matrix: Any, shape: tuple[int, int]) -> Array:
     """A kernel argument for a row-major CuPy matrix. `shape` counts the tensor map's elements."""
     context = context_of(device.cupy.cuda.Device().id)
-    driver = context.driver
-    encoded = context.call(
-        driver.cuTensorMapEncodeTiled,
-        getattr(driver.CUtensorMapDataType, tensor_map.data_type),
-        2,
-        matrix.data.ptr,
-        [driver.cuuint64_t(extent) for extent in reversed(shape)],
-        [driver.cuuint64_t(matrix.strides[0])],
-        [driver.cuuint32_t(extent) for extent in tensor_map.box],
-        [driver.cuuint32_t(1)] * 2,
-        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(driver.CUtensorMapSwizzle, tensor_map.swizzle),
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
-        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-    )
+    encoded = context.encoder(tensor_map.encoding, *shape, matrix.strides[0])(matrix.data.ptr)
     # CuPy passes an array of one element by value.
-    return np.frombuffer(ctypes.string_at(encoded.getPtr(), _MAP_BYTES), f"V{_MAP_BYTES}").copy()
+    return np.frombuffer(encoded, f"V{MAP_BYTES}").copy()

@@ -23,11 +23,11 @@ class Arch:
 
     @property
     def number(self) -> int:
-        return int(self.name.removeprefix("sm_"))
+        return int(self.name.removeprefix("sm_").rstrip("a"))
 
     @property
     def ptx_version(self) -> str:
-        return _PTX.get(self.number, max(_PTX.values()))
+        return "8.0" if self == HOPPER else _PTX.get(self.number, max(_PTX.values()))
 
     def require_room(self, what: object, size: int) -> None:
         if size > self.shared_bytes:
@@ -47,3 +47,4 @@ def parse_arch(text: str) -> Arch:
 
 
 ROOMIEST = parse_arch("sm_90")
+HOPPER = Arch("sm_90a", ROOMIEST.shared_bytes)  # with wgmma, which runs on no other GPU

@@ -11,10 +11,12 @@ import numpy as np
 from swizgen.kernels.binding import Pattern
 from swizgen.layout.dtypes import DType
 from swizgen.layout.evaluate import evaluate
-from swizgen.layout.expr import Expr, Var
+from swizgen.layout.expr import Expr, Var, variables
 from swizgen.layout.parse import parse
 
 MAX_BLOCKS = 2**31 - 1
+
+MACHINE = ("sms", "sm_90a")  # how many SMs the GPU has, and whether it runs Hopper's own code
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,23 @@ class Operand:
     optional: bool = False  # its pointer may be null
     pitched: bool = False  # a matrix by rows or by columns, at any pitch; otherwise it is dense
 
+    @property
+    def lines(self) -> tuple[str, str, str]:
+        """Of a matrix as it lies, as expressions: how many lines, how long, and how far apart."""
+        rows, cols = map(str, self.shape)
+        if not self.pitched:
+            return rows, cols, cols
+        turned = f"{self.name}_by_columns"
+        return f"{turned} ? {cols} : {rows}", f"{turned} ? {rows} : {cols}", f"{self.name}_pitch"
+
 
 @dataclass(frozen=True)
 class Step:
     """One launch of a `__device__` function of the template, which takes the `Arguments`.
 
-    `blocks` and the `switches` are C expressions in the call's numbers, and in each array's
-    `NAME_skew`, its address modulo 16. The switches become the function's template arguments.
+    `blocks` and the `switches` are C expressions in the call's numbers and terms, in `MACHINE`,
+    and in each array's `NAME_skew`, its address modulo 16. The switches become the function's
+    template arguments. A step with no blocks is left out.
     """
 
     function: str
@@ -41,6 +53,9 @@ class Step:
     threads: int
     switches: Mapping[str, str] = field(default_factory=dict)
     resident: int = 1  # blocks that must fit on an SM, which limits the registers
+    stages: int | None = None  # of the tile, if it does not use them all
+    cluster: int = 1
+    hopper: bool = False  # it is for sm_90a, takes the `Maps`, and waits for earlier kernels itself
 
     def entry(self, settings: tuple[bool, ...]) -> str:
         """What follows the kernel's name, in that of the `__global__` function for `settings`."""
@@ -52,9 +67,9 @@ class Step:
 
 
 class Chosen(NamedTuple):
+    step: Step
     entry: str
     blocks: int
-    threads: int
 
 
 @dataclass(frozen=True)
@@ -68,10 +83,17 @@ class Call:
     options: tuple[str, ...] = ()  # each is true or false
     scratch: Operand | None = None  # passed from step to step; its sides are numbers
     flops: str = "0"
+    terms: Mapping[str, str] = field(default_factory=dict)  # each may use those before it
+    reasons: Mapping[str, str] = field(default_factory=dict)  # what it means that a name is zero
+    mapped: tuple[str, ...] = ()  # matrices that get a tensor map, whose box is the tile
 
     @property
     def arrays(self) -> tuple[Operand, ...]:
         return (*self.inputs, self.out, *filter(None, [self.scratch]))
+
+    @property
+    def maps(self) -> tuple[Operand, ...]:
+        return tuple(operand for operand in self.arrays if operand.name in self.mapped)
 
     @cached_property
     def sizes(self) -> tuple[str, ...]:
@@ -86,17 +108,41 @@ class Call:
         pitches = (f"{name}_{field}" for name in pitched for field in ("pitch", "by_columns"))
         return (*(size.lstrip("*") for size in self.sizes), *pitches, *self.options)
 
+    @cached_property
+    def given(self) -> tuple[str, ...]:
+        """The numbers, skews and facts about the GPU on which the launches depend."""
+        used = set().union(*map(variables, self._expressions.values()))
+        return tuple(name for name in self._scope if name in used and name not in self.terms)
+
     def parsed(self, text: str) -> Expr:
-        names = (*self.numbers, *(f"{operand.name}_skew" for operand in self.arrays))
-        return parse(text, {name: Var(name) for name in names})
+        return self._expressions.get(text) or parse(text, self._scope)
 
     def value(self, text: str, numbers: Mapping[str, int]) -> int:
-        values = {name: np.array([number], np.int64) for name, number in numbers.items()}
-        return int(evaluate(self.parsed(text), values)[0])
+        expr = self.parsed(text)
+        values = {name: np.array([numbers[name]], np.int64) for name in variables(expr)}
+        return int(evaluate(expr, values)[0])
+
+    def with_terms(self, numbers: Mapping[str, int]) -> dict[str, int]:
+        known = dict(numbers)
+        for name, text in self.terms.items():
+            known[name] = self.value(text, known)
+        return known
 
     def launches(self, numbers: Mapping[str, int]) -> Iterator[Chosen]:
         """Those of the steps that have any blocks."""
+        known = self.with_terms(numbers)
         for step in self.steps:
-            if blocks := self.value(step.blocks, numbers):
-                settings = tuple(bool(self.value(each, numbers)) for each in step.switches.values())
-                yield Chosen(step.entry(settings), blocks, step.threads)
+            if blocks := self.value(step.blocks, known):
+                settings = tuple(bool(self.value(each, known)) for each in step.switches.values())
+                yield Chosen(step, step.entry(settings), blocks)
+
+    @cached_property
+    def _scope(self) -> dict[str, Expr]:
+        skews = (f"{operand.name}_skew" for operand in self.arrays)
+        return {name: Var(name) for name in (*self.numbers, *skews, *MACHINE, *self.terms)}
+
+    @cached_property
+    def _expressions(self) -> dict[str, Expr]:
+        steps = (text for step in self.steps for text in (step.blocks, *step.switches.values()))
+        maps = (text for operand in self.maps for text in operand.lines)
+        return {text: parse(text, self._scope) for text in (*self.terms.values(), *steps, *maps)}

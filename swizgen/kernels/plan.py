@@ -6,6 +6,7 @@ from typing import Any
 
 from swizgen.description import Description
 from swizgen.errors import InputError, unknown
+from swizgen.kernels.arch import ROOMIEST, Arch
 from swizgen.kernels.call import Call
 from swizgen.layout.dtypes import DType, parse_dtype
 
@@ -58,9 +59,12 @@ class Family:
     sized: bool = False  # it is planned for one size of array
     rank: int | None = None  # of the arrays that it moves, if that is fixed
     dtypes: tuple[str, ...] = ()  # those that it computes on; none if it moves the bits of any
+    usual: str | None = None  # the type, where none is given
     standard: tuple[tuple[str, str | None], ...] = ()  # each type and design in `generated/`
     # The design for inputs of these shapes. `designs` are then examples; the planner checks others.
     design_for: Callable[..., str] | None = None
+    # Why a design cannot serve, as words that follow its name. The first that can is the default.
+    obstacle: Callable[[str, Description, Arch], str | None] | None = None
     caveat: Callable[[tuple[int, ...], DType], str | None] | None = None  # on timing a size
 
     def takes(self, dtype: DType) -> bool:
@@ -73,14 +77,20 @@ class Family:
         given = description.shape, description.layout, description.chunk, description.swizzle_size
         return (None,) if any(given) or description.size else self.designs
 
-    def plan(self, description: Description, design: str | None) -> Plan:
+    def serves(self, description: Description, design: str | None, arch: Arch) -> bool:
+        """Whether that design, or with None any, is for this type, layout and architecture."""
+        designs = [design.lower()] if design else self.designs
+        obstacle = self.obstacle if set(designs) <= set(self.designs) else None
+        return not obstacle or any(not obstacle(each, description, arch) for each in designs)
+
+    def plan(self, description: Description, design: str | None, arch: Arch = ROOMIEST) -> Plan:
         design = design and design.lower()
         if design and design not in self.designs and not self.design_for:
             raise unknown("design", design, self.designs)
         if not self.sized:
             description.refuse_size(f"the {self.name} kernel takes any size")
-        if len(self.dtypes) == 1 and description.dtype is None:
-            description = replace(description, dtype=parse_dtype(self.dtypes[0]))
+        if self.usual and description.dtype is None:
+            description = replace(description, dtype=parse_dtype(self.usual))
         if not self.takes(dtype := description.element):
             what = f"takes {', '.join(self.dtypes)}" if self.dtypes else "moves whole bytes"
             other = dtype.name if self.dtypes else "4-bit elements"
@@ -92,6 +102,11 @@ class Family:
         if description.stages > 1:
             with description.at("stages"):
                 raise InputError(f"the {self.name} kernel sets its own stages.")
+        if self.obstacle:
+            serving = (each for each in self.designs if self.serves(description, each, arch))
+            design = design or next(serving, self.designs[-1])
+            if obstacle := self.obstacle(design, description, arch):
+                raise InputError(f"the {design} design of {self.name} {obstacle}")
         plan = self.planner(description, design)
         name = plan.description.name or f"{self.name}_{dtype.name}"
         return replace(plan, description=replace(plan.description, name=name))

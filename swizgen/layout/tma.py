@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from swizgen.errors import InputError
 from swizgen.layout.layout import LINE, Layout, Tile, pieces, row_major, segmented, slabs
@@ -17,6 +17,14 @@ MAX_BOX = 256  # of a tensor map's elements, along each side
 # TMA only moves bits, so a type that it lacks goes as unsigned integers.
 _DATA_TYPES = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "f64": "FLOAT64"}
 _DATA_TYPES |= {"i32": "INT32", "i64": "INT64"}
+
+
+class Encoding(NamedTuple):
+    """What the driver is told of any matrix that a tile is loaded from, in its own names."""
+
+    data_type: str
+    swizzle: str
+    box: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,10 @@ class TensorMap:
     def box(self) -> tuple[int, int]:
         """`boxDim`: the inner side first, in the tensor map's elements."""
         return self.row_bytes // self.unit_bytes, self.box_rows
+
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(self.data_type, self.swizzle, self.box)
 
     @property
     def boxes(self) -> int:

@@ -1,11 +1,9 @@
 """Running any family's Call on the arrays of either library."""
 
 from collections.abc import Sequence
-from ctypes import addressof, c_void_p, create_string_buffer
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
+from itertools import compress
 from math import prod
-from struct import Struct
-from threading import Lock
 from typing import Any, NamedTuple
 
 from swizgen.description import Description
@@ -13,15 +11,16 @@ from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError
 from swizgen.gpu.driver import context_of
 from swizgen.kernels import FAMILIES
+from swizgen.kernels.arch import HOPPER, Arch
 from swizgen.kernels.binding import Shape, bind_sizes, pitch_of, shape_of
-from swizgen.kernels.call import MAX_BLOCKS, Call, Operand
+from swizgen.kernels.call import Call, Operand
 from swizgen.kernels.move.problem import dense_strides
 from swizgen.kernels.plan import Plan
-from swizgen.layout.dtypes import ARRAY_NAMES, parse_dtype
+from swizgen.layout.dtypes import ARRAY_NAMES, DType, parse_dtype
 from swizgen.ops.arrays import REMEMBERED, Form, may_overlap, require_like
+from swizgen.ops.choice import Choice, choice_of
 from swizgen.ops.conversions import name_of
-from swizgen.ops.kernels import loaded
-from swizgen.ops.source import call_source
+from swizgen.ops.kernels import CallLaunch
 
 
 class View(NamedTuple):
@@ -36,6 +35,10 @@ class View(NamedTuple):
     @property
     def form(self) -> Form:
         return Form(self.shape, self.strides, self.dtype.itemsize)
+
+    @property
+    def copy(self) -> "View":
+        return self._replace(strides=dense_strides(self.shape, self.dtype.itemsize), skew=0)
 
     @property
     def is_dense(self) -> bool:
@@ -72,6 +75,21 @@ def run(library: Any, family: str, inputs: Sequence[Any], options: Shape, out: A
     return out
 
 
+def explain(library: Any, family: str, inputs: Sequence[Any], options: Shape, out: Any) -> Choice:
+    """The one launch that `run` would make, on the copies that it would take. It runs nothing."""
+    views = [None if each is None else View(*library.view(each)) for each in inputs]
+    bound = _bound(family, tuple(views), options)
+    in_place = bound.check(library, inputs, out)
+    copied = list(compress((each.name for each in bound.call.inputs), bound.awkward))
+    pairs = zip(views, bound.awkward, strict=True)
+    views = [view.copy if view and awkward else view for view, awkward in pairs]
+    bound = _bound(family, tuple(views), options)
+    skews = [view.skew if view else 0 for view in views]
+    skews.append(library.address(out) % VECTOR_BYTES if out is not None and in_place else 0)
+    known = bound.known(skews, library.device(inputs[0] if out is None else out))
+    return choice_of(bound.call, known, (*copied, *["out"] * (not in_place)))
+
+
 def plan_for(family: str, dtype: object, shapes: Sequence[Shape | None]) -> tuple[Plan, Call]:
     """For inputs of these shapes, of which the first has a library's type `dtype`."""
     design_for = FAMILIES[family].design_for
@@ -102,6 +120,13 @@ def _plan(family: str, design: str | None, dtype: str) -> tuple[Plan, Call]:
     return plan, plan.call
 
 
+@cache
+def _require_a_design(family: str, dtype: DType, arch: str) -> None:
+    """The default design has the kernels of all the others for its type, so this only refuses."""
+    if not FAMILIES[family].serves(Description(dtype), None, Arch(arch, 0)):
+        raise InputError(f"{family} has no kernel for {ARRAY_NAMES[dtype.name]} on {arch}.")
+
+
 def _moved(library: Any, x: Any, out: Any) -> Any:
     return library.move(x, tuple(range(x.ndim)), out, None, None)
 
@@ -121,12 +146,6 @@ class _Bound:
         if len(self.devices) > 1:
             raise InputError(f"the inputs must be on one device, not {sorted(self.devices)}.")
 
-        # The driver takes a list of the arguments' addresses, and copies them as it launches.
-        self.packing, self.lock = Struct(f"{len(self.call.arrays)}Q"), Lock()
-        self.values = create_string_buffer(8 * (len(self.call.arrays) + len(self.call.numbers)))
-        self.arguments = (c_void_p * 1)(addressof(self.values))
-        tail = [self.numbers[name] for name in self.call.numbers]
-        Struct(f"{len(tail)}q").pack_into(self.values, self.packing.size, *tail)
         self.launches = cache(self._launches)
 
     def _is_awkward(self, operand: Operand, view: View | None) -> bool:
@@ -158,25 +177,19 @@ class _Bound:
         return view.is_dense and view.skew % dtype.bytes == 0
 
     def enqueue(self, addresses: list[int], device: int, stream: int) -> None:
-        launches = self.launches(tuple([each % VECTOR_BYTES for each in addresses]), device)
-        with self.lock:
-            self.packing.pack_into(self.values, 0, *addresses)
-            for launch in launches:
-                launch(stream, addressof(self.arguments), 0)
+        for launch in self.launches(tuple([each % VECTOR_BYTES for each in addresses]), device):
+            launch(addresses, stream)
 
-    def _launches(self, skews: tuple[int, ...], device: int) -> list[Any]:
-        names = (f"{operand.name}_skew" for operand in self.call.arrays)
-        context, plan, launches = context_of(device), self.plan, []
-        for entry, blocks, threads in self.call.launches(
-            self.numbers | dict(zip(names, skews, strict=True))
-        ):
-            if blocks > MAX_BLOCKS:
-                raise InputError(f"this needs {blocks:,} blocks, more than one launch can have.")
-            key = plan.family.name, plan.design, plan.dtype, entry
-            function, shared = loaded(key, device, partial(call_source, plan, entry))
-            shape = blocks, 1, 1, threads, 1, 1, shared
-            launches.append(partial(context.call, context.driver.cuLaunchKernel, function, *shape))
-        return launches
+    def known(self, skews: Sequence[int], device: int) -> dict[str, int]:
+        """All that the call's expressions may name. Raises if the GPU has no kernel for it."""
+        context, names = context_of(device), (f"{each.name}_skew" for each in self.call.arrays)
+        _require_a_design(self.plan.family.name, self.plan.dtype, context.arch)
+        machine = {"sms": context.sms, "sm_90a": int(f"{context.arch}a" == HOPPER.name)}
+        return self.numbers | dict(zip(names, skews, strict=True)) | machine
+
+    def _launches(self, skews: tuple[int, ...], device: int) -> list[CallLaunch]:
+        known = self.known(skews, device)
+        return [CallLaunch(self.plan, each, known, device) for each in self.call.launches(known)]
 
 
 _bound = lru_cache(REMEMBERED)(_Bound)

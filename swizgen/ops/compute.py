@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from swizgen.ops.choice import Choice
 from swizgen.ops.functions import ArrayT, library_of
 
 # The tensors to keep, and a function of the result's gradient and those, that gives the inputs'.
@@ -37,12 +38,22 @@ def matmul(
     bias: ArrayT | None = None,
     relu: bool = False,
 ) -> ArrayT:
-    """`a @ b` for float32 matrices, each row-major or column-major, in full fp32.
+    """`a @ b` for matrices of one type, each row-major or column-major. Sums are kept in fp32.
 
+    float16 and bfloat16 go to the tensor cores, and are rounded once. float32 is in full fp32.
     `bias` is added to each row, and then `relu` raises what is negative to zero, in the same pass.
     """
     result: ArrayT = library_of(a, "a").call("matmul", (a, b, bias), (bool(relu),), out)
     return result
+
+
+def explain_matmul(a: Any, b: Any, out: Any = None) -> Choice:
+    """The kernel that `matmul` takes for these arrays on their GPU, and why. It runs nothing."""
+    from swizgen.ops.calls import explain  # not before an array is seen: it is slow to import
+
+    library = library_of(a, "a")
+    library.require_arrays((a, b), out)
+    return explain(library, "matmul", (a, b, None), (False,), out)
 
 
 def _matmul_gradient(

@@ -35,9 +35,14 @@ def move(x: Any, axes: tuple[int, ...], out: Any, dtype: Any, scale: float | Non
 
 
 def call(family: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Any:
+    require_arrays(inputs, out)
+    return run(sys.modules[__name__], family, inputs, options, out)
+
+
+def require_arrays(_inputs: tuple[Any, ...], out: Any) -> None:
+    """`view` checks the inputs."""
     if out is not None and not isinstance(out, cupy.ndarray):
         raise InputError(f"out must be a CuPy array, as the inputs are, not {type(out).__name__}.")
-    return run(sys.modules[__name__], family, inputs, options, out)
 
 
 def view(x: Any) -> tuple[Any, ...]:

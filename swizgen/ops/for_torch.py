@@ -56,14 +56,7 @@ def move(x: Tensor, axes: tuple[int, ...], out: Any, dtype: Any, scale: float | 
 
 
 def call(family: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Tensor:
-    given = [each for each in (*inputs, out) if each is not None]
-    for each in given:
-        name = "out" if each is out else "input"
-        if not isinstance(each, Tensor):
-            raise InputError(
-                f"{name} must be a tensor, as the first input is, not {type(each).__name__}."
-            )
-        _require_on_gpu(name, each)
+    given = require_arrays(inputs, out)
     if not torch.compiler.is_compiling() and all(map(_is_plain, given)):
         result: Tensor = run(sys.modules[__name__], family, inputs, options, out)
         if out is not None:
@@ -74,6 +67,19 @@ def call(family: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Tensor
         family, given[: sum(present)], [int(f) for f in (*present, *options)], len(inputs)
     )
     return result if out is None else move(result, tuple(range(result.ndim)), out, None, None)
+
+
+def require_arrays(inputs: tuple[Any, ...], out: Any) -> list[Tensor]:
+    """Those of them that are there."""
+    given = [each for each in (*inputs, out) if each is not None]
+    for each in given:
+        name = "out" if each is out else "input"
+        if not isinstance(each, Tensor):
+            raise InputError(
+                f"{name} must be a tensor, as the first input is, not {type(each).__name__}."
+            )
+        _require_on_gpu(name, each)
+    return given
 
 
 def view(x: Tensor) -> tuple[Any, ...]:

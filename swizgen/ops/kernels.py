@@ -1,22 +1,35 @@
 """From a problem to a kernel that is loaded and ready to launch."""
 
 import json
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from ctypes import addressof, c_void_p, create_string_buffer
-from functools import partial
+from functools import lru_cache, partial
 from struct import Struct
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
+from swizgen.errors import InputError
 from swizgen.gpu.cache import cached
-from swizgen.gpu.driver import Context, context_of
+from swizgen.gpu.driver import MAP_BYTES, Context, context_of
 from swizgen.gpu.nvrtc import compile_cubin
+from swizgen.kernels.arch import HOPPER
+from swizgen.kernels.call import MAX_BLOCKS, Chosen
 from swizgen.kernels.move.launch import Launch
-from swizgen.ops.source import Source, source_of
+from swizgen.kernels.plan import Plan
+from swizgen.layout.tma import Encoding
+from swizgen.ops.source import Source, call_source, source_of
 
 _VALUES = Struct("QQd")  # the input, the output and the scale
+_MAPS_KEPT = 128  # addresses of an operand, as a model has one for each layer
 
-_loaded: dict[tuple[Hashable, int], tuple[Any, int]] = {}
+
+class Loaded(NamedTuple):
+    function: Any
+    shared_bytes: int  # dynamic
+    encoding: Encoding | None
+
+
+_loaded: dict[tuple[Hashable, int], Loaded] = {}
 _loading = Lock()
 
 
@@ -27,7 +40,7 @@ class Ready:
         self.context = context = context_of(device)
         self.geometry = launch.geometry
         source = partial(source_of, launch.kernel, layout)
-        function, shared_bytes = loaded((launch.kernel, layout), device, source)
+        function, shared_bytes, _ = loaded((launch.kernel, layout), device, source)
         grid, block = (launch.blocks, 1, 1), (launch.kernel.threads, 1, 1)
         self.call = context.driver.cuLaunchKernel, function, *grid, *block, shared_bytes
 
@@ -43,8 +56,42 @@ class Ready:
             self.context.call(*self.call, stream, self.arguments, 0)
 
 
-def loaded(key: Hashable, device: int, write: Callable[[], Source]) -> tuple[Any, int]:
-    """The function and its dynamic shared memory. The `repr` of `key` names it in the cache."""
+class CallLaunch:
+    """One step of a Call, on one device. `known` has what its expressions name."""
+
+    def __init__(self, plan: Plan, chosen: Chosen, known: Mapping[str, int], device: int) -> None:
+        call, context, (step, entry, blocks) = plan.call, context_of(device), chosen
+        assert call is not None
+        if blocks > MAX_BLOCKS:
+            raise InputError(f"this needs {blocks:,} blocks, more than one launch can have.")
+        key = plan.family.name, plan.design, plan.dtype, entry
+        function, shared, encoding = loaded(key, device, partial(call_source, plan, step, entry))
+        self.launch = context.launcher(function, blocks, step.threads, shared, early=step.hopper)
+
+        self.encoders = []  # each with its array's place among the addresses
+        for operand in call.maps if encoding else ():
+            assert encoding is not None
+            lines, length, pitch = (call.value(text, known) for text in operand.lines)
+            encode = context.encoder(encoding, lines, length, operand.dtype.bytes_in(pitch))
+            self.encoders.append((call.arrays.index(operand), lru_cache(_MAPS_KEPT)(encode)))
+
+        # As in `Ready`. The second argument is the tensor maps, if the kernel takes any.
+        self.packing, self.lock = Struct(f"{len(call.arrays)}Q"), Lock()
+        numbers = Struct(f"{len(call.numbers)}q").pack(*(known[name] for name in call.numbers))
+        self.values = create_string_buffer(bytes(self.packing.size) + numbers)
+        self.maps = create_string_buffer(MAP_BYTES * len(self.encoders))
+        self.arguments = (c_void_p * 2)(addressof(self.values), addressof(self.maps))
+
+    def __call__(self, addresses: list[int], stream: int) -> None:
+        with self.lock:
+            self.packing.pack_into(self.values, 0, *addresses)
+            if self.encoders:
+                self.maps.raw = b"".join([encode(addresses[i]) for i, encode in self.encoders])
+            self.launch(stream, addressof(self.arguments), 0)
+
+
+def loaded(key: Hashable, device: int, write: Callable[[], Source]) -> Loaded:
+    """The `repr` of `key` names it in the cache."""
     if (key, device) not in _loaded:
         with _loading:
             if (key, device) not in _loaded:
@@ -52,14 +99,17 @@ def loaded(key: Hashable, device: int, write: Callable[[], Source]) -> tuple[Any
     return _loaded[key, device]
 
 
-def _load(context: Context, key: Hashable, write: Callable[[], Source]) -> tuple[Any, int]:
+def _load(context: Context, key: Hashable, write: Callable[[], Source]) -> Loaded:
     """Only if the cache lacks it is the tile solved and proved, and the kernel compiled."""
 
     def make() -> bytes:
         source = write()
-        cubin = compile_cubin(source.text, source.headers, context.arch).cubin
-        return json.dumps([source.entry, source.shared_bytes]).encode() + b"\n" + cubin
+        arch = HOPPER.name if source.encoding else context.arch
+        cubin = compile_cubin(source.text, source.headers, arch).cubin
+        head = json.dumps([source.entry, source.shared_bytes, source.encoding])
+        return head.encode() + b"\n" + cubin
 
     head, _, cubin = cached(repr(key), context.arch, make).partition(b"\n")
-    entry, shared_bytes = json.loads(head)
-    return context.load(cubin, entry, shared_bytes), shared_bytes
+    entry, shared_bytes, encoding = json.loads(head)
+    function = context.load(cubin, entry, shared_bytes)
+    return Loaded(function, shared_bytes, encoding and Encoding(*encoding))

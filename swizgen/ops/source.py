@@ -6,8 +6,10 @@ from typing import NamedTuple
 from swizgen.api.build import Build
 from swizgen.codegen.render import fill
 from swizgen.description import Description
+from swizgen.kernels.call import Step
 from swizgen.kernels.move.launch import Kernel
 from swizgen.kernels.plan import Plan
+from swizgen.layout.tma import Encoding
 from swizgen.proof.enumeration import prove_quickly
 from swizgen.solver.choice import layout_for
 
@@ -17,6 +19,7 @@ class Source(NamedTuple):
     headers: dict[str, str]
     entry: str
     shared_bytes: int
+    encoding: Encoding | None = None  # of its tensor maps, if it is for sm_90a and takes any
 
 
 def source_of(kernel: Kernel, layout: str) -> Source:
@@ -28,12 +31,13 @@ def source_of(kernel: Kernel, layout: str) -> Source:
     return Source(text, built.files, f"{name}_kernel", built.layout.bytes)
 
 
-def call_source(plan: Plan, entry: str) -> Source:
+def call_source(plan: Plan, step: Step, entry: str) -> Source:
     """What `emit` writes, with only that entry compiled."""
     built = _built(plan.description, plan)
     name, only = built.name, f"#define SWIZGEN_ONLY\n#define SWIZGEN_ONLY_{entry}\n"
-    dynamic = built.shared_bytes if built.context["dynamic"] else 0
-    return Source(only + built.files[f"{name}.cu"], built.files, f"{name}_{entry}", dynamic)
+    text, shared = only + built.files[f"{name}.cu"], built.dynamic_bytes(step)
+    encoding = built.tensor_map.encoding if step.hopper and built.tensor_map else None
+    return Source(text, built.files, f"{name}_{entry}", shared, encoding)
 
 
 def _built(tile: Description, plan: Plan | None) -> Build:

@@ -1,0 +1,65 @@
+"""What every design of the matrix product has in common: its call, its reference and its cases."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from swizgen.description.model import VECTOR_BYTES
+from swizgen.kernels.call import Call, Operand, Step
+from swizgen.kernels.plan import Case
+from swizgen.layout.dtypes import DType
+
+WAYS = {"a_along_k": "!a_by_columns", "b_along_k": "b_by_columns"}  # as a step's switches
+
+# The length of each operand's rows or columns, whichever are contiguous.
+LENGTHS = {"a": "(a_by_columns ? m : k)", "b": "(b_by_columns ? k : n)"}
+
+_TURNS = [(), ("a_by_columns",), ("b_by_columns",), ("a_by_columns", "b_by_columns")]
+
+EXTRAS = (
+    Case((), 0, 0),
+    Case((), 0, 0, ("bias", "relu", "a_pitch")),
+    Case((), 1, 0, ("bias",)),
+    Case((), 0, 1, ("relu", "b_pitch")),
+)
+EMPTY = Case((0, 8, 8)), Case((8, 0, 8))
+
+
+def call_of(dtype: DType, *steps: Step) -> Call:
+    return Call(
+        "out = a @ b, plus the bias in each row, and then with relu no less than zero",
+        inputs=(
+            Operand("a", dtype, ("m", "k"), pitched=True),
+            Operand("b", dtype, ("k", "n"), pitched=True),
+            Operand("bias", dtype, ("n",), optional=True),
+        ),
+        out=Operand("out", dtype, ("m", "n")),
+        options=("relu",),
+        steps=steps,
+        typical=(4096, 4096, 4096),
+        peers={"CuPy": reference, "PyTorch": reference},  # both call cuBLAS, with TF32 off
+        flops="2 * m * n * k",
+    )
+
+
+def reference(library: Any, a: Any, b: Any, bias: Any = None, relu: bool = False) -> Any:
+    result = a @ b if bias is None else a @ b + bias
+    return result.clip(0, None) if relu else result
+
+
+def aligned(dtype: DType) -> str:
+    """Whether both operands are made of whole, aligned vectors."""
+    v = dtype.elements_in(VECTOR_BYTES)
+    parts = (f"{x}_skew | {x}_pitch % {v} | {length} % {v}" for x, length in LENGTHS.items())
+    return f"({' | '.join(parts)}) == 0"
+
+
+def covering(extent: str, size: int) -> str:
+    """How many pieces of that size it takes."""
+    return f"(({extent} + {size - 1}) / {size})"
+
+
+def each_way(shapes: Iterable[tuple[int, ...]], extras: Iterable[Case] = EXTRAS) -> Iterator[Case]:
+    for shape, turn, case in product(shapes, _TURNS, extras):
+        yield replace(case, shape=shape, extras=(*turn, *case.extras))
