@@ -58,7 +58,7 @@ CALLS = {
     **{
         f"{name}_{layout.replace('-', '_')}": {**flags, "layout": layout}
         for name, flags in {
-            "matmul": {"kernel": "matmul"},
+            "matmul": {"kernel": "matmul", "dtype": "f32"},
             "filter3": {"kernel": "convolve2d", "design": "3x3"},
         }.items()
         for layout in ("row-major", "padded", "swizzled")
@@ -89,6 +89,29 @@ def run(*command, **options):
 
 def python(*arguments, **options):
     return run(sys.executable, *arguments, **options)
+
+
+def profiled(metrics, *arguments):
+    """What Nsight Compute prints, as CSV."""
+    command = [tool("ncu"), "--clock-control=none", "--csv", "--print-units=base"]
+    command += [f"--metrics={','.join(metrics)}", *arguments]
+    output = subprocess.run(command, capture_output=True, text=True).stdout
+    if "ERR_NVGPUCTRPERM" in output:
+        pytest.skip("no permission to read the GPU's counters")
+    return output
+
+
+def numbers_of(plan, case):
+    """What a matmul's launcher sees of a case of verify, or of a dense problem of that size."""
+    sizes, extras = getattr(case, "shape", case), getattr(case, "extras", ())
+    numbers, size = dict(zip("mnk", sizes, strict=True)), plan.dtype.bytes
+    for name, sides in ("a", "mk"), ("b", "kn"):
+        turned, vector = f"{name}_by_columns" in extras, 16 // size
+        length = numbers[sides[not turned]]
+        pitch = length // vector * vector + vector if f"{name}_pitch" in extras else length
+        numbers |= {f"{name}_by_columns": turned, f"{name}_pitch": pitch}
+        numbers[f"{name}_skew"] = size * getattr(case, "input_skew", 0)
+    return numbers | {"out_skew": size * getattr(case, "output_skew", 0)}
 
 
 def load_cpp(folder, source, *flags):

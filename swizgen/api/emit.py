@@ -1,7 +1,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -14,6 +14,7 @@ from swizgen.errors import InputError
 from swizgen.gpu.ptx import version_of
 from swizgen.kernels import FAMILIES
 from swizgen.kernels.arch import STATIC_SHARED_BYTES, TMA_SINCE, Arch, parse_arch
+from swizgen.kernels.plan import Plan
 from swizgen.layout.gluon import NVMMA
 from swizgen.proof.steps import Proof
 from swizgen.solver.solution import best_layout
@@ -66,6 +67,8 @@ def emit(
     built = build(described, kernel, design, architecture)
     files = files_for(built, target, architecture)
     notes = [*built.plan.notes] if built.plan else []
+    if built.plan and not design:
+        notes += _design_notes(built.plan, described, architecture)
     if built.checked:
         notes += [*_memory_notes(built, target, architecture), *_conflict_notes(built)]
     notes += _target_notes(built, target, architecture, files)
@@ -81,6 +84,15 @@ def emit_standard(out: str | os.PathLike[str]) -> None:
     for family in FAMILIES.values():
         for dtype, design in family.standard:
             emit(kernel=family.name, design=design, dtype=dtype, out=out, force=True)
+
+
+def _design_notes(plan: Plan, described: Description, arch: Arch) -> Iterator[str]:
+    """A layout that is given may cost the design that would otherwise be the default."""
+    family, typed = plan.family, replace(described, dtype=plan.dtype)
+    if family.obstacle:
+        usual = family.plan(Description(plan.dtype), None, arch).design
+        if obstacle := family.obstacle(usual, typed, arch):
+            yield f"This is the {plan.design} design. The {usual} design {obstacle}"
 
 
 def _memory_notes(built: Build, target: str, arch: Arch) -> Iterator[str]:

@@ -12,11 +12,13 @@ LAUNCHES = 20  # in a round; or as many as take ROUND_SECONDS, if that is fewer
 ROUND_SECONDS = 0.06
 
 
-def median_seconds(device: Device, launches: Sequence[Callable[[], object]]) -> list[float]:
+def median_seconds(
+    device: Device, launches: Sequence[Callable[[], object]], rounds: int = ROUNDS
+) -> list[float]:
     """The time of one call of each. They take turns, so that a drifting clock slows all alike."""
     counts = [min(ceil(ROUND_SECONDS / _batch(device, each, 1)), LAUNCHES) for each in launches]
-    rounds = [[*map(partial(_batch, device), launches, counts)] for _ in range(ROUNDS)]
-    return [median(times) for times in zip(*rounds, strict=True)]
+    timed = [[*map(partial(_batch, device), launches, counts)] for _ in range(rounds)]
+    return [median(times) for times in zip(*timed, strict=True)]
 
 
 def _batch(device: Device, launch: Callable[[], object], count: int) -> float:

@@ -106,7 +106,8 @@ class Family:
             serving = (each for each in self.designs if self.serves(description, each, arch))
             design = design or next(serving, self.designs[-1])
             if obstacle := self.obstacle(design, description, arch):
-                raise InputError(f"the {design} design of {self.name} {obstacle}")
+                mends = (f"\nUse --design {each}." for each in serving)
+                raise InputError(f"the {design} design of {self.name} {obstacle}{next(mends, '')}")
         plan = self.planner(description, design)
         name = plan.description.name or f"{self.name}_{dtype.name}"
         return replace(plan, description=replace(plan.description, name=name))

@@ -1,12 +1,11 @@
 """The C++ launch functions, under compute-sanitizer and Nsight Compute."""
 
 import csv
-import subprocess
 
 import pytest
 
 import swizgen
-from tests.support import CALLS, KERNELS, ROOT, run, tool
+from tests.support import CALLS, KERNELS, ROOT, profiled, run, tool
 
 pytestmark = pytest.mark.gpu
 
@@ -51,11 +50,7 @@ def test_compute_sanitizer_is_clean(built, check, summary):
 def test_nsight_compute_counts_what_was_predicted_and_no_excess_when_swizzled(built):
     program, predictions = built
     metrics = ["memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal"]
-    command = [tool("ncu"), "--clock-control=none", "--csv", "--page=raw", "--print-units=base"]
-    command += [f"--metrics={','.join(metrics)}", program, "--one-block"]
-    output = subprocess.run(command, capture_output=True, text=True).stdout
-    if "ERR_NVGPUCTRPERM" in output:
-        pytest.skip("no permission to read the GPU's counters")
+    output = profiled(metrics, "--page=raw", program, "--one-block")
     rows = csv.DictReader(line for line in output.splitlines() if line.startswith('"'))
     launches = [row for row in rows if row["Kernel Name"]]
     measured = {}

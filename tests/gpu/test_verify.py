@@ -30,6 +30,7 @@ def test_every_emitted_move_equals_numpy(name):
     assert (check.faults, check.cases > 0) == ((), True)
 
 
+ODD = "row * 64 + (col + row / 3 * 8) % 64"  # its rows do not repeat every 16
 SUMS = [{"kernel": "sum", "dtype": dtype} for dtype in FAMILIES["sum"].dtypes]
 
 
@@ -38,12 +39,18 @@ SUMS = [{"kernel": "sum", "dtype": dtype} for dtype in FAMILIES["sum"].dtypes]
     [
         *(flags for flags in CALLS.values() if flags not in SUMS),
         *SUMS,
-        {"kernel": "matmul", "layout": "pad:500"},  # so large that it is dynamic
+        *({"kernel": "matmul", "dtype": d, "design": "wgmma"} for d in ("f16", "bf16")),
+        *({"kernel": "matmul", "dtype": "f16", "layout": x} for x in ("row-major", "padded", ODD)),
+        {"kernel": "matmul", "dtype": "bf16", "design": "mma", "target": "ptx"},
+        {"kernel": "matmul", "dtype": "f16", "design": "wgmma", "target": "ptx"},
+        {"kernel": "matmul", "dtype": "f32", "layout": "pad:500"},  # so large that it is dynamic
         *({"kernel": k, "dtype": "f32", "target": "ptx"} for k in ("matmul", "convolve2d", "sum")),
     ],
     ids=lambda flags: "-".join(flags.values()),
 )
 def test_every_family_that_computes_agrees_with_float64(flags):
+    if flags.get("design") == "wgmma" and current_device().arch.number != 90:
+        pytest.skip("wgmma needs sm_90a")
     for check in swizgen.verify(**flags).checks:
         assert (check.faults, check.cases > 20) == ((), True)
 
@@ -67,6 +74,7 @@ def test_the_comparison_catches_a_lost_term_low_precision_and_no_result(kernel, 
     ("flags", "names"),
     [
         ({"kernel": "matmul", "size": "300x200x100"}, ["simt padded", "CuPy"]),
+        ({"kernel": "matmul", "size": "300x200x104", "dtype": "bf16"}, ["mma padded", "CuPy"]),
         ({"kernel": "convolve2d", "size": "3x64x100"}, ["7x7 swizzled", "15x15 CuPy"]),
         ({"kernel": "sum", "dtype": "i16", "size": "99x99"}, ["shuffle row-major", "CuPy"]),
     ],

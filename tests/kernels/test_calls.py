@@ -1,6 +1,7 @@
 """The families that compute, with no GPU."""
 
 import re
+import runpy
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from swizgen.kernels import FAMILIES
 from swizgen.kernels.binding import bind_sizes, pitch_of
 from swizgen.kernels.call import Call, Operand, Step
 from swizgen.kernels.plan import Family, Plan
-from tests.support import CALLS, ROOT, run, tool
+from tests.support import CALLS, ROOT, numbers_of, run, tool
 
 
 def plan_of(kernel, design=None, dtype="f32"):
@@ -45,15 +46,9 @@ def test_the_reference_of_convolve2d_is_scipys(image, taps):
 
 
 def test_verify_reaches_every_entry_of_matmul():
-    plan, entries = plan_of("matmul"), set()
-    for case in plan.cases:
-        numbers = dict(zip("mnk", case.shape, strict=True))
-        for name, sides in ("a", "mk"), ("b", "kn"):
-            turned = f"{name}_by_columns" in case.extras
-            numbers |= {f"{name}_by_columns": turned, f"{name}_pitch": numbers[sides[not turned]]}
-            numbers[f"{name}_skew"] = 4 * case.input_skew
-        entries |= {launch.entry for launch in plan.call.launches(numbers)}
-    assert len(entries) == 8
+    plan = plan_of("matmul")
+    launches = (each for case in plan.cases for each in plan.call.launches(numbers_of(plan, case)))
+    assert len({launch.entry for launch in launches}) == 8
 
 
 @pytest.mark.parametrize("kernel", ["matmul", "convolve2d", "sum"])
@@ -82,11 +77,9 @@ def test_a_family_with_no_tile_and_any_expression_gets_working_launchers(tmp_pat
     kernel = "template <bool, bool> __device__ void work(const Arguments& p) { *p.out = *p.x; }\n"
     templates = [DictLoader({"cuda/toy.cu.j2": kernel}), _environment().loader]
     monkeypatch.setattr(_environment(), "loader", ChoiceLoader(templates))
-    _, source, launcher = swizgen.emit(kernel="toy", out=tmp_path).files
+    _, source, launcher = swizgen.emit(kernel="toy", dtype="f32", out=tmp_path).files
 
-    lines = re.findall(r"(?m)^ +((?:ragged|plain|blocks) = .*)", launcher.read_text())
-    exec("\n".join(lines), found := {"n": 23, "x_skew": 0})
-    assert [found[name] for name in ("ragged", "plain", "blocks")] == [True, False, 9]
+    assert runpy.run_path(launcher)["launches"](n=23) == [("work_10", 9, 32, 0)]
     assert run(tool("nvcc"), "-arch=sm_90", "-c", source, cwd=tmp_path) == ""
 
 
@@ -121,7 +114,7 @@ def test_sizes_are_learnt_from_the_first_array_that_has_them():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"kernel": "matmul", "dtype": "f64"}, "takes f32, not f64"),
+        ({"kernel": "matmul", "dtype": "f64"}, "takes f32, f16, bf16, not f64"),
         ({"kernel": "matmul", "tile": "16x64"}, "chooses its own tile"),
         ({"kernel": "matmul", "size": "8x8x8"}, "takes any size"),
         ({"kernel": "matmul", "stages": 3}, "sets its own stages"),

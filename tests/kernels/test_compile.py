@@ -31,9 +31,11 @@ def _needs_nvrtc():
         pytest.skip(str(error))
 
 
-def disassembled(folder, source, headers):
+def disassembled(folder, source, headers, arch="sm_90"):
     packaged = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvdisasm")
-    (folder / "k.cubin").write_bytes(compile_cubin(source, headers, "sm_90").cubin)
+    compiled = compile_cubin(source, headers, arch)
+    assert compiled.log == ""
+    (folder / "k.cubin").write_bytes(compiled.cubin)
     return run(next(packaged, None) or tool("nvdisasm"), "--print-code", folder / "k.cubin")
 
 
@@ -124,10 +126,27 @@ def test_the_families_that_compute_never_spill_and_load_16_bytes_at_a_time(tmp_p
 )
 def test_one_entry_alone_compiles_anywhere_with_no_warning(flags, entry):
     plan = FAMILIES[flags["kernel"]].plan(describe(dtype=flags.get("dtype")), flags.get("design"))
-    source = call_source(plan, entry)
+    source = call_source(plan, plan.call.steps[0], entry)
     for arch in ("sm_75", "sm_100"):
         compiled = compile_cubin(source.text, source.headers, arch)
         assert (source.entry.encode() in compiled.cubin, compiled.log) == (True, "")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "entry", "arch", "instructions"),
+    [
+        ("bf16", "wgmma_128x256_paired_10", "sm_90a", "HGMMA.64x256x16.F32.BF16 MULTICAST STSM"),
+        ("f16", "wgmma_64x256_01", "sm_90a", "HGMMA.64x64x16.F32 UTMALDG UTMASTG"),
+        ("bf16", "mma_128x128_101", "sm_80", "HMMA.16816.F32.BF16 LDGSTS LDSM.16.MT88.4"),
+        ("f16", "mma_128x128_000", "sm_90", "HMMA.16816.F32 LDSM.16.MT88.4"),
+    ],
+)
+def test_halves_reach_the_tensor_cores_and_never_spill(tmp_path, dtype, entry, arch, instructions):
+    plan = FAMILIES["matmul"].plan(describe(dtype=dtype), None)
+    [step] = [each for each in plan.call.steps if each.function == entry.rpartition("_")[0]]
+    sass = disassembled(tmp_path, *call_source(plan, step, entry)[:2], arch)
+    assert all(each in sass for each in instructions.split())
+    assert not re.search(r"\b(LDL|STL)\b", sass)
 
 
 def test_a_compile_error_carries_the_compilers_message():

@@ -24,7 +24,12 @@ def assert_close(found, expected, terms):
 
 @pytest.mark.parametrize(
     ("kernel", "design", "dtype"),
-    [("matmul", None, "f32"), ("convolve2d", "5x3", "f32"), ("sum", None, "f16")],
+    [
+        ("matmul", None, "f32"),
+        ("matmul", None, "bf16"),
+        ("convolve2d", "5x3", "f32"),
+        ("sum", None, "f16"),
+    ],
 )
 def test_each_passes_the_cases_of_verify_with_guards_and_poison(kernel, design, dtype):
     plan = FAMILIES[kernel].plan(describe(dtype=dtype), design)
@@ -119,7 +124,7 @@ def test_indices_past_2_to_the_32(cupy):
     [
         (lambda x: ops.matmul(x, x[:3]), r"b must have the shape \(4, 4\), not \(3, 4\)"),
         (lambda x: ops.matmul(x, x.astype("float16")), "b must be float32, not float16"),
-        (lambda x: ops.matmul(x.astype("float64"), x), "takes float32, not float64"),
+        (lambda x: ops.matmul(x.astype("float64"), x), "bfloat16, not float64"),
         (lambda x: ops.matmul(x[None], x), "a has 3 axes"),
         (lambda x: ops.matmul(x, None), "b must be an array"),
         (lambda x: ops.matmul(x, x.get()), "not a numpy.ndarray"),

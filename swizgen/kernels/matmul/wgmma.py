@@ -98,7 +98,7 @@ _REASONS = {
 
 def obstacle(description: Description, arch: Arch) -> str | None:
     if arch.number != HOPPER.number:
-        return f"is for {HOPPER.name} alone, not {arch.name}. Use --design mma."
+        return f"is for {HOPPER.name} alone, not {arch.name}."
     if not (description.layout or description.chunk or description.swizzle_size):
         return None
     tile = tiled(description)
@@ -106,7 +106,7 @@ def obstacle(description: Description, arch: Arch) -> str | None:
         layout, _ = layout_for(tile, tile.vector)
         if np.array_equal(layout.offsets(), tma(tile.tile, 128).offsets()):
             return None
-    return "takes each tile as one box, so its layout must equal tma:128. Use --design mma."
+    return "takes each tile as one box, so its layout must equal tma:128."
 
 
 def call(dtype: DType) -> Call:

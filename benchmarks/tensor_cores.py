@@ -1,0 +1,123 @@
+"""Times the matmul of halves beside cuBLAS, and rewrites its tables in the docs.
+
+Run it from the checkout, as `python -m benchmarks.tensor_cores`.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import torch
+
+from benchmarks.compute import figures, row
+from benchmarks.markers import rewrite, table
+from swizgen import ops
+from swizgen.gpu.device import current_device
+from swizgen.gpu.timing import ROUNDS, median_seconds
+
+SUSTAINED_SECONDS = 0.3  # long enough for the clock to settle at what the power limit allows
+GRAPHED = 10
+
+
+class Problem(NamedTuple):
+    """By default a linear layer: A by rows, and the weights B by columns."""
+
+    title: str
+    m: int
+    n: int
+    k: int
+    a_by_columns: bool = False
+    b_by_columns: bool = True
+    dtype: torch.dtype = torch.bfloat16
+
+
+CUBES = [
+    Problem(f"`{name}`", side, side, side, b_by_columns=False, dtype=dtype)
+    for name, dtype in (("bf16", torch.bfloat16), ("f16", torch.float16))
+    for side in (4096, 8192)
+]
+TRANSFORMERS = [
+    Problem("Llama 3 8B, QKV", 8192, 6144, 4096),
+    Problem("Llama 3 8B, gate and up", 4096, 28672, 4096),
+    Problem("Llama 3 8B, down", 4096, 4096, 14336),
+    Problem("Llama 3 70B, output", 512, 8192, 8192),
+    Problem("Llama 2 7B, up", 3000, 11008, 4096),
+    Problem("Llama 2 7B, its weights' gradient", 11008, 4096, 3000, True, False),
+    Problem("Qwen2 7B, output", 3000, 3584, 3584),
+    Problem("GPT-2, up", 8192, 3072, 768),
+    Problem("GPT-2, padded logits", 4096, 50304, 768),
+    Problem("GPT-2 XL, down", 8192, 1600, 6400),
+    Problem("ViT-B, QKV", 12608, 2304, 768),
+    Problem("Whisper large, down", 6000, 1280, 5120),
+]
+AWKWARD = [
+    Problem("Small", 1024, 1024, 1024),
+    Problem("Decoding, up", 16, 14336, 4096),
+    Problem("Decoding, down", 16, 4096, 14336),
+    Problem("A small result", 256, 256, 65536),
+    Problem("Rows that split sectors", 1024, 1024, 4104),
+    Problem("GPT-2's 50,257 logits", 4096, 50257, 768),
+    Problem("Nothing aligned", 4095, 4097, 4099),
+]
+
+
+def repeated(call: Callable[[], object], count: int) -> Callable[[], None]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(count):
+            call()
+    return graph.replay
+
+
+def measured(problem: Problem, sustained: bool = False) -> tuple[list[str], float]:
+    """A line of a table, and the share of cuBLAS's speed when both are called from Python."""
+    title, m, n, k, a_by_columns, b_by_columns, dtype = problem
+    normal = partial(torch.randn, device="cuda", dtype=dtype)
+    a = normal(k, m).T if a_by_columns else normal(m, k)
+    b = normal(n, k).T if b_by_columns else normal(k, n)
+    out, exact = normal(m, n), a.double() @ b.double()
+    calls = [partial(ops.matmul, a, b, out), partial(torch.matmul, a, b, out=out)]
+    errors = [(call().double() - exact).norm().item() for call in calls]
+    if not errors[0] < 10 * errors[1]:
+        raise SystemExit(f"{title} gave a wrong result.")
+
+    device = current_device()
+    ours, theirs = median_seconds(device, calls)
+    ratios = [theirs / ours]
+    for count, rounds in [(GRAPHED, ROUNDS), *[(round(SUSTAINED_SECONDS / theirs), 3)] * sustained]:
+        graphs = median_seconds(device, [repeated(call, count) for call in calls], rounds)
+        ratios.append(graphs[1] / graphs[0])
+    cells = [title, "\N{MULTIPLICATION SIGN}".join(map(str, (m, n, k)))]
+    cells += [f"`{ops.explain_matmul(a, b, out).kernel}`"]
+    cells += [f"{2e-12 * m * n * k / seconds:.0f}" for seconds in (ours, theirs)]
+    cells += [f"**{ratios[0]:.3f}**", *(f"{ratio:.3f}" for ratio in ratios[1:])]
+    return [*cells, f"{errors[0] / errors[1]:.2f}"], ratios[0]
+
+
+def figures_for(problems: list[Problem], sustained: bool = False) -> tuple[str, float]:
+    lines, ratios = zip(*(measured(each, sustained) for each in problems), strict=True)
+    header = ["", "M, N and K", "kernel", "swizgen", "cuBLAS", "of cuBLAS", "in a graph"]
+    return table([*header, *["sustained"] * sustained, "error"], lines), geometric_mean(ratios)
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    (cubes, _), (transformers, mean) = figures_for(CUBES, True), figures_for(TRANSFORMERS)
+    awkward, _ = figures_for(AWKWARD)
+    sizes = ("4096x4096x4096", "8192x8192x8192")
+    portable = [row(size, kernel="matmul", dtype="f16", design="mma", size=size) for size in sizes]
+    versions = f"PyTorch {torch.__version__} and CUDA {torch.version.cuda}"
+    rewrite(
+        {
+            "tensor device": f"One {current_device().name}, with {versions}.",
+            "tensor cubes": cubes,
+            "tensor transformers": f"{transformers}\n\nThe geometric mean is **{mean:.3f}**.",
+            "tensor awkward": awkward,
+            "tensor portable": figures(portable, "M, N and K", "tflops", 0),
+        }
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,172 @@
+"""The matmul of halves, with no GPU: which kernel a call takes, and how the result is cut up."""
+
+import ctypes
+import re
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import swizgen
+from swizgen.description import describe
+from swizgen.generated import matmul_bf16
+from swizgen.kernels import FAMILIES
+from tests.support import load_cpp, numbers_of
+
+H100 = {"sms": 132, "sm_90a": 1}
+PLAN = FAMILIES["matmul"].plan(describe(dtype="bf16"), None)
+
+
+@pytest.mark.parametrize(
+    ("size", "changes", "kernel"),
+    [
+        ((4096, 4096, 4096), {}, "wgmma_128x256_paired"),
+        ((4096, 4096, 768), {}, "wgmma_128x256"),
+        ((384, 65536, 4096), {}, "wgmma_128x256"),
+        ((1024, 1024, 1032), {}, "wgmma_128x256_paired"),
+        ((16, 32768, 4096), {}, "wgmma_64x256"),
+        ((512, 512, 512), {}, "wgmma_64x256"),
+        ((512, 512, 512), {"sms": 16}, "wgmma_128x256"),
+        ((511, 512, 509), {"a_pitch": 512}, "wgmma_64x256"),
+        ((4096, 4096, 4096), {"sm_90a": 0}, "mma_128x128"),
+        ((4096, 50257, 768), {"b_by_columns": 1, "b_pitch": 768}, "mma_128x128"),
+        ((64, 64, 0), {}, "mma_128x128"),
+        ((2**31, 8, 8), {}, "mma_128x128"),
+        *(((64, 64, 64), {name: 8}, "mma_128x128") for name in ("a_skew", "b_skew", "out_skew")),
+        *(((64, 64, 64), {"a_pitch": pitch}, "mma_128x128") for pitch in (0, 56, 68, 2**40)),
+    ],
+)
+def test_the_device_and_the_shape_choose_the_kernel(size, changes, kernel):
+    m, n, k = size
+    numbers = {"m": m, "n": n, "k": k, "a_pitch": k, "b_pitch": n, **H100, **changes}
+    [(entry, *_)] = matmul_bf16.launches(**numbers)
+    assert entry.rpartition("_")[0] == kernel
+
+
+@given(st.data())
+def test_the_launcher_and_ops_agree_on_one_launch(data):
+    sizes = st.sampled_from([1, 8, 64, 72, 128, 1000, 4096, 4104, 2**20])
+    flags = dict.fromkeys(["a_by_columns", "b_by_columns"], st.integers(0, 1))
+    flags |= dict.fromkeys(["a_skew", "b_skew", "out_skew"], st.sampled_from([0, 0, 0, 0, 2]))
+    flags |= {"sms": st.integers(1, 150), "sm_90a": st.sampled_from([1, 1, 1, 0])}
+    numbers = {name: data.draw(flags.get(name, sizes)) for name in PLAN.call.given}
+    [(step, entry, blocks)] = PLAN.call.launches(numbers)
+    assert [launch[:3] for launch in matmul_bf16.launches(**numbers)] == [
+        (entry, blocks, step.threads)
+    ]
+    assert blocks % step.cluster == 0
+
+
+@pytest.fixture(scope="module")
+def patches(tmp_path_factory):
+    """The kernel's own `Patches`, on the host: each block's, as rows of tiles."""
+    source = matmul_bf16.source()
+    starts = "template <class Integer>", "struct Place", "template <int tall, int cluster>\nstruct"
+    parts = [re.search(rf"(?ms)^{start}.*?^}};?$", source)[0] for start in starts]
+    [widest, band] = re.search(r"widest = (\d+);.*\nconstexpr int band = (\d+)", source).groups()
+    text = f"""
+        #define __device__
+        #define __forceinline__
+        struct Arguments {{ long long m, n; }};
+        struct {{ unsigned x; }} blockIdx, gridDim;
+        unsigned min(unsigned a, unsigned b) {{ return a < b ? a : b; }}
+        constexpr int side = 64, widest = {widest}, band = {band};
+        {chr(10).join(parts)}
+        extern "C" int list(int m, int n, int blocks, int tall, int cluster, int* found) {{
+          int* next = found;
+          const auto note = [&](int top, int left, int width) {{
+            *next++ = blockIdx.x, *next++ = top / side, *next++ = left / side, *next++ = width;
+          }};
+          for (gridDim.x = blocks, blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {{
+            if (tall == 1) Patches<1, 1>({{m, n}}).for_each(note);
+            if (tall == 2 && cluster == 1) Patches<2, 1>({{m, n}}).for_each(note);
+            if (cluster == 2) Patches<2, 2>({{m, n}}).for_each(note);
+          }}
+          return (next - found) / 4;
+        }}
+    """
+    library = load_cpp(tmp_path_factory.mktemp("patches"), text)
+
+    def patches(m, n, step, blocks):
+        found, tall = np.zeros((40_000, 4), np.int32), step.threads // 128 - 1
+        pointer = ctypes.c_void_p(found.ctypes.data)
+        return tall, found[: library.list(m, n, blocks, tall, step.cluster, pointer)]
+
+    return patches
+
+
+@given(st.integers(1, 9000), st.integers(1, 1100), st.sampled_from([8, 16]), st.integers(1, 140))
+def test_the_patches_cover_each_tile_once_and_partners_keep_in_step(patches, m, eighths, k, sms):
+    n = 8 * eighths
+    numbers = numbers_of(PLAN, (m, n, k)) | H100 | {"sms": sms}
+    [(step, _, blocks)] = PLAN.call.launches(numbers)
+    tall, found = patches(m, n, step, blocks)
+    covered = np.zeros((m // 64 + 5, n // 64 + 5), int)
+    for _, top, left, width in found:
+        covered[top : top + tall, left : left + width] += 1
+    assert (covered[: -(-m // 64), : -(-n // 64)] == 1).all() and set(found[:, 3]) <= {1, 2, 3, 4}
+    first, last = (found[found[:, 0] % step.cluster == rank] for rank in (0, step.cluster - 1))
+    assert np.array_equal(first[:, 2:], last[:, 2:])
+
+
+def test_narrower_patches_shorten_the_last_round(patches):
+    [(step, _, blocks)] = PLAN.call.launches(numbers_of(PLAN, (2048, 5120, 64)) | H100)
+    _, found = patches(2048, 5120, step, blocks)
+    assert np.bincount(found[:, 0], found[:, 3]).max() == 10  # and not three rounds of 4
+
+
+def test_verify_reaches_every_entry_and_every_width_of_patch(patches):
+    entries, widths, repeated = set(), set(), set()
+    for case in PLAN.cases:
+        for step, entry, blocks in PLAN.call.launches(numbers_of(PLAN, case) | H100):
+            entries.add(entry)
+            if step.hopper:
+                _, found = patches(*case.shape[:2], step, blocks)
+                widths |= set(product([entry], found[:, 3]))
+                repeated |= {entry} if len(found) > blocks else set()
+    assert (len(entries), len(widths), len(repeated)) == (20, 12 * 4, 12)
+
+
+@pytest.mark.parametrize(
+    ("flags", "design", "layout"),
+    [
+        ({}, "wgmma", "tma:128"),
+        ({"arch": "sm_90a", "layout": "Swizzle<3,3,3>"}, "wgmma", "'Swizzle<3,3,3>'"),
+        ({"arch": "sm_86"}, "mma", "'Swizzle<3,3,3>'"),
+        ({"arch": "sm_100"}, "mma", "'Swizzle<3,3,3>'"),
+        ({"layout": "padded"}, "mma", "pad:8"),
+        ({"layout": "tma:64"}, "mma", "tma:64"),
+    ],
+)
+def test_the_default_design_goes_by_the_architecture_and_layout(tmp_path, flags, design, layout):
+    emission = swizgen.emit(kernel="matmul", dtype="f16", out=tmp_path, **flags)
+    source = emission.files[1].read_text()
+    assert f"--design {design} --dtype f16 --chunk 16 --layout {layout} " in source
+    assert "mma.sync" in source and ("wgmma.mma_async" in source) == (design == "wgmma")
+    passed_over = design == "mma" and "arch" not in flags
+    assert any("must equal tma:128" in note for note in emission.notes) == passed_over
+
+
+def test_row_major_makes_every_matrix_load_eight_way():
+    costs = swizgen.analyze(kernel="matmul", dtype="f16", layout="row-major").accesses
+    assert [cost.wavefronts // cost.ideal for cost in costs if "matrix" in cost.op] == [8, 8]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"design": "mma"}, "takes --dtype f16 or bf16, not f32"),
+        ({"design": "simt", "dtype": "f16"}, "takes --dtype f32, not f16"),
+        ({"design": "wgmma", "dtype": "f16", "arch": "sm_80"}, "for sm_90a alone, not sm_80"),
+        ({"design": "wgmma", "dtype": "f16", "layout": "row-major"}, "must equal tma:128"),
+        ({"dtype": "bf16", "arch": "sm_75"}, "needs sm_80 or later, not sm_75"),
+        ({"dtype": "f16", "arch": "sm_86", "layout": "padded"}, "can have 101,376"),
+        ({"dtype": "f16", "layout": "tma:nonsense"}, "layout: "),
+    ],
+)
+def test_a_design_that_cannot_serve_says_why(tmp_path, flags, message):
+    with pytest.raises(swizgen.InputError, match=message):
+        swizgen.emit(kernel="matmul", out=tmp_path, **flags)
+    assert not any(tmp_path.iterdir())
