@@ -14,7 +14,7 @@ from swizgen.description import Description
 from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError, SwizgenError
 from swizgen.kernels import family_named
-from swizgen.kernels.arch import ROOMIEST, STATIC_SHARED_BYTES, Arch
+from swizgen.kernels.arch import HOPPER, ROOMIEST, STATIC_SHARED_BYTES, Arch
 from swizgen.kernels.call import Step
 from swizgen.kernels.plan import Plan
 from swizgen.layout.layout import Layout
@@ -127,6 +127,10 @@ class Build:
             file: stamp(file, fill(template, **context), command)
             for file, template in templates.items()
         }
+
+    def compiled_for(self, arch: Arch) -> Arch:
+        """A kernel with wgmma in it needs Hopper's own instructions."""
+        return HOPPER if self.plan and "wgmma" in self.description.units else arch
 
     def require_proof(self) -> None:
         if self.checked and not self.proof.proved:

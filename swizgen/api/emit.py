@@ -71,7 +71,7 @@ def emit(
         notes += _design_notes(built.plan, described, architecture)
     if built.checked:
         notes += [*_memory_notes(built, target, architecture), *_conflict_notes(built)]
-    notes += _target_notes(built, target, architecture, files)
+    notes += _target_notes(built, target, built.compiled_for(architecture), files)
     if kernel and (described.accesses or described.threads != Description.threads):
         notes.append("The kernel has its own threads and accesses; the description's are not used.")
     paths = write_files(Path(out), files, force=force)

@@ -13,7 +13,7 @@ from swizgen.gpu.gluon import on_cupy_arrays, triton_module
 from swizgen.gpu.launcher import imported
 from swizgen.gpu.ptx import portable_ptx
 from swizgen.kernels import FAMILIES
-from swizgen.kernels.arch import HOPPER, Arch
+from swizgen.kernels.arch import Arch
 from swizgen.layout.strides import cosize_of, size_of
 from swizgen.layout.swizzle import width
 from swizgen.resources import TEMPLATES
@@ -68,8 +68,7 @@ def launcher(built: Build, target: str, arch: Arch) -> Iterator[Callable[..., ob
 
 def _ptx(built: Build, arch: Arch) -> Files:
     if built.plan:
-        name, frame = built.name, built.plan.frame
-        arch = HOPPER if built.description.units else arch
+        name, frame, arch = built.name, built.plan.frame, built.compiled_for(arch)
         source = built.files[f"{name}.cu"], {f"{name}.cuh": built.files[f"{name}.cuh"]}
         templates = {f"{name}.ptx": "ptx/kernel.ptx", f"{name}_ptx.py": f"python/{frame}.py"}
         return built.filled(templates, "ptx", arch, ptx=portable_ptx(*source, arch).strip())
