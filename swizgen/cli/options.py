@@ -38,7 +38,7 @@ _KERNEL = {
     "design": (
         "DESIGN",
         " ".join(f"{name}: {', '.join(family.designs)}." for name, family in FAMILIES.items())
-        + " By default the first, or for a size whichever suits it. A filter may have other sizes.",
+        + " By default the first that suits the type, GPU or size. A filter may have other sizes.",
     ),
     "size": (
         "AxBxC",

@@ -6,13 +6,11 @@ from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from swizgen.kernels.binding import Pattern
 from swizgen.layout.dtypes import DType
-from swizgen.layout.evaluate import evaluate
 from swizgen.layout.expr import Expr, Var, variables
 from swizgen.layout.parse import parse
+from swizgen.layout.scalar import scalar
 
 MAX_BLOCKS = 2**31 - 1
 
@@ -118,9 +116,7 @@ class Call:
         return self._expressions.get(text) or parse(text, self._scope)
 
     def value(self, text: str, numbers: Mapping[str, int]) -> int:
-        expr = self.parsed(text)
-        values = {name: np.array([numbers[name]], np.int64) for name in variables(expr)}
-        return int(evaluate(expr, values)[0])
+        return scalar(self.parsed(text), numbers)
 
     def with_terms(self, numbers: Mapping[str, int]) -> dict[str, int]:
         known = dict(numbers)

@@ -43,6 +43,10 @@ class Form(NamedTuple):
         lowest, highest = reach(self.shape, self.strides)
         return lowest, highest + self.itemsize
 
+    def danger_zone(self, other: "Form") -> tuple[int, int]:
+        """`other` might overlap this only if it starts strictly between these distances from it."""
+        return self.span[0] - other.span[1], self.span[1] - other.span[0]
+
 
 def enqueue(
     request: tuple[Any, ...], source: int, target: int, scale: float | None, stream: int
@@ -79,7 +83,7 @@ def _prepared(
         covered += (extent - 1) * stride
     axes = map(Axis, out.shape, (x.strides[axis] for axis in request.axes), out.strides)
     launch = launch_for(problem(axes, (source_skew, target_skew), types or x.itemsize))
-    return Ready(launch, request.device), x.span[0] - out.span[1], x.span[1] - out.span[0], forms
+    return Ready(launch, request.device), *x.danger_zone(out), forms
 
 
 def _forms(request: Request) -> tuple[Form, Form]:

@@ -22,6 +22,8 @@ from swizgen.ops.choice import Choice, choice_of
 from swizgen.ops.conversions import name_of
 from swizgen.ops.kernels import CallLaunch
 
+_Hazard = tuple[int, int, int, tuple[Form, Form]]  # an input's place, its danger zone, both forms
+
 
 class View(NamedTuple):
     """All that a launch depends on, of one array. A library gives a plain tuple of these."""
@@ -60,9 +62,10 @@ def run(library: Any, family: str, inputs: Sequence[Any], options: Shape, out: A
         ]
         return run(library, family, dense, options, out)
     call, first = bound.call, inputs[0]
-    dtype = library.result_type(ARRAY_NAMES[call.out.dtype.name])
     if out is None:
-        out = library.empty(bound.shape, dtype, first)
+        out = library.empty(
+            bound.shape, library.result_type(ARRAY_NAMES[call.out.dtype.name]), first
+        )
     elif not bound.check(library, inputs, out):
         return _moved(library, library.kept(run(library, family, inputs, options, None)), out)
     arrays = [*inputs, out]
@@ -145,8 +148,7 @@ class _Bound:
         self.devices = {v.device for v in self.views if v and v.device is not None}
         if len(self.devices) > 1:
             raise InputError(f"the inputs must be on one device, not {sorted(self.devices)}.")
-
-        self.launches = cache(self._launches)
+        self.fit, self.launches = cache(self._fit), cache(self._launches)
 
     def _is_awkward(self, operand: Operand, view: View | None) -> bool:
         if view is None:
@@ -165,16 +167,28 @@ class _Bound:
         """Raises if `out` will not do; and says whether the kernel can write it as it lies."""
         if out is None:
             return True
-        view, dtype = View(*library.view(out)), self.call.out.dtype
+        is_direct, hazards = self.fit(library, library.view(out))
+        target = library.address(out)
+        for place, nearest, farthest, forms in hazards:
+            source = library.address(inputs[place])
+            if nearest < target - source < farthest and may_overlap(forms, (source, target)):
+                name = self.call.inputs[place].name
+                raise InputError(f"out overlaps {name}, and this cannot be done in place.")
+        return is_direct
+
+    def _fit(self, library: Any, fields: tuple[Any, ...]) -> tuple[bool, list[_Hazard]]:
+        """The part of `check` that does not depend on addresses."""
+        view, dtype = View(*fields), self.call.out.dtype
         require_like("shape", view.shape, self.shape)
         require_like("dtype", view.dtype, library.result_type(ARRAY_NAMES[dtype.name]))
         for device in self.devices if view.device is not None else ():
             require_like("device", view.device, device)
-        for operand, each, other in zip(self.call.inputs, inputs, self.views, strict=True):
-            addresses = library.address(out), other and library.address(each)
-            if other and all(addresses) and may_overlap((view.form, other.form), addresses):
-                raise InputError(f"out overlaps {operand.name}, and this cannot be done in place.")
-        return view.is_dense and view.skew % dtype.bytes == 0
+        hazards = [
+            (place, *other.form.danger_zone(view.form), (other.form, view.form))
+            for place, other in enumerate(self.views)
+            if other and 0 not in (*other.shape, *view.shape)
+        ]
+        return view.is_dense and view.skew % dtype.bytes == 0, hazards
 
     def enqueue(self, addresses: list[int], device: int, stream: int) -> None:
         for launch in self.launches(tuple([each % VECTOR_BYTES for each in addresses]), device):

@@ -17,6 +17,7 @@ from swizgen.kernels import FAMILIES
 from swizgen.kernels.binding import bind_sizes, pitch_of
 from swizgen.kernels.call import Call, Operand, Step
 from swizgen.kernels.plan import Family, Plan
+from swizgen.layout.evaluate import evaluate
 from tests.support import CALLS, ROOT, numbers_of, run, tool
 
 
@@ -51,16 +52,18 @@ def test_verify_reaches_every_entry_of_matmul():
     assert len({launch.entry for launch in launches}) == 8
 
 
-@pytest.mark.parametrize("kernel", ["matmul", "convolve2d", "sum"])
+@pytest.mark.parametrize(
+    "call", [plan_of("matmul", dtype="f16").call, plan_of("convolve2d").call, plan_of("sum").call]
+)
 @given(data=st.data())
-def test_a_launchers_python_computes_what_its_c_does(kernel, data):
-    call = plan_of(kernel).call
-    names = [*call.numbers, *(f"{operand.name}_skew" for operand in call.arrays)]
+def test_ops_and_a_launchers_python_compute_what_its_c_does(call, data):
     values = st.sampled_from([0, 1, 4, 127, 128, 129, 8192, 2**20 + 4])
-    numbers = {name: data.draw(values) for name in names}
-    for step in call.steps:
-        for text in (step.blocks, *step.switches.values()):
-            assert eval(to_python(call.parsed(text)), {}, numbers) == call.value(text, numbers)
+    numbers = call.with_terms({name: data.draw(values) for name in call.given})
+    arrays = {name: np.int64([value]) for name, value in numbers.items()}
+    steps = (text for step in call.steps for text in (step.blocks, *step.switches.values()))
+    for text in (*call.terms.values(), *steps):
+        [in_c] = evaluate(call.parsed(text), arrays)
+        assert eval(to_python(call.parsed(text)), {}, numbers) == call.value(text, numbers) == in_c
 
 
 def test_a_family_with_no_tile_and_any_expression_gets_working_launchers(tmp_path, monkeypatch):

@@ -65,7 +65,7 @@ def patches(tmp_path_factory):
     source = matmul_bf16.source()
     starts = "template <class Integer>", "struct Place", "template <int tall, int cluster>\nstruct"
     parts = [re.search(rf"(?ms)^{start}.*?^}};?$", source)[0] for start in starts]
-    [widest, band] = re.search(r"widest = (\d+);.*\nconstexpr int band = (\d+)", source).groups()
+    [widest, band] = re.search(r"widest = (\d+);.*\n.* band = (\d+)", source).groups()
     text = f"""
         #define __device__
         #define __forceinline__
