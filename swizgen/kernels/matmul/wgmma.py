@@ -136,6 +136,6 @@ def tiled(description: Description) -> Description:
 def cases() -> tuple[Case, ...]:
     """On an H100 these reach each variant with patches of each width, in one round and in more."""
     shapes = [(40, 13000, 72), (56, 30000, 8), (1104, 528, 592), (1100, 1032, 457)]
-    large = [(1168, 2064, 16), (1040, 6032, 80), (1160, 2056, 72), (1160, 6024, 136)]
+    large = [(8, 34000, 8), (1168, 2064, 16), (1040, 6032, 80), (1160, 2056, 72), (1160, 6024, 136)]
     both = Case((), 0, 0, ("bias", "relu", "a_pitch", "b_pitch"))
     return *mma.cases(), *each_way(shapes, (EXTRAS[0], both)), *each_way(large, EXTRAS[:1])
