@@ -13,7 +13,7 @@ from swizgen.gpu.contests import contest_for, device_copy
 from swizgen.gpu.device import Device, current_device, present_arch
 from swizgen.gpu.timing import median_seconds
 from swizgen.kernels import family_named
-from swizgen.kernels.arch import ROOMIEST
+from swizgen.kernels.arch import ROOMIEST, Arch
 from swizgen.kernels.plan import Family
 from swizgen.layout.dtypes import parse_dtype
 
@@ -66,7 +66,7 @@ def bench(
     dtype, family = described.element, family_named(kernel or "transpose")
     shape = _size(described, family, design)
     builds = _contenders(replace(described, size=shape if family.sized else None), family, design)
-    notes = list(_drop_inexpressible(builds, target))
+    notes = [*_drop_too_large(builds, present_arch()), *_drop_inexpressible(builds, target)]
     device, timings = current_device(), list[Timing]()
     try:
         for prefix, group in _problems(builds, family).items():
@@ -127,6 +127,14 @@ def _contenders(description: Description, family: Family, design: str | None) ->
     for built in builds.values():
         built.require_proof()
     return builds
+
+
+def _drop_too_large(builds: dict[str, Build], arch: Arch) -> Iterator[str]:
+    """Only the padding that swizgen chose is passed over. For any other layout it is an error."""
+    for name, built in list(builds.items()):
+        if name.endswith(" padded") and built.shared_bytes > arch.shared_bytes:
+            del builds[name]
+            yield f"{name} is left out: {arch.name} has no room for {built.shared_bytes:,} bytes."
 
 
 def _drop_inexpressible(builds: dict[str, Build], target: str) -> Iterator[str]:

@@ -139,7 +139,8 @@ class Build:
 
     def require_fit(self, arch: Arch) -> None:
         if self.checked:
-            arch.require_room(f"{self.layout.tile} ({self.layout.notation})", self.layout.bytes)
+            what = f"{self.layout.tile} ({self.layout.notation})"
+            arch.require_room(what, self.layout.bytes, bool(self.plan and self.plan.call))
 
     def _command(self, targeting: dict[str, str]) -> str:
         """Spells out every choice, so that it needs no file and does not depend on a search."""

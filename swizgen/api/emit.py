@@ -11,9 +11,9 @@ from swizgen.banks.report import AccessCost, count, totals, weighted
 from swizgen.codegen.files import write_files
 from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError
-from swizgen.gpu.ptx import version_of
+from swizgen.gpu.ptx import is_lowered, version_of
 from swizgen.kernels import FAMILIES
-from swizgen.kernels.arch import STATIC_SHARED_BYTES, TMA_SINCE, Arch, parse_arch
+from swizgen.kernels.arch import HOPPER, STATIC_SHARED_BYTES, TMA_SINCE, Arch, parse_arch
 from swizgen.kernels.plan import Plan
 from swizgen.layout.gluon import NVMMA
 from swizgen.proof.steps import Proof
@@ -115,8 +115,10 @@ def _memory_notes(built: Build, target: str, arch: Arch) -> Iterator[str]:
 def _target_notes(built: Build, target: str, arch: Arch, files: dict[str, str]) -> Iterator[str]:
     if built.checked and built.tensor_map and arch.number < TMA_SINCE:
         yield f"{arch.name} has no TMA and no wgmma. The offsets hold all the same."
-    if target == "ptx" and (version := version_of(files[f"{built.name}.ptx"])) != arch.ptx_version:
+    if target == "ptx" and not is_lowered(version := version_of(files[f"{built.name}.ptx"]), arch):
         yield f"This is PTX {version}, so the driver must be as new as the NVRTC that wrote it."
+    if target == "ptx" and arch == HOPPER:
+        yield "This PTX runs on sm_90 alone. That of --design mma also runs on later GPUs."
     if built.checked and built.layout.notation.startswith("tma:") and not built.proof.tensor_map:
         yield f"There is no tensor map. {built.proof.names.obstacles['tma']}"
     if target == "triton" and (gluon := built.proof.gluon):

@@ -113,15 +113,21 @@ def _subjects(
         (replace(description, dtype=dtype), family, each)
         for family in families
         for each in family.designs_for(description, design)
-        for dtype in ([description.dtype] if description.dtype else _samples(family, target))
+        for dtype in _samples(description, family, design, target)
     ]
     served = [(typed, f, each) for typed, f, each in subjects if f.serves(typed, each, arch)]
     for typed, family, each in served or subjects[-1:]:  # whose refusal says why
         yield build(typed, family.name, each, arch)
 
 
-def _samples(family: Family, target: str) -> list[DType]:
-    """A type of each size, for a move. Otherwise each that NumPy has by itself."""
+def _samples(
+    description: Description, family: Family, design: str | None, target: str
+) -> list[DType]:
+    """With no type given: one of each size, for a move, and otherwise each that NumPy has."""
+    if description.dtype:
+        return [description.dtype]
+    if family.usual and family.designs_for(description, design) == (None,):  # a layout is for one
+        return [parse_dtype(family.usual)]
     names = [name for name in family.dtypes if name != "bf16"] or _ONE_OF_EACH_SIZE
     return [d for d in map(parse_dtype, names) if target != "triton" or d.bits in ELEMENT_BITS]
 

@@ -8,6 +8,8 @@ from swizgen.errors import SwizgenError, UnavailableError
 from swizgen.gpu.nvrtc import compile_ptx
 from swizgen.kernels.arch import Arch
 
+_FILLS_WITH_ZEROS = "7.5"  # the first in which cp.async takes a predicate for that
+
 
 def portable_ptx(source: str, headers: Mapping[str, str], arch: Arch) -> str:
     """NVRTC writes its own version, which a driver even slightly older refuses.
@@ -15,11 +17,16 @@ def portable_ptx(source: str, headers: Mapping[str, str], arch: Arch) -> str:
     The version is lowered only if the assembler is at hand, and finds nothing newer in the code.
     """
     ptx = compile_ptx(source, headers, arch.name)
-    lowered = re.sub(r"(?m)^\.version .*", f".version {arch.ptx_version}", ptx, count=1)
-    with suppress(SwizgenError):
-        assemble([lowered], arch.name)
-        return lowered
+    for version in sorted({arch.ptx_version, max(arch.ptx_version, _FILLS_WITH_ZEROS)}):
+        lowered = re.sub(r"(?m)^\.version .*", f".version {version}", ptx, count=1)
+        with suppress(SwizgenError):
+            assemble([lowered], arch.name)
+            return lowered
     return ptx
+
+
+def is_lowered(version: str, arch: Arch) -> bool:
+    return version in (arch.ptx_version, _FILLS_WITH_ZEROS)
 
 
 def version_of(ptx: str) -> str:

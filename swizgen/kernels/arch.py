@@ -29,11 +29,12 @@ class Arch:
     def ptx_version(self) -> str:
         return "8.0" if self == HOPPER else _PTX.get(self.number, max(_PTX.values()))
 
-    def require_room(self, what: object, size: int) -> None:
+    def require_room(self, what: object, size: int, has_own_tile: bool = False) -> None:
+        mend = "less padding" if has_own_tile else "a smaller --tile, or less padding"
         if size > self.shared_bytes:
             raise InputError(
                 f"a {what} tile takes {size:,} bytes of shared memory, and a block on {self.name} "
-                f"can have {self.shared_bytes:,}.\nUse a smaller --tile, or less padding."
+                f"can have {self.shared_bytes:,}.\nUse {mend}."
             )
 
 

@@ -53,6 +53,7 @@ class Step:
     resident: int = 1  # blocks that must fit on an SM, which limits the registers
     stages: int | None = None  # of the tile, if it does not use them all
     cluster: int = 1
+    since: int = 0  # the first architecture that it compiles for
     hopper: bool = False  # it is for sm_90a, takes the `Maps`, and waits for earlier kernels itself
 
     def entry(self, settings: tuple[bool, ...]) -> str:
@@ -84,6 +85,7 @@ class Call:
     terms: Mapping[str, str] = field(default_factory=dict)  # each may use those before it
     reasons: Mapping[str, str] = field(default_factory=dict)  # what it means that a name is zero
     mapped: tuple[str, ...] = ()  # matrices that get a tensor map, whose box is the tile
+    inspectable: bool = False  # its launchers say which kernel they choose
 
     @property
     def arrays(self) -> tuple[Operand, ...]:

@@ -118,7 +118,6 @@ FAMILY = Family(
     ("3x3", "7x7", "15x15"),
     plan,
     dtypes=("f32",),
-    usual="f32",
     standard=(("f32", "3x3"), ("f32", "5x5"), ("f32", "7x7")),
     design_for=_design_for,
 )

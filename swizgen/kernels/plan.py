@@ -59,13 +59,13 @@ class Family:
     sized: bool = False  # it is planned for one size of array
     rank: int | None = None  # of the arrays that it moves, if that is fixed
     dtypes: tuple[str, ...] = ()  # those that it computes on; none if it moves the bits of any
-    usual: str | None = None  # the type, where none is given
     standard: tuple[tuple[str, str | None], ...] = ()  # each type and design in `generated/`
     # The design for inputs of these shapes. `designs` are then examples; the planner checks others.
     design_for: Callable[..., str] | None = None
+    caveat: Callable[[tuple[int, ...], DType], str | None] | None = None  # on timing a size
+    usual: str | None = None  # of several types, the one to take where none is given
     # Why a design cannot serve, as words that follow its name. The first that can is the default.
     obstacle: Callable[[str, Description, Arch], str | None] | None = None
-    caveat: Callable[[tuple[int, ...], DType], str | None] | None = None  # on timing a size
 
     def takes(self, dtype: DType) -> bool:
         return dtype.name in self.dtypes if self.dtypes else dtype.bits >= 8
@@ -89,8 +89,8 @@ class Family:
             raise unknown("design", design, self.designs)
         if not self.sized:
             description.refuse_size(f"the {self.name} kernel takes any size")
-        if self.usual and description.dtype is None:
-            description = replace(description, dtype=parse_dtype(self.usual))
+        if (self.usual or len(self.dtypes) == 1) and description.dtype is None:
+            description = replace(description, dtype=parse_dtype(self.usual or self.dtypes[0]))
         if not self.takes(dtype := description.element):
             what = f"takes {', '.join(self.dtypes)}" if self.dtypes else "moves whole bytes"
             other = dtype.name if self.dtypes else "4-bit elements"
@@ -106,7 +106,7 @@ class Family:
             serving = (each for each in self.designs if self.serves(description, each, arch))
             design = design or next(serving, self.designs[-1])
             if obstacle := self.obstacle(design, description, arch):
-                mends = (f"\nUse --design {each}." for each in serving)
+                mends = (f"\nThe {each} design would serve." for each in serving)
                 raise InputError(f"the {design} design of {self.name} {obstacle}{next(mends, '')}")
         plan = self.planner(description, design)
         name = plan.description.name or f"{self.name}_{dtype.name}"

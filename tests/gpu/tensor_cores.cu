@@ -30,12 +30,8 @@ static void check(int m, int n, int k, int way, int skew = 0) {
   Array a(m * k, skew), b(k * n, 0), bias(n, 1), out(m * n, skew);
   const k::Arguments p{a.device, b.device, bias.device, out.device, m, n, k,
                        a_turned ? m : k, a_turned, b_turned ? k : n, b_turned, true};
-  const char* chosen = "mma_128x128";
-#ifdef CHOOSES
+  const char* chosen = nullptr;
   cudaError_t status = k::launch(p, nullptr, &chosen);
-#else
-  cudaError_t status = k::launch(p);
-#endif
   std::vector<HALF> found(m * n);
   if (!status) status = cudaMemcpy(found.data(), out.device, m * n * sizeof(HALF), cudaMemcpyDefault);
   for (int i = 0; i < m * n; ++i) {

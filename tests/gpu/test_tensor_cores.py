@@ -33,7 +33,7 @@ def built(request, tmp_path_factory):
     folder, half = tmp_path_factory.mktemp("k"), {"f16": "__half", "bf16": "__nv_bfloat16"}
     emission = swizgen.emit(kernel="matmul", name="k", out=folder, **flags)
     options = [f"-gencode=arch=compute_{target or number},code=sm_{target or number}", "-O2", "-I."]
-    options += [f"-DHALF={half[flags['dtype']]}", "-Xptxas=-v", *["-DCHOOSES"] * bool(target)]
+    options += [f"-DHALF={half[flags['dtype']]}", "-Xptxas=-v"]
     log = run(tool("nvcc"), *options, ROOT / "tests/gpu/tensor_cores.cu", "-o", "k", cwd=folder)
     return folder / "k", emission, kernels, log
 

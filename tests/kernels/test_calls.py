@@ -80,7 +80,7 @@ def test_a_family_with_no_tile_and_any_expression_gets_working_launchers(tmp_pat
     kernel = "template <bool, bool> __device__ void work(const Arguments& p) { *p.out = *p.x; }\n"
     templates = [DictLoader({"cuda/toy.cu.j2": kernel}), _environment().loader]
     monkeypatch.setattr(_environment(), "loader", ChoiceLoader(templates))
-    _, source, launcher = swizgen.emit(kernel="toy", dtype="f32", out=tmp_path).files
+    _, source, launcher = swizgen.emit(kernel="toy", out=tmp_path).files
 
     assert runpy.run_path(launcher)["launches"](n=23) == [("work_10", 9, 32, 0)]
     assert run(tool("nvcc"), "-arch=sm_90", "-c", source, cwd=tmp_path) == ""

@@ -13,9 +13,11 @@ from swizgen.description import describe
 from swizgen.gpu.launcher import imported
 from swizgen.gpu.nvrtc import compile_cubin, load_nvrtc
 from swizgen.gpu.probe import probe_source
+from swizgen.gpu.ptx import portable_ptx, version_of
 from swizgen.gpu.replay import replay_source
 from swizgen.gpu.tma import tma_probe_source
 from swizgen.kernels import FAMILIES
+from swizgen.kernels.arch import parse_arch
 from swizgen.kernels.move import launch_for
 from swizgen.kernels.move.problem import dense_problem
 from swizgen.ops.conversions import conversion
@@ -147,6 +149,13 @@ def test_halves_reach_the_tensor_cores_and_never_spill(tmp_path, dtype, entry, a
     sass = disassembled(tmp_path, *call_source(plan, step, entry)[:2], arch)
     assert all(each in sass for each in instructions.split())
     assert not re.search(r"\b(LDL|STL)\b", sass)
+
+
+def test_ptx_that_fills_with_zeros_is_marked_with_the_first_version_that_can():
+    pytest.importorskip("cuda.bindings.nvjitlink")
+    plan = FAMILIES["matmul"].plan(describe(dtype="f16"), "mma")
+    source = call_source(plan, plan.call.steps[0], "mma_128x128_111")
+    assert version_of(portable_ptx(source.text, source.headers, parse_arch("sm_80"))) == "7.5"
 
 
 def test_a_compile_error_carries_the_compilers_message():

@@ -2,7 +2,10 @@
 
 import ctypes
 import re
+import runpy
+import sys
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +16,8 @@ import swizgen
 from swizgen.description import describe
 from swizgen.generated import matmul_bf16
 from swizgen.kernels import FAMILIES
-from tests.support import load_cpp, numbers_of
+from swizgen.kernels.arch import parse_arch
+from tests.support import load_cpp, numbers_of, run, tool
 
 H100 = {"sms": 132, "sm_90a": 1}
 PLAN = FAMILIES["matmul"].plan(describe(dtype="bf16"), None)
@@ -170,3 +174,32 @@ def test_a_design_that_cannot_serve_says_why(tmp_path, flags, message):
     with pytest.raises(swizgen.InputError, match=message):
         swizgen.emit(kernel="matmul", out=tmp_path, **flags)
     assert not any(tmp_path.iterdir())
+
+
+def test_the_portable_design_answers_the_same_question(tmp_path):
+    *_, launcher = swizgen.emit(kernel="matmul", dtype="f16", arch="sm_80", out=tmp_path).files
+    numbers = dict.fromkeys(["m", "n", "k", "a_pitch", "b_pitch"], 256)
+    found = runpy.run_path(launcher)["launches"](**numbers, out_skew=0, **H100)
+    assert found == [("mma_128x128_101", 4, 128, 98304)]
+
+
+def test_an_older_target_gets_a_warning_and_still_links(tmp_path):
+    _, source, _ = swizgen.emit(kernel="matmul", dtype="f16", out=tmp_path).files
+    log = run(tool("nvcc"), "-arch=sm_75", "-c", source, cwd=tmp_path)
+    assert "needs sm_80 or later" in log and "error" not in log
+
+
+def test_bench_leaves_out_a_padding_that_the_gpu_has_no_room_for(monkeypatch):
+    bench, timed = sys.modules["swizgen.api.bench"], []
+    monkeypatch.setattr(bench, "present_arch", lambda: parse_arch("sm_89"))
+    monkeypatch.setattr(bench, "current_device", lambda: SimpleNamespace(failures=()))
+    monkeypatch.setattr(bench, "_time", lambda _, builds, *rest: sys.exit(timed.extend(builds)))
+    with pytest.raises(SystemExit):
+        swizgen.bench(kernel="matmul", dtype="f16")
+    assert timed == ["mma row-major", "mma swizzled"]
+
+
+def test_verify_takes_a_layout_with_no_type_as_one_for_floats(monkeypatch):
+    monkeypatch.setattr(sys.modules["swizgen.api.verify"], "current_device", sys.exit)
+    with pytest.raises(SystemExit):  # pad:4 would misalign the vectors of halves
+        swizgen.verify(kernel="matmul", layout="pad:4")

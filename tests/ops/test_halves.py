@@ -7,8 +7,15 @@ import numpy as np
 import pytest
 
 from swizgen import InputError, generated, ops
+from swizgen.gpu.device import current_device
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def _needs_sm_80():
+    if current_device().arch.number < 80:
+        pytest.skip("mma.sync of this shape needs sm_80")
 
 
 @pytest.fixture(params=["float16", "bfloat16"])
@@ -156,6 +163,8 @@ def test_the_choice_names_the_kernel_that_runs_and_the_reason(torch, hopper):
 
 @pytest.mark.parametrize("n", [1024, 1023])
 def test_indices_past_2_to_the_32(torch, n):
+    if torch.cuda.mem_get_info()[0] < 20e9:
+        pytest.skip("it takes 17 GB")
     a = torch.ones(2**22 + 8200, 1024, device="cuda", dtype=torch.float16)
     a[-1, -1] = 2
     out = ops.matmul(a, torch.ones(1024, n, device="cuda", dtype=torch.float16))

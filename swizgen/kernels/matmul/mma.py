@@ -41,7 +41,8 @@ def obstacle(_: Description, arch: Arch) -> str | None:
 def call(dtype: DType) -> Call:
     blocks = f"{covering('m', PATCH[0] * SIDE)} * {covering('n', PATCH[1] * SIDE)}"
     switches = WAYS | {"aligned": aligned(dtype)}
-    return call_of(dtype, Step(_FUNCTION, blocks, THREADS, switches, resident=2, stages=STAGES))
+    step = Step(_FUNCTION, blocks, THREADS, switches, resident=2, stages=STAGES, since=SINCE)
+    return replace(call_of(dtype, step), inspectable=True)
 
 
 def tiled(description: Description) -> Description:
