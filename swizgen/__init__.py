@@ -8,6 +8,7 @@ from swizgen.api.emit import Emission, emit
 from swizgen.api.prove import prove
 from swizgen.api.show import Picture, show
 from swizgen.api.solve import Solution, solve
+from swizgen.api.trace import Trace, trace
 from swizgen.api.verify import Verification, verify
 from swizgen.banks.model import wavefronts
 from swizgen.errors import InputError, SwizgenError, UnavailableError
@@ -25,6 +26,7 @@ __all__ = [
     "ProofError",
     "Solution",
     "SwizgenError",
+    "Trace",
     "UnavailableError",
     "Verification",
     "analyze",
@@ -35,6 +37,7 @@ __all__ = [
     "prove",
     "show",
     "solve",
+    "trace",
     "verify",
     "wavefronts",
 ]

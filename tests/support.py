@@ -91,11 +91,11 @@ def python(*arguments, **options):
     return run(sys.executable, *arguments, **options)
 
 
-def profiled(metrics, *arguments):
+def profiled(metrics, *arguments, **options):
     """What Nsight Compute prints, as CSV."""
     command = [tool("ncu"), "--clock-control=none", "--csv", "--print-units=base"]
     command += [f"--metrics={','.join(metrics)}", *arguments]
-    output = subprocess.run(command, capture_output=True, text=True).stdout
+    output = subprocess.run(command, capture_output=True, text=True, **options).stdout
     if "ERR_NVGPUCTRPERM" in output:
         pytest.skip("no permission to read the GPU's counters")
     return output

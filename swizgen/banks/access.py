@@ -33,6 +33,7 @@ class Access:
     loop: Mapping[str, Sequence[int]] = field(default_factory=dict)
     when: str = "1"
     weight: float = 1
+    recorded: Array | None = field(default=None, compare=False)  # indices, in place of expressions
 
     def loop_values(self, turns: Array) -> dict[str, Array]:
         """Each loop variable at these turns. The last loop is the innermost."""
@@ -116,6 +117,8 @@ def row_vector(chunk: int, accesses: Sequence[Requests]) -> int:
 
 
 def request_count(access: Access, threads: Threads) -> int:
+    if access.recorded is not None:
+        return len(access.recorded)
     return _warps(threads) * prod(map(len, access.loop.values()))
 
 
@@ -133,6 +136,10 @@ def thread_ids(threads: Threads) -> dict[str, Array]:
 
 
 def _expand(access: Access, tile: Tile, threads: Threads, constants: Mapping[str, int]) -> Requests:
+    if access.recorded is not None:
+        return Requests(
+            access, tile, len(access.recorded), np.arange(len(access.recorded)), access.recorded
+        )
     ids, warps = thread_ids(threads), _warps(threads)
     scope: dict[str, Expr | int] = {"warpSize": WARP, **constants}
     scope |= {name: Var(name) for name in (*ids, *access.loop)}

@@ -9,7 +9,7 @@ import typer
 
 import swizgen
 from swizgen.cli import report
-from swizgen.cli.options import common_parameters, definitions
+from swizgen.cli.options import assignments, common_parameters, definitions, trace_parameters
 
 app = typer.Typer(
     help="A shared-memory layout compiler for NVIDIA GPUs.",
@@ -50,22 +50,28 @@ def _top_level(
     pass
 
 
+def _finish(call: Command, json: bool) -> None:
+    try:
+        result, passed = call()
+    except swizgen.SwizgenError as error:
+        if json and isinstance(error, swizgen.ProofError):
+            report.print_result(swizgen.Emission(error.proof), json)
+        report.print_error(error)
+        raise typer.Exit(error.exit_status) from None
+    report.print_result(result, json)
+    raise typer.Exit(0 if passed else 1)
+
+
 def _command(function: Command) -> Command:
     """Register `function`, with the common arguments in place of its `**common`."""
 
     def run(**arguments: Any) -> None:
-        json = arguments.pop("json")
-        try:
+        def call() -> tuple[report.Result, bool]:
             arguments["constants"] = definitions(arguments["constants"])
             arguments["access"] = arguments["access"] or None
-            result, passed = function(**arguments)
-        except swizgen.SwizgenError as error:
-            if json and isinstance(error, swizgen.ProofError):
-                report.print_result(swizgen.Emission(error.proof), json)
-            report.print_error(error)
-            raise typer.Exit(error.exit_status) from None
-        report.print_result(result, json)
-        raise typer.Exit(0 if passed else 1)
+            return function(**arguments)
+
+        _finish(call, arguments.pop("json"))
 
     *own, _ = inspect.signature(function).parameters.values()
     run.__signature__ = inspect.Signature([*own, *common_parameters()])  # type: ignore[attr-defined]
@@ -147,3 +153,19 @@ def verify(target: Runnable = "cuda", **common: Any) -> tuple[swizgen.Verificati
 def bench(target: Runnable = "cuda", **common: Any) -> tuple[swizgen.Benchmark, bool]:
     """On a GPU, time a kernel row-major, padded and swizzled, beside a copy, CuPy and PyTorch."""
     return swizgen.bench(target=target, **common), True
+
+
+def trace(json: bool, check: bool, **given: Any) -> None:
+    """Count the conflicts of an existing kernel by source line, and find layouts that cure them."""
+
+    def call() -> tuple[swizgen.Trace, bool]:
+        given["args"] = assignments("--arg", given["args"])
+        given["defines"] = assignments("-D", given["defines"], bare="1")
+        result = swizgen.trace(**{key: value for key, value in given.items() if value is not None})
+        return result, result.conflict_free or not check
+
+    _finish(call, json)
+
+
+trace.__signature__ = inspect.Signature(trace_parameters())  # type: ignore[attr-defined]
+app.command()(trace)

@@ -47,6 +47,45 @@ _KERNEL = {
     "axes": ("0,2,1", "Their order in permute's output. Reversed by default."),
 }
 
+# Those of `trace`: the type, the spellings, the value's name, and the help.
+_ONE, _MANY = str | None, list[str] | None
+_Flags = dict[str, tuple[Any, str, str | None, str]]
+_LAUNCH: _Flags = {
+    "kernel": (_ONE, "--kernel", "NAME", "As in the source, such as 'reduce<256>', or mangled."),
+    "block": (_ONE, "--block --threads", "X,Y,Z", "The block's size."),
+    "args": (
+        _MANY,
+        "--arg",
+        "NAME=VALUE",
+        "An argument, by name or by position from 0. Repeat it.",
+    ),
+    "grid": (_ONE, "--grid", "X,Y,Z", "gridDim. By default the least that has the block."),
+    "block_index": (_ONE, "--block-index", "X,Y,Z", "blockIdx. The first by default."),
+    "steps": (_ONE, "--steps", "N", "The most instructions to run. A million by default."),
+}
+_COMPILING: _Flags = {
+    "arch": (_ONE, "--arch", "ARCH", "sm_80 to sm_90, or sm_90a, which is the default."),
+    "include": (_MANY, "-I", "DIR", "A folder of headers. Repeat it."),
+    "defines": (_MANY, "-D", "NAME[=VALUE]", "A macro. Repeat it."),
+    "compiler_flags": (
+        _MANY,
+        "-X",
+        "FLAG",
+        "For the compiler, as in -X --use_fast_math. Repeat it.",
+    ),
+}
+_REPORT: _Flags = {
+    "solve": (bool, "--solve", None, "Find the best layout for each array that has conflicts."),
+    "arrays": (
+        _MANY,
+        "--array",
+        "NAME=T:RxC[@BYTES]",
+        "Reshape an array, or name a part of dynamic memory.",
+    ),
+    "check": (bool, "--check", None, "Exit 1 on any conflict, or any access that is unknown."),
+    "json": (bool, "--json", None, "Print one JSON object."),
+}
+
 
 def common_parameters() -> list[inspect.Parameter]:
     """The description file, the flags that override it, and `--json`."""
@@ -64,15 +103,34 @@ def common_parameters() -> list[inspect.Parameter]:
     return [*parameters, _parameter("json", Annotated[bool, as_json], False)]
 
 
+def trace_parameters() -> list[inspect.Parameter]:
+    file = typer.Argument(help="A .cu, .ptx or .cubin file.", show_default=False)
+    parameters = [_parameter("file", Annotated[str, file], inspect.Parameter.empty)]
+    for panel, flags in (("Launch", _LAUNCH), ("Compiling", _COMPILING), ("Report", _REPORT)):
+        for name, (kind, spellings, metavar, text) in flags.items():
+            option = typer.Option(
+                *spellings.split(), metavar=metavar, help=text, rich_help_panel=panel
+            )
+            parameters.append(
+                _parameter(name, Annotated[kind, option], False if kind is bool else None)
+            )
+    return parameters
+
+
 def definitions(texts: list[str] | None) -> dict[str, str] | None:
-    """The constants that `-D` gives. As for a compiler, the last of a name counts."""
-    constants = {}
+    """The constants that `-D` gives."""
+    return assignments("-D", texts) or None
+
+
+def assignments(flag: str, texts: list[str] | None, bare: str | None = None) -> dict[str, str]:
+    """As for a compiler, the last of a name counts. `bare` is the value of a name that has none."""
+    found = {}
     for text in texts or []:
-        name, _, value = text.partition("=")
-        if not value.strip():
-            raise InputError(f"-D takes NAME=VALUE, and {text!r:.60} has no value.")
-        constants[name.strip()] = value
-    return constants or None
+        name, equals, value = text.partition("=")
+        if bare is None and not value.strip():
+            raise InputError(f"{flag} takes NAME=VALUE, and {text!r:.60} has no value.")
+        found[name.strip()] = value if equals else str(bare)
+    return found
 
 
 def _parameter(name: str, annotation: Any, default: object) -> inspect.Parameter:

@@ -8,13 +8,14 @@ from swizgen.api.bench import Benchmark
 from swizgen.api.emit import Emission
 from swizgen.api.show import Picture
 from swizgen.api.solve import Solution
+from swizgen.api.trace import Trace
 from swizgen.api.verify import Replay, Verification
-from swizgen.cli import conflicts, picture
+from swizgen.cli import conflicts, picture, traces
 from swizgen.cli.lines import BLANK, Line, headline, notes, print_lines, table, text
 from swizgen.proof.names import Comparison
 from swizgen.proof.steps import Proof
 
-Result = Proof | Analysis | Picture | Emission | Verification | Benchmark
+Result = Proof | Analysis | Picture | Emission | Verification | Benchmark | Trace
 
 _DIALECTS = {
     "c": ("C", None),
@@ -45,6 +46,8 @@ def print_result(result: Result, as_json: bool) -> None:
             print_lines(_verification(result))
         case Benchmark():
             print_lines(_benchmark(result))
+        case Trace():
+            print_lines(traces.lines(result))
 
 
 def print_error(error: Exception) -> None:

@@ -21,29 +21,37 @@ class Compiled:
 
 def compile_cubin(source: str, headers: Mapping[str, str], arch: str) -> Compiled:
     """Compile `source`, which may include `headers` by name."""
-    return Compiled(*_compile(source, headers, arch, "CUBIN"))
+    [cubin], log = compile_forms(source, headers, arch, ["CUBIN"])
+    return Compiled(cubin, log)
 
 
 def compile_ptx(source: str, headers: Mapping[str, str], arch: str) -> str:
-    ptx, _ = _compile(source, headers, arch.replace("sm_", "compute_"), "PTX")
+    [ptx], _ = compile_forms(source, headers, arch.replace("sm_", "compute_"), ["PTX"])
     return ptx.rstrip(b"\0").decode()
 
 
-def _compile(source: str, headers: Mapping[str, str], arch: str, form: str) -> tuple[bytes, str]:
+def compile_forms(
+    source: str,
+    headers: Mapping[str, str],
+    arch: str,
+    forms: Sequence[str],
+    more: Sequence[str] = (),
+) -> tuple[list[bytes], str]:
+    """Each of "CUBIN" and "PTX" that is asked for, and the warnings. `more` are further options."""
     nvrtc = load_nvrtc()
     texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
     program = _value(
         nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", len(names), texts, names)
     )
     try:
-        options = [option.encode() for option in (f"--gpu-architecture={arch}", *OPTIONS)]
+        options = [option.encode() for option in (f"--gpu-architecture={arch}", *OPTIONS, *more)]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         raw_log = _read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
         log = raw_log.rstrip(b"\0").decode(errors="replace").strip()
         if status:
             raise SwizgenError(f"NVRTC could not compile for {arch}:\n{log}")
-        getters = (getattr(nvrtc, f"nvrtcGet{form}{what}") for what in ("Size", ""))
-        return _read(program, *getters), log
+        getters = ((getattr(nvrtc, f"nvrtcGet{x}{what}") for what in ("Size", "")) for x in forms)
+        return [_read(program, *pair) for pair in getters], log
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

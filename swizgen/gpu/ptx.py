@@ -1,7 +1,7 @@
 """A kernel's PTX, marked with the oldest version that takes it, so that older drivers load it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from swizgen.errors import SwizgenError, UnavailableError
@@ -33,12 +33,12 @@ def version_of(ptx: str) -> str:
     return str(re.findall(r"(?m)^\.version (\S+)", ptx)[0])
 
 
-def assemble(modules: list[str], arch: str) -> bytes:
+def assemble(modules: list[str], arch: str, options: Sequence[str] = ()) -> bytes:
     """Modules of PTX, linked into a cubin by nvJitLink. It needs no GPU."""
     try:
         from cuda.bindings import nvjitlink
 
-        linker = nvjitlink.create(1, [f"-arch={arch}"])
+        linker = nvjitlink.create(1 + len(options), [f"-arch={arch}", *options])
     except (ImportError, RuntimeError):
         raise UnavailableError("nvJitLink is not installed. The nvrtc extra has it.") from None
     except nvjitlink.nvJitLinkError:

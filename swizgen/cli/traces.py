@@ -1,0 +1,94 @@
+"""The report of `trace`."""
+
+from collections.abc import Iterator
+
+from swizgen.api.remedy import Remedy
+from swizgen.api.trace import Trace, TracedArray
+from swizgen.cli.lines import BLANK, Line, notes, table, text
+from swizgen.codegen.drawing import counted, ranges
+from swizgen.trace.tally import TracedAccess
+
+_EXPLAINED = 3  # accesses, those with the most to gain
+_ELEMENTS_SHOWN = 3
+
+
+def lines(trace: Trace) -> Iterator[Line]:
+    block = "x".join(map(str, trace.block)).removesuffix("x1").removesuffix("x1")
+    verdict, colour = _verdict(trace)
+    yield text(f"{trace.kernel}, one block of {block} on {trace.arch}: {verdict}", colour)
+    if trace.accesses:
+        yield BLANK
+        rows = [
+            (
+                x.name,
+                x.array,
+                x.op,
+                x.bytes,
+                *("?" if x.unknown else n for n in (x.requests, x.wavefronts, x.ideal)),
+            )
+            for x in trace.accesses
+        ]
+        yield table(["line", "array", "op"], ["bytes", "requests", "wavefronts", "ideal"], rows)
+    conflicted = sorted(filter(_excess, trace.accesses), key=_excess, reverse=True)
+    unknown = dict.fromkeys(f"{x.name}: {x.unknown}." for x in trace.accesses if x.unknown)
+    details = [*map(_worst, conflicted[:_EXPLAINED]), *(text(each, "yellow") for each in unknown)]
+    yield from [BLANK, *details] if details else []
+    for array in trace.arrays:
+        yield from [BLANK, *_remedy(array, array.remedy)] if array.remedy else []
+    if conflicted and not any(array.remedy for array in trace.arrays):
+        yield from (BLANK, text("--solve finds the best layout for each array."))
+    yield from [BLANK, *notes(trace.notes)] if trace.notes else []
+
+
+def _verdict(trace: Trace) -> tuple[str, str]:
+    wavefronts, ideal = trace.counted
+    if not trace.accesses:
+        return "no shared accesses", "green"
+    verdict = f"{wavefronts} wavefronts, where {ideal} would do"
+    if trace.complete:
+        return (verdict, "yellow") if wavefronts > ideal else ("no conflicts", "green")
+    missed = sum(bool(each.unknown) for each in trace.accesses)
+    rest = f"; the rest take {verdict}" if wavefronts > ideal else "; the rest have no conflicts"
+    return f"{missed} of {len(trace.accesses)} accesses are UNKNOWN{rest * bool(ideal)}", "yellow"
+
+
+def _excess(access: TracedAccess) -> int:
+    return (access.wavefronts or 0) - (access.ideal or 0)
+
+
+def _worst(access: TracedAccess) -> Line:
+    worst = access.worst
+    assert worst is not None
+    elements = [f"{access.array}{''.join(f'[{k}]' for k in each)}" for each in worst.elements]
+    shown = [*elements[:_ELEMENTS_SHOWN], "..."][: len(elements)]
+    where = f", at {', '.join(shown)}" if shown else ""
+    return text(
+        f"{access.name}: in warp {worst.warp}, lanes {ranges(worst.lanes)} "
+        f"meet in bank {worst.bank}{where}{'.' * (not where.endswith('...'))}"
+    )
+
+
+def _remedy(array: TracedArray, remedy: Remedy) -> Iterator[Line]:
+    sides = "".join(f"[{side}]" for side in array.shape) if array.shape is not None else "[]"
+    declared = f"{array.type or 'char'} {array.name}{sides}"
+    if remedy.proof:
+        sure = f"optimal over {remedy.family}" if remedy.optimal else "not proved optimal"
+        gain = f"{remedy.wavefronts} wavefronts instead of {array.wavefronts}"
+        yield text(f"{declared}: {remedy.proof.layout.notation} takes {gain}; {sure}", "green")
+        yield text("Make every use of it go through this, and trace it again:")
+        yield text(f"  {remedy.paste}")
+        if array.shape is None:
+            yield text(
+                f"That holds for the first {remedy.proof.layout.size} elements, which this block uses."
+            )
+        if array.shape is None or array.type is None:
+            yield text(
+                "If it has another type or shape, or holds several arrays, say so with --array."
+            )
+    else:
+        yield text(f"{declared}: there is no swizzle, since {remedy.obstacle}", "yellow")
+    if remedy.padding:
+        elements, wavefronts = remedy.padding
+        yield text(
+            f"Padding each row by {counted(elements, 'element')} takes {wavefronts} wavefronts."
+        )

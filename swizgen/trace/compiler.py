@@ -1,0 +1,183 @@
+"""From a user's file to a cubin, and from that to a listing."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from swizgen.errors import InputError, SwizgenError, UnavailableError
+from swizgen.gpu.nvrtc import compile_forms
+from swizgen.gpu.ptx import assemble
+from swizgen.kernels.arch import HOPPER
+from swizgen.resources import TEMPLATES
+
+_WANTED = "swizgen_wanted"
+_ERROR_LINES = 12
+
+# NVRTC has none of these. Device code needs little of them but their types.
+_STOOD_IN = "assert.h cassert cmath cstddef cstdint cstdio cstdlib cuda.h cuda_runtime.h math.h"
+_STOOD_IN += " device_launch_parameters.h stddef.h stdint.h stdio.h stdlib.h"
+
+
+@dataclass(frozen=True)
+class Options:
+    arch: str | None = None  # by default Hopper, or for PTX its own target
+    includes: Sequence[Path] = ()
+    defines: Mapping[str, str] | None = None
+    flags: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Compiled:
+    cubin: bytes
+    compiler: str | None = None
+    ptx: str = ""  # that ptxas was given
+    debug_ptx: str = ""  # of a second build, for its names and types
+    instance: str | None = None  # the symbol of the template that was asked for
+
+
+def compiled(path: Path, options: Options, kernel: str | None) -> Compiled:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"it cannot be read: {error.strerror}.") from None
+    if content.startswith(b"\x7fELF") or path.suffix.lower() == ".cubin":
+        return Compiled(content)
+    with TemporaryDirectory(prefix="swizgen-") as name:
+        folder = Path(name)
+        if path.suffix.lower() == ".ptx":
+            return _from_ptx(_decoded(content), options.arch, folder)
+        if kernel and "<" in kernel:  # the file itself may never instantiate it
+            with suppress(InputError):  # it is not C++ as it stands, but may still name a kernel
+                return _from_source(path, content, options, kernel, folder)
+        return _from_source(path, content, options, None, folder)
+
+
+def disassembled(cubin: bytes, symbol_number: int | None = None) -> str:
+    """One function or all, with line information, inlining included."""
+    program = _tool("nvdisasm", packaged_first=True)
+    if program is None:
+        raise UnavailableError("nvdisasm is not installed. Install swizgen with the nvrtc extra.")
+    with TemporaryDirectory(prefix="swizgen-") as folder:
+        Path(folder, "k.cubin").write_bytes(cubin)
+        only = () if symbol_number is None else ("-fun", str(symbol_number))
+        return _output(program, "-c", "-gi", *only, "k.cubin", cwd=Path(folder))
+
+
+def _from_ptx(ptx: str, arch: str | None, folder: Path) -> Compiled:
+    target = re.search(r"(?m)^\s*\.target\s+(sm_\d+[af]?)", ptx)
+    if not target:
+        raise InputError("it has no .target line, so it is not PTX.")
+    arch = arch or (target[1] if int(target[1][3:].rstrip("af")) >= 80 else HOPPER.name)
+    (folder / "k.ptx").write_text(ptx, "utf-8")
+    if ptxas := _tool("ptxas"):
+        with suppress(InputError):  # it may be older than the PTX
+            _output(ptxas, f"-arch={arch}", "-lineinfo", "k.ptx", "-o", "k.cubin", cwd=folder)
+            return Compiled((folder / "k.cubin").read_bytes(), "ptxas", ptx)
+    try:
+        return Compiled(assemble([ptx], arch, ["-lineinfo"]), "nvJitLink")
+    except UnavailableError:
+        raise
+    except SwizgenError as error:
+        raise InputError(str(error)) from None
+
+
+def _from_source(
+    path: Path, content: bytes, options: Options, template: str | None, folder: Path
+) -> Compiled:
+    """The file's text is compiled under its own name, so that no shell sees that name."""
+    name = re.sub(r'["\\]', r"\\\g<0>", str(path.resolve())).replace("\n", r"\n")
+    lines = [f"#define {macro} {value}" for macro, value in (options.defines or {}).items()]
+    lines += [f'#line 1 "{name}"', _decoded(content), ""]
+    lines += [f"__device__ void* {_WANTED} = (void*)&{template};\n"] if template else []
+    source, includes = "\n".join(lines), [path.resolve().parent, *options.includes]
+    nvcc, arch = _tool("nvcc"), options.arch or HOPPER.name
+    if nvcc:
+        (folder / "k.cu").write_text(source, "utf-8", "surrogateescape")
+        for number, each in enumerate(includes):
+            (folder / f"include{number}").symlink_to(each.resolve())
+
+    def build(debug: bool) -> tuple[bytes, str]:
+        flags = ["-G" if debug else "-lineinfo", *options.flags]
+        if nvcc:
+            return _by_nvcc(nvcc, arch, flags, len(includes), folder)
+        return _by_nvrtc(source, arch, flags, includes)
+
+    with ThreadPoolExecutor(1) as pool:
+        debugging, debug_ptx = pool.submit(build, True), ""
+        cubin, ptx = build(False)
+        with suppress(InputError):  # some code compiles only when it is optimised
+            _, debug_ptx = debugging.result()
+    instance = re.search(rf"{_WANTED}\S* = ([\w$]+)", ptx)
+    return Compiled(cubin, "nvcc" if nvcc else "NVRTC", ptx, debug_ptx, instance and instance[1])
+
+
+def _by_nvcc(
+    nvcc: str, arch: str, flags: list[str], includes: int, folder: Path
+) -> tuple[bytes, str]:
+    command = [nvcc, f"-arch={arch}", *(f"-Iinclude{k}" for k in range(includes)), *flags, "k.cu"]
+    if flags[0] == "-G":
+        _output(*command, "-ptx", "-o", "debug.ptx", cwd=folder)
+        return b"", _decoded((folder / "debug.ptx").read_bytes())
+    _output(*command, "-cubin", "--keep", "-o", "k.cubin", cwd=folder)
+    return (folder / "k.cubin").read_bytes(), _decoded((folder / "k.ptx").read_bytes())
+
+
+def _by_nvrtc(source: str, arch: str, flags: list[str], includes: list[Path]) -> tuple[bytes, str]:
+    folders = [*includes, *_packaged("include"), *_packaged("include/cccl")]
+    stand_in = (TEMPLATES / "cuda" / "stand_in.h").read_text("utf-8")
+    headers = dict.fromkeys(_STOOD_IN.split(), stand_in)
+    options = [*(f"-I{each}" for each in folders), "-default-device", *flags]
+    try:
+        if flags[0] == "-G":
+            arch = arch.replace("sm_", "compute_")
+            return b"", _decoded(compile_forms(source, headers, arch, ["PTX"], options)[0][0])
+        (cubin, ptx), _ = compile_forms(source, headers, arch, ["CUBIN", "PTX"], options)
+    except UnavailableError:
+        raise
+    except SwizgenError as error:
+        advice = "NVRTC takes only device code. For a file with host code, put nvcc on the path."
+        raise InputError(f"{_abridged(str(error))}\n{advice}") from None
+    return cubin, _decoded(ptx)
+
+
+def _decoded(content: bytes) -> str:
+    """However an editor saved it. Bytes that are not UTF-8 can only be in comments or strings."""
+    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    return content.decode(encoding, "replace").replace("\r\n", "\n").rstrip("\0")
+
+
+def _packaged(name: str) -> list[Path]:
+    """In NVIDIA's wheels."""
+    return [found for root in sys.path for found in sorted(Path(root).glob(f"nvidia/*/{name}"))]
+
+
+def _tool(name: str, packaged_first: bool = False) -> str | None:
+    """A wheel's nvdisasm is likely the newest, and so reads the most cubins."""
+    home = os.environ.get("CUDA_HOME")
+    installed = [shutil.which(name), home and shutil.which(name, path=Path(home, "bin"))]
+    packaged = [*map(str, _packaged(f"bin/{name}"))] if packaged_first else []
+    return next(filter(None, [*packaged, *installed]), None)
+
+
+def _output(program: str, *arguments: str, cwd: Path) -> str:
+    done = subprocess.run([program, *arguments], cwd=cwd, capture_output=True, check=False)
+    if done.returncode:
+        raise InputError(
+            _abridged(f"{Path(program).name} failed:\n{_decoded(done.stderr or done.stdout)}")
+        )
+    return _decoded(done.stdout)
+
+
+def _abridged(log: str) -> str:
+    """Its first line, and some from its first error on."""
+    head, *lines = [line for line in log.splitlines() if line.strip()]
+    first = next((k for k, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
+    return "\n".join([head, *lines[first : first + _ERROR_LINES]])

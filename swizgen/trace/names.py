@@ -1,0 +1,73 @@
+"""Finding a kernel by the name that its author knows it by."""
+
+import ctypes
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+
+from swizgen.errors import InputError, unknown
+from swizgen.trace.cubin import Entry
+
+
+@cache
+def demangled(symbol: str) -> str:
+    """By the C++ runtime. Where there is none, it stays as it is."""
+    with suppress(OSError):
+        runtime = ctypes.CDLL("libstdc++.so.6")
+        function = runtime["__cxa_demangle"]
+        function.restype = ctypes.c_void_p
+        if symbol.startswith("_Z") and (found := function(symbol.encode(), None, None, None)):
+            text = ctypes.string_at(found).decode()
+            runtime.free(ctypes.c_void_p(found))
+            return re.sub(r"^void |\(anonymous namespace\)::|_INTERNAL_\w+::", "", text)
+    return symbol
+
+
+def short_name(symbol: str) -> str:
+    """Without its parameters.
+
+    >>> short_name("_Z12matmul_tiledILi32EEvPKfS1_Pfi")
+    'matmul_tiled<32>'
+    """
+    text, depth = demangled(symbol), 0
+    for at in reversed(range(len(text) if text.endswith(")") else 0)):
+        depth += {")": 1, "(": -1}.get(text[at], 0)
+        if not depth:
+            return text[:at]
+    return text
+
+
+def entry_named(entries: Sequence[Entry], name: str | None) -> Entry:
+    """Namespaces, template arguments and parameters may be left out, while only one kernel fits."""
+    if not entries:
+        raise InputError(
+            "it has no kernel. If that is a template, give its arguments, as in --kernel 'k<32>'."
+        )
+    found = list(entries)
+    if name is not None:
+        fits = [_fit(each.symbol, _plain(name)) for each in entries]
+        found = [each for each, fit in zip(entries, fits, strict=True) if fit == max(fits) > 0]
+    shorts = [short_name(each.symbol) for each in found or entries]
+    if not found:
+        raise unknown("kernel", name, shorts)
+    if len(found) > 1:
+        names = shorts if len(set(shorts)) == len(shorts) else [demangled(x.symbol) for x in found]
+        raise InputError(
+            "\n  ".join(["there are several kernels. Give one as --kernel:", *sorted(names)])
+        )
+    return found[0]
+
+
+def _fit(symbol: str, name: str) -> int:
+    """2 for its whole name, 1 for a part that will do, and otherwise 0."""
+    short = _plain(short_name(symbol))
+    wholes = symbol, short, _plain(demangled(symbol))
+    if name in wholes:
+        return 2
+    return int(any(f"::{each}".endswith(f"::{name}") for each in (*wholes, short.split("<")[0])))
+
+
+def _plain(name: str) -> str:
+    """Without the spaces and the suffixes of numbers, which people seldom write as a compiler does."""
+    return re.sub(r"\s+|(?<=[<, ]\d)u?l*\b|(?<=\d\d)u?l*(?=[,>])", "", name)

@@ -1,0 +1,78 @@
+"""A file, compiled; and one of its kernels, ready to run."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from swizgen.banks.access import Threads
+from swizgen.errors import InputError
+from swizgen.trace.arguments import bound, fields_of
+from swizgen.trace.arrays import Shared, declared_arrays
+from swizgen.trace.compiler import Compiled, Options, compiled, disassembled
+from swizgen.trace.cubin import Cubin, Entry, read_cubin
+from swizgen.trace.dwarf import Declarations, declarations_in
+from swizgen.trace.flow import Flow
+from swizgen.trace.launch import Launch
+from swizgen.trace.names import entry_named
+from swizgen.trace.sass import Instr, parse_listing
+from swizgen.trace.touches import touches
+
+ARCHITECTURES = range(80, 91)
+
+_SMALL = 2**19  # bytes of a cubin that takes little longer to disassemble than nvdisasm to start
+
+
+@dataclass(frozen=True)
+class Program:
+    built: Compiled
+    cubin: Cubin
+
+    def kernel(self, name: str | None) -> "Kernel":
+        entry = entry_named(self.cubin.entries, self.built.instance or name)
+        content = self.cubin.content
+        listing = self._listing if len(content) < _SMALL else disassembled(content, entry.number)
+        return Kernel(self, entry, *parse_listing(listing, entry.symbol))
+
+    @cached_property
+    def _listing(self) -> str:
+        return disassembled(self.cubin.content)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    program: Program
+    entry: Entry
+    code: list[Instr]
+    labels: dict[str, int]
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(self.code, self.labels, touches(self.code))
+
+    @cached_property
+    def declarations(self) -> Declarations:
+        with suppress(KeyError, ValueError):  # then everything goes by its position
+            return declarations_in(self.program.built.debug_ptx, self.entry.symbol)
+        return Declarations()
+
+    @property
+    def arrays(self) -> list[Shared]:
+        return declared_arrays(self.entry, self.program.built.ptx, self.declarations)
+
+    def launch(
+        self, block: Threads, grid: Threads, index: Threads, given: Mapping[str | int, object]
+    ) -> Launch:
+        slots, declared = self.entry.parameters, self.declarations.parameters
+        fields = fields_of(slots, declared.get(self.entry.symbol, []))
+        return Launch(block, grid, index, bound(slots, fields, given), self.entry.literals)
+
+
+def program_in(path: Path, options: Options, kernel: str | None = None) -> Program:
+    """`kernel` matters only if it is a template, which is then instantiated."""
+    built = compiled(path, options, kernel)
+    cubin = read_cubin(built.cubin)
+    if cubin.arch not in ARCHITECTURES:
+        raise InputError(f"it is for sm_{cubin.arch}, and only sm_80 to sm_90 can be traced.")
+    return Program(built, cubin)

@@ -1,0 +1,153 @@
+"""A block's recorded addresses, counted by the bank model for each source line and array."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+
+from swizgen.banks.access import batches
+from swizgen.banks.model import INACTIVE, busiest, costs, ideal_costs
+from swizgen.banks.ops import Instruction
+from swizgen.layout.evaluate import Array
+from swizgen.trace.arrays import Shared
+from swizgen.trace.log import Log, Recorded
+from swizgen.trace.places import own_places, where
+from swizgen.trace.sass import Instr, Place
+from swizgen.trace.touches import Touch
+
+_MOST_SHARED = 228 * 1024  # on any SM
+
+
+@dataclass(frozen=True)
+class Worst:
+    """The first request with the most wavefronts over its ideal, and the lanes that meet in it."""
+
+    warp: int
+    wavefronts: int
+    ideal: int
+    phase: int
+    bank: int
+    lanes: tuple[int, ...]
+    elements: tuple[tuple[int, ...], ...]  # each of those lanes' subscripts in the array
+
+
+@dataclass(frozen=True)
+class TracedAccess:
+    """The instructions of one kind on one source line and one array, summed over the block."""
+
+    name: str  # file:line; or with no line information, the instruction's address
+    op: str
+    bytes: int  # for each lane
+    array: str | None  # None if that is unknown, or if a request reaches into more than one
+    file: str | None
+    line: int | None
+    inlined_at: tuple[tuple[str, int], ...]
+    weight: int = 1
+    requests: int | None = None  # these are None where it is `unknown`
+    wavefronts: int | None = None
+    ideal: int | None = None
+    worst: Worst | None = None
+    unknown: str | None = None  # why it could not be counted
+
+
+class Site(NamedTuple):
+    """What a TracedAccess is counted from."""
+
+    instr: Instr  # the first
+    touch: Touch
+    arrays: tuple[Shared, ...]  # that its requests reach
+    requests: Recorded | None
+    unknown: str | None = None
+
+
+def sites_in(log: Log, arrays: Sequence[Shared]) -> list[Site]:
+    """In the order of the source."""
+    groups: dict[object, list[Site]] = {}
+    for instr, touch in log.touches.items():
+        for site in _sites(log, instr, touch, arrays):
+            key = (
+                own_places(instr) or instr.address,
+                touch.op,
+                touch.bytes,
+                site.arrays,
+                site.unknown,
+            )
+            groups.setdefault(key, []).append(site)
+    sites = [
+        group[0]._replace(requests=None if group[0].unknown else _joined(group))
+        for group in groups.values()
+    ]
+    return sorted(sites, key=lambda site: (own_places(site.instr)[::-1], site.instr.address))
+
+
+def counted(site: Site) -> TracedAccess:
+    place, *outer = own_places(site.instr) or [None]
+    name = " < ".join([where(site.instr), *(f"{PurePath(x[0]).name}:{x[1]}" for x in outer if x)])
+    array = site.arrays[0] if len(site.arrays) == 1 else None
+    head = name, site.touch.op, site.touch.bytes, array and array.name, *(place or (None, None))
+    inlined_at = tuple((each.file, each.line) for each in outer if isinstance(each, Place))
+    model, size = site.touch.model, site.touch.bytes
+    if site.requests is None or model is None:
+        return TracedAccess(*head, inlined_at, unknown=site.unknown)
+    addresses, warps, repeats = site.requests
+    each, ideals = (
+        np.concatenate([function(model, size, batch) for batch in batches(addresses)])
+        for function in (costs, ideal_costs)
+    )
+    at = int((each - ideals).argmax())
+    worst = Worst(
+        int(warps[at]), int(each[at]), int(ideals[at]), *_crowd(model, size, addresses[at], array)
+    )
+    sums = (int(total) for total in (repeats.sum(), each @ repeats, ideals @ repeats))
+    return TracedAccess(*head, inlined_at, 1, *sums, worst)
+
+
+def _crowd(
+    model: Instruction, size: int, addresses: Array, array: Shared | None
+) -> tuple[int, int, tuple[int, ...], tuple[tuple[int, ...], ...]]:
+    phase, bank, lanes = busiest(model, size, addresses)
+    elements = (array.subscripts(int(addresses[lane])) for lane in lanes) if array else ()
+    return phase, bank, tuple(lanes), tuple(elements)
+
+
+def _sites(log: Log, instr: Instr, touch: Touch, arrays: Sequence[Shared]) -> Iterator[Site]:
+    requests = log.requests(instr)
+    if unknown := _obstacle(log, instr, touch, requests):
+        yield Site(instr, touch, (), None, unknown)
+        return
+    addresses = requests.addresses
+    ends = np.hstack(
+        [addresses, np.where(addresses == INACTIVE, INACTIVE, addresses + touch.bytes - 1)]
+    )
+    free, reached = ends != INACTIVE, []
+    for array in arrays:
+        inside = free & (array.start <= ends) & (ends < array.end)
+        free &= ~inside
+        reached.append(inside.any(axis=1))
+    patterns = np.transpose(reached)
+    for pattern in np.unique(patterns, axis=0):
+        which = (patterns == pattern).all(axis=1)
+        touched = tuple(array for array, is_in in zip(arrays, pattern, strict=True) if is_in)
+        yield Site(instr, touch, touched, Recorded(*(each[which] for each in requests)))
+
+
+def _obstacle(log: Log, instr: Instr, touch: Touch, requests: Recorded) -> str | None:
+    if instr in log.doubts:
+        what, causes = log.doubts[instr]
+        first, *others = sorted(cause.what for cause in causes)
+        return f"{what} depends on {first}{f', and on {len(others)} more' * bool(others)}"
+    given = requests.addresses[requests.addresses != INACTIVE]
+    if len(given) and touch.model is None:
+        return f"the bank model has no rule for {instr.mnemonic}"
+    if (given % touch.bytes).any():
+        return f"an address is not a multiple of {touch.bytes}, so the GPU would fault"
+    if (given >= _MOST_SHARED).any():
+        return "an address is outside shared memory, so the GPU would fault"
+    return None
+
+
+def _joined(group: list[Site]) -> Recorded:
+    parts = zip(*(site.requests for site in group if site.requests), strict=True)
+    return Recorded(*map(np.concatenate, parts))

@@ -1,0 +1,61 @@
+"""The instructions that touch shared memory, in the bank model's terms."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from swizgen.banks.ops import Instruction, parse_op
+from swizgen.trace.launch import WINDOW
+from swizgen.trace.sass import Instr, Operand
+
+_OPS = {"LDS": "ld", "STS": "st", "LDSM": "ldmatrix", "STSM": "stmatrix", "LDGSTS": "cp.async"}
+_OPS |= {"ATOMS": "atom"}
+_GENERIC = {"LD": "ld", "ST": "st", "ATOM": "atom"}
+_SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "S64": 8, "F64": 8, "128": 16}
+
+# These find their own addresses, so they have no lanes to count.
+UNITS = {"UTMALDG": "TMA", "UTMASTG": "TMA", "UTMAREDG": "TMA", "UBLKCP": "TMA", "UBLKRED": "TMA"}
+UNITS |= {f"{kind}GMMA": "wgmma" for kind in "HIQB"} | {"STAS": "st.async", "REDAS": "red.async"}
+
+
+class Touch(NamedTuple):
+    op: str
+    model: Instruction | None  # None for one whose cost has not been measured
+    bytes: int  # for each lane
+    address: Operand
+    generic: bool  # it goes to shared memory only if its address is there
+
+
+def touches(code: Sequence[Instr]) -> dict[Instr, Touch]:
+    """A generic pointer can lead to shared memory only in a kernel that asks where that is."""
+    operands = (each for instr in code for each in instr.operands)
+    asks = any(
+        each.name == "SR_SWINHI"
+        or (each.kind, each.bank, each.value & ~4) == ("constant", 0, WINDOW)
+        for each in operands
+    )
+    ops = _OPS | (_GENERIC if asks else {})
+    return {
+        each: _touch(each, ops[each.op]) for each in code if each.op in ops and not _never(each)
+    }
+
+
+def _never(instr: Instr) -> bool:
+    return bool(instr.guard and (instr.guard.sign, instr.guard.name) == ("!", "PT"))
+
+
+def _touch(instr: Instr, op: str) -> Touch:
+    mods, address = instr.mods, next(each for each in instr.operands if each.kind == "memory")
+    size = max([_SIZES[mod] for mod in mods if mod in _SIZES], default=4)
+    if op.endswith("matrix"):
+        op += f".x{mods[-1] if mods[-1] in ('2', '4') else 1}{'.trans' * ('MT88' in mods)}"
+        size = 16
+    elif op == "cp.async":
+        op += ".cg" if "BYPASS" in mods else ".ca"
+    elif op == "atom":
+        op += "." + next(mod for mod in mods if mod != "E").lower()
+        model = parse_op("atom.add") if op in _LIKE_ADD else None
+        return Touch(op, model, size, address, instr.op in _GENERIC)
+    return Touch(op, parse_op(op), size, address, instr.op in _GENERIC)
+
+
+_LIKE_ADD = {f"atom.{name}" for name in ("add", "min", "max", "and", "or", "xor", "exch")}
