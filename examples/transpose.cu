@@ -14,6 +14,7 @@ __global__ void transpose(float* out, const float* in, int n) {
   }
 }
 
+#ifndef __CUDACC_RTC__  // so that the kernel can be traced where there is no nvcc
 int main() {
   const int n = 4096;
   float *in, *out;
@@ -23,3 +24,4 @@ int main() {
   if (cudaDeviceSynchronize()) return 1;
   std::printf("out[0][1] = %g\n", out[1]);
 }
+#endif

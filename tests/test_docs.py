@@ -3,6 +3,7 @@
 import doctest
 import re
 import shlex
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -29,7 +30,11 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("block", blocks("console"), ids=lambda block: block.split()[2])
 def test_commands_print_what_is_shown(block):
     command, shown = block.split("\n", 1)
-    printed = CliRunner().invoke(app, shlex.split(command)[2:]).stdout
+    shutil.copytree(ROOT / "examples", "examples")
+    result = CliRunner().invoke(app, shlex.split(command)[2:])
+    if result.exit_code == swizgen.UnavailableError.exit_status:
+        pytest.skip(result.stderr)
+    printed = result.stdout
     assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
 
 

@@ -8,12 +8,7 @@ from swizgen.codegen.python_syntax import to_python
 from swizgen.kernels import binding
 from swizgen.kernels.call import Call
 from swizgen.layout.c_syntax import to_c
-from swizgen.layout.dtypes import ARRAY_NAMES
-
-_C_TYPES = {"f32": "float", "f64": "double", "bool": "bool"}
-_C_TYPES |= {"i8": "signed char", "i16": "short", "i32": "int", "i64": "long long"}
-_C_TYPES |= {"u8": "unsigned char", "u16": "unsigned short", "u32": "unsigned"}
-_C_TYPES |= {"u64": "unsigned long long"}
+from swizgen.layout.dtypes import ARRAY_NAMES, C_NAMES
 
 
 def call_context(call: Call) -> dict[str, object]:
@@ -21,7 +16,7 @@ def call_context(call: Call) -> dict[str, object]:
         return re.sub(rf"\b({'|'.join(call.numbers)})\b", r"p.\1", to_c(call.parsed(text)))
 
     return {
-        "c_types": _C_TYPES,
+        "c_types": {name: each for name, each in C_NAMES.items() if not each.startswith("__")},
         "array_types": ARRAY_NAMES,
         "in_cpp": in_cpp,
         "in_python": lambda text: to_python(call.parsed(text)),

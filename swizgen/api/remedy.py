@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -16,9 +17,9 @@ from swizgen.layout.notation import parse_layout
 from swizgen.layout.swizzle import Swizzle, width
 from swizgen.proof.steps import Proof
 from swizgen.solver.padding import best_padding
-from swizgen.trace.arrays import Shared
-from swizgen.trace.tally import Site
-from swizgen.trace.tiles import Tiled, tiled
+from swizgen.tracer.arrays import Shared
+from swizgen.tracer.tally import Site
+from swizgen.tracer.tiles import Tiled, tiled
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Remedy:
     paste: str | None = None  # a macro to index the array by
     padding: tuple[int, int] | None = None  # elements after each row, and the wavefronts then
     obstacle: str | None = None  # why there is no layout
+    vector: int = 1  # elements that some access moves as one, and that the layout keeps together
 
 
 def remedy_for(array: Shared, sites: Sequence[Site], widest_unknown: int) -> Remedy:
@@ -57,7 +59,15 @@ def remedy_for(array: Shared, sites: Sequence[Site], widest_unknown: int) -> Rem
     if found.parts > 1:
         proof = prove_layout(_of_whole_elements(built.layout, found.parts, array), 1)
     paste = _macro(array, found.sides, proof.layout)
-    return Remedy(proof, best, solved.optimal, solved.family, paste, _padding(found, best))
+    return Remedy(
+        proof,
+        best,
+        solved.optimal,
+        solved.family,
+        paste,
+        _padding(found, best),
+        vector=description.vector // found.parts,
+    )
 
 
 def _is_wmma(site: Site) -> bool:
@@ -89,7 +99,11 @@ def _of_whole_elements(layout: Layout, parts: int, array: Shared) -> Layout:
 def _macro(array: Shared, sides: tuple[int, ...], layout: Layout) -> str:
     """With as many arguments as the array has subscripts."""
     rank, (rows, cols) = len(array.dims or sides), (layout.tile.rows, layout.tile.cols)
-    names = ["i"] if rank == 1 else [*(f"i{k}" for k in range(rank - 2)), "row", "col"]
+    names = (
+        ["i" if array.type else "byte"]
+        if rank == 1
+        else [*(f"i{k}" for k in range(rank - 2)), "row", "col"]
+    )
     outer, inner = names[: rank - len(sides)], names[rank - len(sides) :]
     row = f"({inner[0]})" if len(inner) > 1 else "0"
     for name, side in zip(inner[1:-1], sides[1:-1], strict=True):
@@ -107,5 +121,12 @@ def _macro(array: Shared, sides: tuple[int, ...], layout: Layout) -> str:
             element = start + "".join(f"[{x}]" for x in (*inner[:-1], filled(to_c(within))))
         case _ if rank == 1:
             element = f"{start}[{filled(layout.expression).replace(f'0 * {cols} + ', '')}]"
+    if array.given or not array.type:  # however it is declared, this will compile
+        piece = " + ".join(
+            f"({name}) * {prod((array.dims or ())[k + 1 :])}" for k, name in enumerate(outer)
+        )
+        offset = filled(layout.expression).replace(f"0 * {cols} + ", "")
+        offset = f"{piece} + ({offset})" if piece else offset
+        element = f"(({array.type or 'char'}*){array.name})[{offset}]"
     element = re.sub(r"\((\(\w+\))\)", r"\1", element)
     return f"#define {array.name.replace('.', '_')}_at({', '.join(names)}) {element}"

@@ -1,7 +1,6 @@
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +9,21 @@ from swizgen.banks.access import Threads
 from swizgen.description import values
 from swizgen.errors import InputError, located
 from swizgen.kernels.arch import parse_arch
-from swizgen.trace.arrays import Shared, with_given
-from swizgen.trace.compiler import Options
-from swizgen.trace.effects import is_foreign_call
-from swizgen.trace.launch import GRID
-from swizgen.trace.log import Log
-from swizgen.trace.names import short_name
-from swizgen.trace.places import where
-from swizgen.trace.program import ARCHITECTURES, Kernel, program_in
-from swizgen.trace.runner import run_block
-from swizgen.trace.tally import Site, TracedAccess, counted, sites_in
-from swizgen.trace.touches import UNITS
+from swizgen.tracer.arrays import Shared, with_given
+from swizgen.tracer.compiler import Options
+from swizgen.tracer.effects import is_foreign_call
+from swizgen.tracer.geometry import Sizes, block_of, grid_of, index_of
+from swizgen.tracer.launch import GRID
+from swizgen.tracer.log import Log
+from swizgen.tracer.names import short_name
+from swizgen.tracer.places import where
+from swizgen.tracer.program import ARCHITECTURES, Kernel, program_in
+from swizgen.tracer.runner import run_block
+from swizgen.tracer.tally import Site, TracedAccess, counted, sites_in
+from swizgen.tracer.touches import UNITS
 
 STEPS = 1_000_000
 
-Sizes = int | str | Sequence[int]
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
@@ -145,8 +144,8 @@ def trace_of(
     arrays: Iterable[str] = (),
     steps: int | str = STEPS,
 ) -> Trace:
-    threads, index = _threads(kernel, block), _index(block_index)
-    launch = kernel.launch(threads, _grid(grid, index), index, args or {})
+    threads, index = block_of(kernel.entry.block, block), index_of(block_index)
+    launch = kernel.launch(threads, grid_of(grid, index), index, args or {})
     shared = with_given(kernel.arrays, arrays)
     with located("steps"):
         most = values.positive(steps, {})
@@ -201,6 +200,8 @@ def _notes(kernel: Kernel, log: Log, units: list[str], has_no_grid: bool) -> Ite
         yield "The kernel reads gridDim, and this block is taken to be the last. Give --grid."
     if units:
         yield f"There are no lanes to count in {' and '.join(units)}, and mbarriers are left out."
+    if any(each.op == "LDGSTS" for each in log.reached):
+        yield "cp.async may take more than this, where a phase copies more than one 128-byte line."
     for place in sorted({where(each) for each in log.reached if is_foreign_call(each)}):
         yield f"The call at {place} leaves the cubin. Any shared accesses in it are left out."
     if log.touches and not any(each.places for each in kernel.code):
@@ -222,35 +223,3 @@ def _arch(text: str) -> str:
     if number not in ARCHITECTURES:
         raise InputError(f"arch: only sm_80 to sm_90 can be traced, not sm_{number}.")
     return f"sm_{number}{'a' * (number == 90 and str(text).strip().lower().endswith('a'))}"
-
-
-def _threads(kernel: Kernel, block: Sizes | None) -> Threads:
-    required = kernel.entry.block
-    if block is None:
-        if required is None:
-            raise InputError("the block's size is missing. Give it, such as --block 32,8.")
-        return required
-    with located("block"):
-        threads = values.threads(block, {})
-        if required and prod(required) != prod(threads):
-            raise InputError(f"the kernel was compiled for {prod(required)} threads.")
-    return threads
-
-
-def _index(given: Sizes) -> Threads:
-    with located("block_index"):
-        x, y, z, *rest = *values.axes(given, {}), 0, 0, 0
-        if len(rest) > 3 or min(x, y, z) < 0:
-            raise InputError("expected X, X,Y or X,Y,Z, counting from 0.")
-    return x, y, z
-
-
-def _grid(given: Sizes | None, index: Threads) -> Threads:
-    """By default the least that has the block."""
-    if given is None:
-        return index[0] + 1, index[1] + 1, index[2] + 1
-    with located("grid"):
-        x, y, z, *_ = *values.sizes(given, {}, most=3), 1, 1
-        if any(at >= side for at, side in zip(index, (x, y, z), strict=True)):
-            raise InputError(f"it has no block {','.join(map(str, index))}.")
-    return x, y, z

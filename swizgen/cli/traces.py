@@ -6,7 +6,7 @@ from swizgen.api.remedy import Remedy
 from swizgen.api.trace import Trace, TracedArray
 from swizgen.cli.lines import BLANK, Line, notes, table, text
 from swizgen.codegen.drawing import counted, ranges
-from swizgen.trace.tally import TracedAccess
+from swizgen.tracer.tally import TracedAccess
 
 _EXPLAINED = 3  # accesses, those with the most to gain
 _ELEMENTS_SHOWN = 3
@@ -77,9 +77,14 @@ def _remedy(array: TracedArray, remedy: Remedy) -> Iterator[Line]:
         yield text(f"{declared}: {remedy.proof.layout.notation} takes {gain}; {sure}", "green")
         yield text("Make every use of it go through this, and trace it again:")
         yield text(f"  {remedy.paste}")
+        if remedy.vector > 1:
+            yield text(
+                f"It keeps vectors of {remedy.vector} whole. If the compiler made those, "
+                "it may stop: then cast to a vector type."
+            )
         if array.shape is None:
             yield text(
-                f"That holds for the first {remedy.proof.layout.size} elements, which this block uses."
+                f"That holds for the {remedy.proof.layout.size} elements that this block reaches."
             )
         if array.shape is None or array.type is None:
             yield text(

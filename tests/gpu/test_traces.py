@@ -4,18 +4,9 @@ import pytest
 
 import swizgen
 from swizgen.gpu.device import current_device
-from tests.traces import (
-    CASES,
-    CURABLE,
-    cured,
-    job,
-    kernel_of,
-    on_the_gpu,
-    profilers_count,
-    program,
-    tangle,
-    traced,
-)
+from tests.profiler import job, on_the_gpu
+from tests.tangles import tangle
+from tests.traces import CASES, CURABLE, cured, kernel_of, profilers_count, program, traced
 
 pytestmark = pytest.mark.gpu
 
@@ -32,7 +23,7 @@ def _needs_hopper_and_nvdisasm():
 
 def assert_counts_agree(kernels):
     measured = on_the_gpu([job(*each) for each in kernels.values()])
-    counted = {name: profilers_count(traced(*each)) for name, each in kernels.items()}
+    counted = {name: profilers_count(name, traced(*each)) for name, each in kernels.items()}
     assert counted == {name: each[0] for name, each in zip(kernels, measured, strict=True)}
 
 
@@ -54,6 +45,5 @@ def test_the_pasted_layout_removes_the_excess_and_changes_no_result(name, tmp_pa
     path, launch = CURABLE[name]
     kernels = [program(each).kernel(name) for each in (path, cured(name, tmp_path))]
     before, after = on_the_gpu([job(kernel, launch) for kernel in kernels])
-    print(name, before, after)
     assert before[0] > before[1] >= after[0] == after[1]
     assert before[2] == after[2]

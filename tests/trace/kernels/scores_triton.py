@@ -9,9 +9,9 @@ from triton.backends.compiler import GPUTarget
 
 @triton.jit
 def scores(q, k, out, depth):
-    rows, cols, along = tl.arange(0, 32), tl.arange(0, 64), tl.arange(0, 32)
+    rows, cols, along = tl.arange(0, 32), tl.arange(0, 64), tl.arange(0, 64)
     total = tl.zeros((32, 64), tl.float32)
-    for start in range(0, depth, 32):
+    for start in range(0, depth, 64):
         queries = tl.load(q + rows[:, None] * depth + start + along[None, :])
         keys = tl.load(k + (start + along[:, None]) * 64 + cols[None, :])
         total = tl.dot(queries, keys, total)

@@ -40,26 +40,30 @@ __device__ __forceinline__ void copy_async(void* to, const void* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from));
 }
 
+template <int D>
 struct Stages {
-  half q[2][64][32], k[2][8][32];
+  half q[2][64][D], k[2][8][D];
 };
 
 // Scores of 64 queries against 8 keys, double-buffered.
+template <int D>
 __global__ void scores_mma(const half* Q, const half* K, float4* out, int depth) {
-  __shared__ __align__(16) Stages smem;
+  __shared__ __align__(16) Stages<D> smem;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const auto fetch = [&](int stage, int d) {
-    for (int i = threadIdx.x; i < 64 * 4; i += 128) copy_async(&smem.q[stage][i / 4][i % 4 * 8], Q + i / 4 * depth + d + i % 4 * 8);
-    if (warp == 0) copy_async(&smem.k[stage][lane / 4][lane % 4 * 8], K + lane / 4 * depth + d + lane % 4 * 8);
+    for (int i = threadIdx.x * 8; i < 64 * D; i += 128 * 8) {
+      copy_async(&smem.q[stage][i / D][i % D], Q + i / D * depth + d + i % D);
+      if (i < 8 * D) copy_async(&smem.k[stage][i / D][i % D], K + i / D * depth + d + i % D);
+    }
     asm volatile("cp.async.commit_group;");
   };
   float4 c = {};
   fetch(0, 0);
-  for (int d = 0, stage = 0; d < depth; d += 32, stage ^= 1) {
+  for (int d = 0, stage = 0; d < depth; d += D, stage ^= 1) {
     asm volatile("cp.async.wait_group 0;");
     __syncthreads();
-    if (d + 32 < depth) fetch(stage ^ 1, d + 32);
-    for (int k = 0; k < 32; k += 16) {
+    if (d + D < depth) fetch(stage ^ 1, d + D);
+    for (int k = 0; k < D; k += 16) {
       unsigned a[4], b[2];
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                    : "=r"(a[0]), "=r"(a[1]), "=r"(a[2]), "=r"(a[3])
@@ -74,6 +78,8 @@ __global__ void scores_mma(const half* Q, const half* K, float4* out, int depth)
   }
   out[threadIdx.x] = c;
 }
+template __global__ void scores_mma<32>(const half*, const half*, float4*, int);
+template __global__ void scores_mma<64>(const half*, const half*, float4*, int);
 
 __global__ void epilogue_stmatrix(const uint4* fragments, uint4* out) {
 #if __CUDA_ARCH__ >= 900

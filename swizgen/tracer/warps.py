@@ -6,9 +6,9 @@ import numpy as np
 
 from swizgen.banks.ops import WARP
 from swizgen.layout.evaluate import Array
-from swizgen.trace.alu import WORD, signed
-from swizgen.trace.sass import Instr
-from swizgen.trace.values import Cause, Value, chosen, derived
+from swizgen.tracer.alu import WORD, signed
+from swizgen.tracer.sass import Instr
+from swizgen.tracer.values import Cause, Value, chosen, derived
 
 LANES = np.arange(WARP)
 
@@ -102,6 +102,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., list[Value]], set[str]]] = {
     "REDUX": (_reduce, {"SUM", "OR", "XOR", "MIN", "MAX", "S32"}),
     "MATCH": (_match, {"ANY"}),
     "SEL": (_select, set()),
+    "FSEL": (_select, set()),
     "USEL": (_select, set()),
     "BMOV": (lambda _, active, value: [value], {"32", "CLEAR"}),
     "BSSY": (lambda _, active, *label: [Value(ballot(active))], set()),

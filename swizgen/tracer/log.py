@@ -9,11 +9,11 @@ import numpy as np
 from swizgen.banks.model import INACTIVE
 from swizgen.banks.ops import WARP
 from swizgen.layout.evaluate import Array
-from swizgen.trace.launch import SHARED_WINDOW
-from swizgen.trace.machine import Machine
-from swizgen.trace.sass import Instr
-from swizgen.trace.touches import Touch
-from swizgen.trace.values import Cause, Causes
+from swizgen.tracer.launch import SHARED_WINDOW
+from swizgen.tracer.machine import Machine
+from swizgen.tracer.sass import Instr
+from swizgen.tracer.touches import Touch
+from swizgen.tracer.values import Cause, Causes
 
 _ADDRESS_MASK = 2**24 - 1  # the bits above say which block of the cluster
 

@@ -11,16 +11,16 @@ import numpy as np
 
 from swizgen.errors import InputError
 from swizgen.layout.evaluate import Array
-from swizgen.trace.alu import WORD, signed
-from swizgen.trace.effects import written
-from swizgen.trace.flow import END, Flow, Region
-from swizgen.trace.launch import Launch
-from swizgen.trace.log import Log
-from swizgen.trace.machine import Machine, Reader
-from swizgen.trace.places import where
-from swizgen.trace.sass import Instr
-from swizgen.trace.values import Cause, Causes, Value, derived, known
-from swizgen.trace.warps import ballot, whole_warps
+from swizgen.tracer.alu import WORD, signed
+from swizgen.tracer.effects import written
+from swizgen.tracer.flow import END, Flow, Region
+from swizgen.tracer.launch import Launch
+from swizgen.tracer.log import Log
+from swizgen.tracer.machine import Machine, Reader
+from swizgen.tracer.places import where
+from swizgen.tracer.sass import Instr
+from swizgen.tracer.values import Cause, Causes, Value, derived, known
+from swizgen.tracer.warps import ballot, whole_warps
 
 _PATIENCE = 100  # turns of a loop that has no shared access, before it is passed over
 _LONG_LOOP = Cause("a long loop")
@@ -117,7 +117,11 @@ class _Runner:
         elif last.op in ("BRA", "CALL"):
             self.push(Strand(block.targets[0], returns, taken))
         elif last.op in ("BRX", "BRXU"):
-            addresses = last.address + _INSTRUCTION_BYTES + signed(sum(x.data for x in operands))
+            addresses = (
+                last.address
+                + _INSTRUCTION_BYTES
+                + signed(sum((x.data for x in operands), known(0).data))
+            )
             for target in set(block.targets):
                 chosen = addresses == self.flow.blocks[target].code[0].address
                 self.push(Strand(target, returns, taken & chosen))

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from swizgen.trace.effects import is_foreign_call, written
-from swizgen.trace.machine import inputs_of, is_run, read_by
-from swizgen.trace.sass import Instr
-from swizgen.trace.touches import Touch
+from swizgen.tracer.effects import is_foreign_call, written
+from swizgen.tracer.machine import inputs_of, read_by, runnable
+from swizgen.tracer.sass import Instr
+from swizgen.tracer.touches import Touch
 
 END = -1  # of the kernel, or of a subroutine
 
 _ENDS_BLOCK = {"BRA", "BRX", "BRXU", "EXIT", "RET", "CALL", "BPT", "KILL", "BSYNC", "WARPSYNC"}
 _ENDS_BLOCK |= {"BREAK", "JMP", "JMX", "JMXU"}
-_LOOK_BACK = 200  # instructions
 
 
 @dataclass(frozen=True)
@@ -59,11 +58,7 @@ class Flow:
                 Block(body, last, () if calls else targets, targets[0] if calls else None)
             )
         self.touches = touches
-        self.run = {
-            x
-            for k, x in enumerate(code)
-            if is_run(x, code[max(k - _LOOK_BACK, 0) : k] if x.op == "MUFU" else ())
-        }
+        self.run = runnable(code, labels)
         self._regions: dict[int, Region] = {}
 
     def successors(self, number: int) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from swizgen.layout.evaluate import Array
-from swizgen.trace.sass import Instr
+from swizgen.tracer.sass import Instr
 
 WORD = 2**32 - 1
 
@@ -42,6 +42,12 @@ def signed(word: Array, bits: int = 32) -> Array:
 
 def typed(instr: Instr, word: Array) -> Array:
     return word & WORD if "U32" in instr.mods else signed(word)
+
+
+def _field(word: Array, kind: str) -> Array:
+    """Its low bits, as a type such as S16."""
+    bits = int(kind[1:])
+    return signed(word, bits) if kind[0] == "S" else word & 2**bits - 1
 
 
 @runs("MOV UMOV S2R S2UR CS2R", "32")
@@ -134,12 +140,18 @@ def _compare(instr: Instr, a: Array, b: Array, also: Array, *low: Array) -> Resu
     return join(holds, also), join(~holds, also)
 
 
-@runs("IMNMX VIMNMX VIMNMX3 VIADDMNMX", "U32")
+@runs("IMNMX VIMNMX VIMNMX3 VIADDMNMX", "U32 U16x2 S16x2")
 def _extreme(instr: Instr, *operands: Array) -> Results:
     *words, least = operands
-    words = [words[0] + words[1], words[2]] if instr.op == "VIADDMNMX" else words
-    values = np.broadcast_arrays(*(typed(instr, word) for word in words))
-    return (np.where(least, np.min(values, axis=0), np.max(values, axis=0)),)
+    kind, result = "".join(instr.mods) or "S32", np.zeros(1, np.int64)
+    bits = int(kind[1:3])
+    for start in range(0, 32, bits):
+        parts = [word >> start for word in words]
+        parts = [parts[0] + parts[1], parts[2]] if instr.op == "VIADDMNMX" else parts
+        values = np.broadcast_arrays(*(_field(each, kind[:3]) for each in parts))
+        extreme = np.where(least, np.min(values, axis=0), np.max(values, axis=0))
+        result = result | (extreme & 2**bits - 1) << start
+    return (result,)
 
 
 @runs("IABS")
@@ -160,8 +172,7 @@ def _permute(_: Instr, low: Array, selector: Array, high: Array) -> Results:
 @runs("IDP", "2A 4A LO HI U8 S8 U16 S16")
 def _dot(instr: Instr, a: Array, b: Array, total: Array) -> Results:
     def part(word: Array, kind: str, k: int) -> Array:
-        bits = int(kind[1:])
-        return signed(word >> bits * k, bits) if kind[0] == "S" else word >> bits * k & 2**bits - 1
+        return _field(word >> int(kind[1:]) * k, kind)
 
     (first, second), skip = instr.mods[-2:], 2 * ("HI" in instr.mods)
     count = int(instr.mods[0][0])
@@ -224,14 +235,13 @@ def _bits(number: Array) -> Array:
     return number.astype(np.float32).view(np.uint32).astype(np.int64)
 
 
-@runs("I2F", "RP RZ U16 S16 U32 U64 S64")
+@runs("I2F I2FP", "F32 RP RZ U8 S8 U16 S16 U32 S32 U64 S64")
 def _to_float(instr: Instr, a: Array) -> Results:
-    kind = next((mod for mod in instr.mods if mod[0] != "R"), "S32")
+    kind = next((mod for mod in instr.mods if mod[0] in "SU"), "S32")
     if kind[1:] == "64":
         exact = (a.view(np.uint64) if kind == "U64" else a).astype(np.longdouble)
     else:
-        bits = int(kind[1:])
-        exact = (signed(a, bits) if kind[0] == "S" else a & 2**bits - 1).astype(np.longdouble)
+        exact = _field(a, kind).astype(np.longdouble)
     return (_rounded(instr, exact),)
 
 
@@ -242,6 +252,18 @@ def _rounded(instr: Instr, exact: Array) -> Array:
     if "RZ" in instr.mods:
         near = np.where(abs(near) > abs(exact), np.nextafter(near, np.float32(0)), near)
     return _bits(near)
+
+
+@runs("FMUL", "RZ")
+def _multiply(instr: Instr, a: Array, b: Array) -> Results:
+    return (_rounded(instr, _float(a).astype(np.float64) * _float(b)),)
+
+
+@runs("FSETP", "LT LE GT GE LTU LEU GTU GEU AND OR")
+def _compare_floats(instr: Instr, a: Array, b: Array, also: Array) -> Results:
+    (kind, logic), x, y = instr.mods, _float(a), _float(b)
+    holds = _COMPARISONS[kind[:2]](x, y) | (np.isnan(x) | np.isnan(y)) & (len(kind) > 2)
+    return _LOGIC[logic](holds, also), _LOGIC[logic](~holds, also)
 
 
 @runs("MUFU", "RCP")

@@ -9,7 +9,7 @@ import numpy as np
 
 from swizgen.banks.access import Threads, thread_ids
 from swizgen.layout.evaluate import Array
-from swizgen.trace.values import Cause, Value, known, unknown
+from swizgen.tracer.values import Cause, Value, known, unknown
 
 SHARED_WINDOW = 0x7F00_5A5A  # the high word of a generic pointer into shared memory; any would do
 

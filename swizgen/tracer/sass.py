@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 _LINE = re.compile(
     r'\s*(?://## File "(?P<file>.*?)", line (?P<line>\d+)'
     r"|/\*(?P<address>[0-9a-f]+)\*/\s+(?P<text>.*?)\s*;|(?P<label>\S+):$)"
 )
 _REGISTER = re.compile(r"(U?[RP](?:\d+|Z|T)|B\d+)((?:\.\w+)*)")
+_FLOAT = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?|[-+]INF")
 _NUMBER = re.compile(r"-?0x[0-9a-f]+")
 
 
@@ -20,13 +23,13 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Operand:
-    """`kind` is register, predicate, number, constant, memory, label or other."""
+    """`kind` is register, predicate, number, float, constant, memory, label or other."""
 
     kind: str
     name: str = ""
     sign: str = ""  # "-", "~" or "!"; or with "|", for an absolute value
     suffixes: tuple[str, ...] = ()
-    value: int = 0  # a number; or of an address, the constant part
+    value: int = 0  # a number or a float's bits; or of an address, the constant part
     terms: tuple["Operand", ...] = ()  # the registers of an address
     bank: int = 0
 
@@ -100,6 +103,9 @@ def _operand(word: str) -> Operand:
     word = word.replace(".reuse", "")
     if _NUMBER.fullmatch(word):
         return Operand("number", word, value=int(word, 16))
+    if _FLOAT.fullmatch(word):
+        with np.errstate(over="ignore"):  # a double's, which is never run
+            return Operand("float", word, value=int(np.float32(word).view(np.uint32)))
     if word.startswith("`("):
         return Operand("label", word[2:-1])
     bare = word.lstrip("-~!|")

@@ -8,16 +8,16 @@ from pathlib import Path
 
 from swizgen.banks.access import Threads
 from swizgen.errors import InputError
-from swizgen.trace.arguments import bound, fields_of
-from swizgen.trace.arrays import Shared, declared_arrays
-from swizgen.trace.compiler import Compiled, Options, compiled, disassembled
-from swizgen.trace.cubin import Cubin, Entry, read_cubin
-from swizgen.trace.dwarf import Declarations, declarations_in
-from swizgen.trace.flow import Flow
-from swizgen.trace.launch import Launch
-from swizgen.trace.names import entry_named
-from swizgen.trace.sass import Instr, parse_listing
-from swizgen.trace.touches import touches
+from swizgen.tracer.arguments import bound, fields_of
+from swizgen.tracer.arrays import Shared, declared_arrays, symbols_in
+from swizgen.tracer.compiler import Compiled, Options, compiled, disassembled, unlinked
+from swizgen.tracer.cubin import Cubin, Entry, read_cubin
+from swizgen.tracer.dwarf import Declarations, declarations_in
+from swizgen.tracer.flow import Flow
+from swizgen.tracer.launch import Launch
+from swizgen.tracer.names import entry_named
+from swizgen.tracer.sass import Instr, parse_listing
+from swizgen.tracer.touches import touches
 
 ARCHITECTURES = range(80, 91)
 
@@ -30,10 +30,17 @@ class Program:
     cubin: Cubin
 
     def kernel(self, name: str | None) -> "Kernel":
-        entry = entry_named(self.cubin.entries, self.built.instance or name)
+        try:
+            entry = entry_named(self.cubin.entries, self.built.instance or name)
+        except InputError as error:
+            raise InputError(
+                "\n".join(filter(None, [str(error), self.built.not_instantiated]))
+            ) from None
         content = self.cubin.content
         listing = self._listing if len(content) < _SMALL else disassembled(content, entry.number)
-        return Kernel(self, entry, *parse_listing(listing, entry.symbol))
+        return Kernel(
+            self, entry, *parse_listing(unlinked(listing, self.built.links), entry.symbol)
+        )
 
     @cached_property
     def _listing(self) -> str:
@@ -54,7 +61,9 @@ class Kernel:
     @cached_property
     def declarations(self) -> Declarations:
         with suppress(KeyError, ValueError):  # then everything goes by its position
-            return declarations_in(self.program.built.debug_ptx, self.entry.symbol)
+            return declarations_in(
+                self.program.built.debug_ptx, self.entry.symbol, symbols_in(self.program.built.ptx)
+            )
         return Declarations()
 
     @property
@@ -64,8 +73,8 @@ class Kernel:
     def launch(
         self, block: Threads, grid: Threads, index: Threads, given: Mapping[str | int, object]
     ) -> Launch:
-        slots, declared = self.entry.parameters, self.declarations.parameters
-        fields = fields_of(slots, declared.get(self.entry.symbol, []))
+        slots = self.entry.parameters
+        fields = fields_of(slots, self.declarations.parameters)
         return Launch(block, grid, index, bound(slots, fields, given), self.entry.literals)
 
 

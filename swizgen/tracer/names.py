@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 
 from swizgen.errors import InputError, unknown
-from swizgen.trace.cubin import Entry
+from swizgen.tracer.cubin import Entry
 
 
 @cache
@@ -69,5 +69,5 @@ def _fit(symbol: str, name: str) -> int:
 
 
 def _plain(name: str) -> str:
-    """Without the spaces and the suffixes of numbers, which people seldom write as a compiler does."""
+    """Without spaces and the suffixes of numbers, which people seldom write as a compiler does."""
     return re.sub(r"\s+|(?<=[<, ]\d)u?l*\b|(?<=\d\d)u?l*(?=[,>])", "", name)

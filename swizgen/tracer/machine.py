@@ -1,23 +1,25 @@
 """A block's registers, and the instructions that change them."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from swizgen.layout.evaluate import Array
-from swizgen.trace import alu, warps
-from swizgen.trace.alu import WORD
-from swizgen.trace.effects import result_words, source_words, split, written
-from swizgen.trace.launch import Launch
-from swizgen.trace.places import where
-from swizgen.trace.sass import Instr, Operand
-from swizgen.trace.values import Cause, Causes, Value, chosen, derived, known, unknown
+from swizgen.tracer import alu, warps
+from swizgen.tracer.alu import WORD
+from swizgen.tracer.effects import result_words, source_words, split, written
+from swizgen.tracer.launch import Launch
+from swizgen.tracer.places import where
+from swizgen.tracer.sass import Instr, Operand
+from swizgen.tracer.values import Cause, Causes, Value, chosen, derived, known, unknown
 
 Reader = Callable[[], Value]
 
 _FIXED = {"RZ": known(0), "URZ": known(0), "PT": known(True), "UPT": known(True)}
 _UNWRITTEN = [Cause("a register that was never written")]
+_ON_FLOATS = ("F2I", "FMUL", "FSEL", "FSETP", "MUFU")
 _LOADS = ("LD", "ATOM", "TEX", "TLD", "SULD", "SYNCS")
 
 # What follows a register's name, to pick a part of it.
@@ -29,19 +31,30 @@ _PARTS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def is_run(instr: Instr, before: Sequence[Instr]) -> bool:
-    """Whether its results are computed. `before` is the code that leads up to it."""
+def runnable(code: Sequence[Instr], labels: Mapping[str, int]) -> set[Instr]:
+    """The instructions whose results are computed. A reciprocal is, only in an integer division."""
+    functions = sorted((at, name) for name, at in labels.items() if not name.startswith(".L_"))
+    found, writers = set(), dict[str, Instr]()
+    for at, instr in enumerate(code):
+        if instr.op == "MUFU" and _is_known(instr):
+            source = writers.get(instr.operands[1].name)
+            inside = [name for start, name in functions if start <= at][-1:]
+            if (source and "RP" in source.mods) or re.search("(div|rem)_[us]16", "".join(inside)):
+                found.add(instr)
+        elif _is_known(instr):
+            found.add(instr)
+        writers |= dict.fromkeys(written(instr), instr)
+    return found
+
+
+def _is_known(instr: Instr) -> bool:
     if instr.op == "HFMA2":
         return _halves(instr) is not None
     function = alu.FUNCTIONS.get(instr.op) or warps.FUNCTIONS.get(instr.op)
     if not function or not function[1].issuperset(instr.mods):
         return False
-    inputs = split(instr)[1]
-    if instr.op == "MUFU":
-        source = next((each for each in reversed(before) if inputs[0].name in written(each)), None)
-        return bool(source and source.op == "I2F" and "RP" in source.mods)
-    signs = ("",) if instr.op == "F2I" else ("", "-", "~", "!")
-    return all(each.sign in signs and set(each.suffixes) <= set(_PARTS) for each in inputs)
+    signs = ("", "|", "!") if instr.op in _ON_FLOATS else ("", "-", "~", "!")
+    return all(x.sign in signs and set(x.suffixes) <= set(_PARTS) for x in split(instr)[1])
 
 
 def read_by(operand: Operand, words: int = 1) -> tuple[str, ...]:
@@ -57,6 +70,8 @@ def inputs_of(instr: Instr) -> tuple[str, ...]:
 
 
 class Machine:
+    """Each thread has its own copy of its warp's registers, since parted lanes run in any order."""
+
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self.registers = dict(_FIXED)
@@ -69,6 +84,8 @@ class Machine:
         changes = [_PARTS[suffix] for suffix in operand.suffixes if suffix in _PARTS]
         if sign == "!" or (sign and words == 2):
             changes.append(np.negative if sign == "-" else np.invert)
+        elif sign == "|":
+            changes.append(partial(np.bitwise_and, WORD >> 1))
         elif sign:
             changes.append(partial(np.subtract, WORD + (sign == "-")))
 
@@ -102,7 +119,8 @@ class Machine:
             condition = guard() if guard else None
             active = threads if condition is None else threads & condition.data
             for name, value in zip(names, compute(active) if compute else lost, strict=True):
-                self.write(name, value, active, self.whole and condition is None)
+                lanes = threads & warps.whole_warps(active) if guard and name[0] == "U" else active
+                self.write(name, value, lanes, self.whole and condition is None)
             if condition and condition.doubt is not None and condition.doubted(threads):
                 self.forget(names, condition.causes, threads & condition.doubt)
 
@@ -112,7 +130,6 @@ class Machine:
         if name in _FIXED:
             return
         if not everywhere:
-            threads = warps.whole_warps(threads) if name[0] in "UB" else threads
             value = chosen(threads, value, self.get(name))
         self.registers[name] = value
 
@@ -138,7 +155,7 @@ class Machine:
             if any(term.name not in _FIXED for term in operand.terms):
                 return load
             value = load()
-        elif operand.kind == "number":
+        elif operand.kind in ("number", "float"):
             value = known(operand.value & WORD)
         else:
             value = self.launch.specials.get(operand.name) or unknown([Cause(operand.name)])

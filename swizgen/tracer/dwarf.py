@@ -1,9 +1,12 @@
 """The names and types of parameters and shared arrays, from the DWARF in a debug build's PTX."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
+
+from swizgen.tracer.names import demangled
 
 # Tags.
 _ARRAY, _CLASS, _PARAMETER, _MEMBER, _STRUCT, _UNION = 0x01, 0x02, 0x05, 0x0D, 0x13, 0x17
@@ -46,10 +49,13 @@ class CType:
 
 @dataclass(frozen=True)
 class Declarations:
-    """By symbol. Either may lack any."""
+    """The kernel's parameters, and shared variables by demangled name. Any may be lacking.
 
-    parameters: dict[str, list[tuple[str, CType]]] = field(default_factory=dict)
-    variables: dict[str, tuple[str, CType]] = field(default_factory=dict)
+    Symbols would not do: those in an anonymous namespace differ from one build to the next.
+    """
+
+    parameters: list[tuple[str, CType]] = field(default_factory=list)
+    variables: dict[str, CType] = field(default_factory=dict)
 
 
 @dataclass
@@ -83,21 +89,32 @@ class _Stream:
         return self.varying() if form in _VARYING else self.number(_NUMBERS[form])
 
 
-def declarations_in(ptx: str, kernel: str) -> Declarations:
-    """Raises KeyError or ValueError if the DWARF is not of the form that NVVM writes."""
+def declarations_in(ptx: str, kernel: str, wanted: Iterable[str]) -> Declarations:
+    """`wanted` are symbols. Raises KeyError or ValueError unless the DWARF is like NVVM's."""
     nodes, found = _nodes(_section(ptx, "abbrev"), _section(ptx, "info")), Declarations()
-    shared = set(re.findall(r"\.shared\b[^;\[]*?([\w$]+)\s*[;\[]", ptx))
-
-    def declared(node: _Node) -> tuple[str, CType]:
-        return node.attributes.get(_NAME, ""), _type(nodes, node)
-
+    names = set(map(demangled, wanted))
     for node in nodes.values():
-        symbol = next(filter(None, map(node.attributes.get, (*_LINKAGE_NAMES, _NAME))), None)
-        if node.tag == _FUNCTION and symbol == kernel:
-            found.parameters[kernel] = [declared(x) for x in node.children if x.tag == _PARAMETER]
-        elif node.tag == _VARIABLE and symbol in shared:
-            found.variables[str(symbol)] = declared(node)
+        if node.tag == _FUNCTION and _full_name(node) == demangled(kernel):
+            parameters = (each for each in node.children if each.tag == _PARAMETER)
+            found.parameters[:] = [
+                (x.attributes.get(_NAME, ""), _type(nodes, x)) for x in parameters
+            ]
+        # A variable that was compiled as a local one has no symbol, so it goes by its function's.
+        inside = _variables(node) if node.tag == _FUNCTION else ()
+        named = [(f"{_full_name(node)}::{each.attributes.get(_NAME)}", each) for each in inside]
+        for name, each in named or [(_full_name(node), node)] * (node.tag == _VARIABLE):
+            if name in names:
+                found.variables[name] = _type(nodes, each)
     return found
+
+
+def _full_name(node: _Node) -> str:
+    return demangled(next(filter(None, map(node.attributes.get, (*_LINKAGE_NAMES, _NAME))), ""))
+
+
+def _variables(scope: _Node) -> Iterator[_Node]:
+    for child in scope.children:
+        yield from [child] if child.tag == _VARIABLE else _variables(child)
 
 
 def _section(ptx: str, name: str) -> bytes:

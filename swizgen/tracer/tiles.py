@@ -8,14 +8,15 @@ import numpy as np
 
 from swizgen.banks.access import Access
 from swizgen.banks.model import INACTIVE
+from swizgen.banks.ops import Instruction
 from swizgen.description import Description
 from swizgen.errors import InputError
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.layout.evaluate import Array
 from swizgen.layout.layout import round_up
 from swizgen.layout.swizzle import is_power_of_two
-from swizgen.trace.arrays import Shared
-from swizgen.trace.tally import Site
+from swizgen.tracer.arrays import Shared
+from swizgen.tracer.tally import Site
 
 _TYPES = {1: "u8", 2: "u16", 4: "u32", 8: "u64", 16: "c128"}
 
@@ -42,10 +43,11 @@ def tiled(array: Shared, sites: Sequence[Site], widest_unknown: int) -> Tiled:
     sides = dims[-2:] if all(_keep_to_one(x, size * prod(dims[-2:])) for x in offsets) else dims
     unit, span = min(size, *(site.touch.bytes for site in sites)), size * prod(sides)
 
-    groups: dict[tuple[object, ...], list[Array]] = {}
+    groups: dict[tuple[Instruction, int, int], list[Array]] = {}
     for (site, requests), each in zip(recorded, offsets, strict=True):
         indices = np.where(each == INACTIVE, INACTIVE, each % span // unit).astype(np.int32)
         for repeats in np.unique(requests.repeats).tolist():
+            assert site.touch.model is not None
             key = site.touch.model, site.touch.bytes, repeats
             groups.setdefault(key, []).append(indices[requests.repeats == repeats])
     accesses = tuple(

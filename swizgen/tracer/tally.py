@@ -1,7 +1,7 @@
 """A block's recorded addresses, counted by the bank model for each source line and array."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ from swizgen.banks.access import batches
 from swizgen.banks.model import INACTIVE, busiest, costs, ideal_costs
 from swizgen.banks.ops import Instruction
 from swizgen.layout.evaluate import Array
-from swizgen.trace.arrays import Shared
-from swizgen.trace.log import Log, Recorded
-from swizgen.trace.places import own_places, where
-from swizgen.trace.sass import Instr, Place
-from swizgen.trace.touches import Touch
+from swizgen.tracer.arrays import Shared
+from swizgen.tracer.log import Log, Recorded
+from swizgen.tracer.places import own_places, where
+from swizgen.tracer.sass import Instr, Place
+from swizgen.tracer.touches import Touch
 
 _MOST_SHARED = 228 * 1024  # on any SM
 
@@ -43,7 +43,7 @@ class TracedAccess:
     array: str | None  # None if that is unknown, or if a request reaches into more than one
     file: str | None
     line: int | None
-    inlined_at: tuple[tuple[str, int], ...]
+    inlined_at: tuple[Place, ...]
     weight: int = 1
     requests: int | None = None  # these are None where it is `unknown`
     wavefronts: int | None = None
@@ -83,25 +83,27 @@ def sites_in(log: Log, arrays: Sequence[Shared]) -> list[Site]:
 
 
 def counted(site: Site) -> TracedAccess:
-    place, *outer = own_places(site.instr) or [None]
-    name = " < ".join([where(site.instr), *(f"{PurePath(x[0]).name}:{x[1]}" for x in outer if x)])
+    places, (op, model, size, *_) = own_places(site.instr), site.touch
+    name = " < ".join(f"{PurePath(file).name}:{line}" for file, line in places) or where(site.instr)
     array = site.arrays[0] if len(site.arrays) == 1 else None
-    head = name, site.touch.op, site.touch.bytes, array and array.name, *(place or (None, None))
-    inlined_at = tuple((each.file, each.line) for each in outer if isinstance(each, Place))
-    model, size = site.touch.model, site.touch.bytes
+    file, line = places[0] if places else (None, None)
+    found = TracedAccess(name, op, size, array.name if array else None, file, line, places[1:])
     if site.requests is None or model is None:
-        return TracedAccess(*head, inlined_at, unknown=site.unknown)
+        return replace(found, unknown=site.unknown)
     addresses, warps, repeats = site.requests
     each, ideals = (
         np.concatenate([function(model, size, batch) for batch in batches(addresses)])
         for function in (costs, ideal_costs)
     )
     at = int((each - ideals).argmax())
-    worst = Worst(
-        int(warps[at]), int(each[at]), int(ideals[at]), *_crowd(model, size, addresses[at], array)
+    crowd = _crowd(model, size, addresses[at], array)
+    return replace(
+        found,
+        requests=int(repeats.sum()),
+        wavefronts=int(each @ repeats),
+        ideal=int(ideals @ repeats),
+        worst=Worst(int(warps[at]), int(each[at]), int(ideals[at]), *crowd),
     )
-    sums = (int(total) for total in (repeats.sum(), each @ repeats, ideals @ repeats))
-    return TracedAccess(*head, inlined_at, 1, *sums, worst)
 
 
 def _crowd(

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from swizgen.description import values
 from swizgen.errors import InputError, located, unknown
-from swizgen.trace.cubin import Slot
-from swizgen.trace.dwarf import CType
-from swizgen.trace.values import Cause
+from swizgen.tracer.cubin import Slot
+from swizgen.tracer.dwarf import CType
+from swizgen.tracer.values import Cause
 
 _MOST_ELEMENTS = 64  # of an array among the parameters, for each to have a name
 
@@ -107,4 +107,4 @@ def _packed(field: Field, value: object) -> bytes:
         number = values.integer(value, {})
     if not -(256**size) // 2 <= number < 256**size:
         raise InputError(f"{number} does not fit in its {size} bytes.")
-    return (number % 256**size).to_bytes(size, "little")
+    return (number % (1 << 8 * size)).to_bytes(size, "little")

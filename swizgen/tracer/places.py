@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-from swizgen.trace.sass import Instr, Place
+from swizgen.tracer.sass import Instr, Place
 
 # The CUDA toolkit's own headers, as installed by NVIDIA, conda or pip, NVRTC's; and Triton's.
 _TOOLKIT = re.compile(

@@ -9,11 +9,11 @@ import numpy as np
 
 from swizgen.description import values
 from swizgen.errors import InputError, located, unknown
-from swizgen.layout.dtypes import DType, type_bytes
+from swizgen.layout.dtypes import C_NAMES, DType, type_bytes
 from swizgen.layout.layout import round_up
-from swizgen.trace.cubin import Entry
-from swizgen.trace.dwarf import CType, Declarations
-from swizgen.trace.names import demangled
+from swizgen.tracer.cubin import Entry
+from swizgen.tracer.dwarf import CType, Declarations
+from swizgen.tracer.names import demangled
 
 _VARIABLE = re.compile(
     r"(?m)^[ \t]*(?P<extern>\.extern\s+)?(?:\.\w+\s+)?\.shared\s+(?:\.align\s+(?P<align>\d+)\s+)?"
@@ -31,6 +31,7 @@ class Shared:
     type: str | None  # None where there is no declaration, and its elements are taken as bytes
     element_bytes: int
     dims: tuple[int, ...] | None  # None for dynamic memory, which runs on to the end
+    given: bool = False  # its type and shape are the user's word, and not its declaration's
 
     @property
     def end(self) -> int:
@@ -56,8 +57,9 @@ def declared_arrays(entry: Entry, ptx: str, declarations: Declarations) -> list[
     """
     static, dynamic, at = [], None, entry.shared.start
     for found in _variables(entry.symbol, ptx):
-        fallback = re.sub(r".*::|_\$_\d+$", "", demangled(found["symbol"].partition("_$_")[0]))
-        name, ctype = declarations.variables.get(found["symbol"], (fallback, None))
+        # The compiler may cut a struct into numbered parts.
+        name = demangled(found["symbol"].partition("_$_")[0]).rpartition("::")[2]
+        ctype = declarations.variables.get(demangled(found["symbol"]))
         if found["extern"]:
             dynamic = dynamic or Shared(name, entry.shared.stop, *_element(ctype), None)
             continue
@@ -72,6 +74,10 @@ def declared_arrays(entry: Entry, ptx: str, declarations: Declarations) -> list[
     if entry.shared.stop not in (at, round_up(at, max([_DYNAMIC_ALIGNMENT, *alignments]))):
         static = [Shared("static", entry.shared.start, None, 1, (len(entry.shared),))]
     return _distinct([*static, dynamic or Shared("dynamic", entry.shared.stop, None, 1, None)])
+
+
+def symbols_in(ptx: str) -> list[str]:
+    return [each["symbol"] for each in _VARIABLE.finditer(ptx)]
 
 
 def with_given(arrays: list[Shared], texts: Iterable[str]) -> list[Shared]:
@@ -93,8 +99,9 @@ def _given(text: str, known: dict[str, Shared], dynamic: Shared) -> Shared:
     if within and within not in known:
         raise unknown("array", within, known)
     size, host = type_bytes(kind) or values.dtype(kind).bytes, known.get(within or name, dynamic)
+    c_type = C_NAMES.get(kind.strip(), kind.strip())
     start = host.start + (values.integer(offset, {}) if offset else 0)
-    array = Shared(name, start, kind.strip(), size, values.array_size(shape, {}))
+    array = Shared(name, start, c_type, size, values.array_size(shape, {}), given=True)
     if start % size or not host.start <= start < array.end <= host.end:
         raise InputError(
             f"it must lie inside {host.name}, and start on a multiple of {size} bytes."

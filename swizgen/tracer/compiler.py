@@ -8,9 +8,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.gpu.nvrtc import compile_forms
@@ -20,6 +21,7 @@ from swizgen.resources import TEMPLATES
 
 _WANTED = "swizgen_wanted"
 _ERROR_LINES = 12
+_STATIC_SHARED = re.compile(r"(?<!extern )(?:static\s+)?__shared__(?!\s+extern)")
 
 # NVRTC has none of these. Device code needs little of them but their types.
 _STOOD_IN = "assert.h cassert cmath cstddef cstdint cstdio cstdlib cuda.h cuda_runtime.h math.h"
@@ -40,7 +42,9 @@ class Compiled:
     compiler: str | None = None
     ptx: str = ""  # that ptxas was given
     debug_ptx: str = ""  # of a second build, for its names and types
+    links: Mapping[str, str] = field(default_factory=dict)  # folders as the compiler knew them
     instance: str | None = None  # the symbol of the template that was asked for
+    not_instantiated: str | None = None  # or why there is none
 
 
 def compiled(path: Path, options: Options, kernel: str | None) -> Compiled:
@@ -54,10 +58,13 @@ def compiled(path: Path, options: Options, kernel: str | None) -> Compiled:
         folder = Path(name)
         if path.suffix.lower() == ".ptx":
             return _from_ptx(_decoded(content), options.arch, folder)
-        if kernel and "<" in kernel:  # the file itself may never instantiate it
-            with suppress(InputError):  # it is not C++ as it stands, but may still name a kernel
-                return _from_source(path, content, options, kernel, folder)
-        return _from_source(path, content, options, None, folder)
+        build = partial(_from_source, path, content, options, folder)
+        if not (kernel and "<" in kernel):
+            return build(None)
+        try:  # the file itself may never instantiate it
+            return build(kernel)
+        except InputError as error:  # it is not C++ as it stands, but may still name a kernel
+            return replace(build(None), not_instantiated=str(error))
 
 
 def disassembled(cubin: bytes, symbol_number: int | None = None) -> str:
@@ -69,6 +76,12 @@ def disassembled(cubin: bytes, symbol_number: int | None = None) -> str:
         Path(folder, "k.cubin").write_bytes(cubin)
         only = () if symbol_number is None else ("-fun", str(symbol_number))
         return _output(program, "-c", "-gi", *only, "k.cubin", cwd=Path(folder))
+
+
+def unlinked(text: str, links: Mapping[str, str]) -> str:
+    for link, target in links.items():
+        text = text.replace(f"{link}/", f"{target}/")
+    return text
 
 
 def _from_ptx(ptx: str, arch: str | None, folder: Path) -> Compiled:
@@ -90,24 +103,26 @@ def _from_ptx(ptx: str, arch: str | None, folder: Path) -> Compiled:
 
 
 def _from_source(
-    path: Path, content: bytes, options: Options, template: str | None, folder: Path
+    path: Path, content: bytes, options: Options, folder: Path, template: str | None
 ) -> Compiled:
-    """The file's text is compiled under its own name, so that no shell sees that name."""
     name = re.sub(r'["\\]', r"\\\g<0>", str(path.resolve())).replace("\n", r"\n")
     lines = [f"#define {macro} {value}" for macro, value in (options.defines or {}).items()]
     lines += [f'#line 1 "{name}"', _decoded(content), ""]
-    lines += [f"__device__ void* {_WANTED} = (void*)&{template};\n"] if template else []
-    source, includes = "\n".join(lines), [path.resolve().parent, *options.includes]
-    nvcc, arch = _tool("nvcc"), options.arch or HOPPER.name
-    if nvcc:
+    lines += [f'#line 1 "--kernel"\n__device__ auto {_WANTED} = &{template};\n'] if template else []
+    source, arch = "\n".join(lines), options.arch or HOPPER.name
+    includes = [each.resolve() for each in (path.resolve().parent, *options.includes)]
+    links, nvcc = {}, _tool("nvcc")
+    if nvcc:  # it passes names through a shell, so it is given only plain ones
+        folder = Path(mkdtemp(dir=folder))
         (folder / "k.cu").write_text(source, "utf-8", "surrogateescape")
-        for number, each in enumerate(includes):
-            (folder / f"include{number}").symlink_to(each.resolve())
+        links = {str(folder / f"include{k}"): str(each) for k, each in enumerate(includes)}
+        for link, target in links.items():
+            Path(link).symlink_to(target)
 
     def build(debug: bool) -> tuple[bytes, str]:
         flags = ["-G" if debug else "-lineinfo", *options.flags]
         if nvcc:
-            return _by_nvcc(nvcc, arch, flags, len(includes), folder)
+            return _by_nvcc(nvcc, arch, flags, links, folder)
         return _by_nvrtc(source, arch, flags, includes)
 
     with ThreadPoolExecutor(1) as pool:
@@ -115,18 +130,24 @@ def _from_source(
         cubin, ptx = build(False)
         with suppress(InputError):  # some code compiles only when it is optimised
             _, debug_ptx = debugging.result()
-    instance = re.search(rf"{_WANTED}\S* = ([\w$]+)", ptx)
-    return Compiled(cubin, "nvcc" if nvcc else "NVRTC", ptx, debug_ptx, instance and instance[1])
+    found = re.search(rf"{_WANTED}\S* = ([\w$]+)", ptx)
+    return Compiled(cubin, "nvcc" if nvcc else "NVRTC", ptx, debug_ptx, links, found and found[1])
 
 
 def _by_nvcc(
-    nvcc: str, arch: str, flags: list[str], includes: int, folder: Path
+    nvcc: str, arch: str, flags: list[str], links: Mapping[str, str], folder: Path
 ) -> tuple[bytes, str]:
-    command = [nvcc, f"-arch={arch}", *(f"-Iinclude{k}" for k in range(includes)), *flags, "k.cu"]
-    if flags[0] == "-G":
-        _output(*command, "-ptx", "-o", "debug.ptx", cwd=folder)
+    """The first link is to the file's own folder, which only a quoted name is looked for in."""
+    own, *others = links
+    command = [nvcc, f"-arch={arch}", f"-Xcompiler=-iquote,{own}", *(f"-I{x}" for x in others)]
+    debug = flags[0] == "-G"
+    outputs = ["-ptx", "-o", "debug.ptx"] if debug else ["-cubin", "--keep", "-o", "k.cubin"]
+    try:
+        _output(*command, *flags, "k.cu", *outputs, cwd=folder)
+    except InputError as error:
+        raise InputError(unlinked(str(error), links)) from None
+    if debug:
         return b"", _decoded((folder / "debug.ptx").read_bytes())
-    _output(*command, "-cubin", "--keep", "-o", "k.cubin", cwd=folder)
     return (folder / "k.cubin").read_bytes(), _decoded((folder / "k.ptx").read_bytes())
 
 
@@ -137,13 +158,16 @@ def _by_nvrtc(source: str, arch: str, flags: list[str], includes: list[Path]) ->
     options = [*(f"-I{each}" for each in folders), "-default-device", *flags]
     try:
         if flags[0] == "-G":
-            arch = arch.replace("sm_", "compute_")
+            # NVRTC describes no shared variable inside a function, so they are made plain ones.
+            arch, source = arch.replace("sm_", "compute_"), _STATIC_SHARED.sub("", source)
             return b"", _decoded(compile_forms(source, headers, arch, ["PTX"], options)[0][0])
         (cubin, ptx), _ = compile_forms(source, headers, arch, ["CUBIN", "PTX"], options)
     except UnavailableError:
         raise
     except SwizgenError as error:
-        advice = "NVRTC takes only device code. For a file with host code, put nvcc on the path."
+        advice = (
+            "NVRTC takes no host code. Put nvcc on the path, or that under #ifndef __CUDACC_RTC__."
+        )
         raise InputError(f"{_abridged(str(error))}\n{advice}") from None
     return cubin, _decoded(ptx)
 

@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from swizgen.banks.ops import Instruction, parse_op
-from swizgen.trace.launch import WINDOW
-from swizgen.trace.sass import Instr, Operand
+from swizgen.tracer.launch import WINDOW
+from swizgen.tracer.sass import Instr, Operand
 
 _OPS = {"LDS": "ld", "STS": "st", "LDSM": "ldmatrix", "STSM": "stmatrix", "LDGSTS": "cp.async"}
 _OPS |= {"ATOMS": "atom"}
 _GENERIC = {"LD": "ld", "ST": "st", "ATOM": "atom"}
 _SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "S64": 8, "F64": 8, "128": 16}
+
+# What each costs the same as. The compiler makes `popc` of adding 1, and it merges equal addresses.
+_ATOMICS = {f"atom.{op}": "atom.add" for op in ("add", "min", "max", "and", "or", "xor", "exch")}
+_ATOMICS["atom.popc"] = "st"
 
 # These find their own addresses, so they have no lanes to count.
 UNITS = {"UTMALDG": "TMA", "UTMASTG": "TMA", "UTMAREDG": "TMA", "UBLKCP": "TMA", "UBLKRED": "TMA"}
@@ -53,9 +57,6 @@ def _touch(instr: Instr, op: str) -> Touch:
         op += ".cg" if "BYPASS" in mods else ".ca"
     elif op == "atom":
         op += "." + next(mod for mod in mods if mod != "E").lower()
-        model = parse_op("atom.add") if op in _LIKE_ADD else None
+        model = parse_op(_ATOMICS[op]) if op in _ATOMICS else None
         return Touch(op, model, size, address, instr.op in _GENERIC)
     return Touch(op, parse_op(op), size, address, instr.op in _GENERIC)
-
-
-_LIKE_ADD = {f"atom.{name}" for name in ("add", "min", "max", "and", "or", "xor", "exch")}

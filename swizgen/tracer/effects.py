@@ -2,7 +2,7 @@
 
 import re
 
-from swizgen.trace.sass import Instr, Operand
+from swizgen.tracer.sass import Instr, Operand
 
 _WRITES_NOTHING = {"BAR", "BRA", "BREAK", "BRX", "BRXU", "BSYNC", "CALL", "JMX", "NANOSLEEP"}
 _WRITES_NOTHING |= {"RET", "WARPSYNC", "USETSHMSZ", "SETCTAID", "SETLMEMBASE", "R2B"}

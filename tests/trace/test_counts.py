@@ -1,0 +1,107 @@
+"""Totals against those that Nsight Compute counted on an H100, and the layouts that are offered."""
+
+import gzip
+import json
+import re
+
+import numpy as np
+import pytest
+
+import swizgen
+from tests.support import DATA, load_cpp
+from tests.traces import (
+    CASES,
+    CURABLE,
+    RECORDED,
+    cured,
+    kernel_of,
+    profilers_count,
+    program,
+    traced,
+)
+
+pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("trace")]
+
+COUNTS = json.loads(RECORDED.read_text())
+SOURCES = DATA / "h100-sources.jsonl.gz"
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_total_is_the_profilers(case):
+    assert profilers_count(case, traced(kernel_of(case), CASES[case])) == COUNTS[case]
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if re.match("scans|stencils", case)])
+def test_these_kernels_cost_the_same_when_compiled_for_sm_80(case):
+    assert traced(kernel_of(case, "sm_80"), CASES[case]).wavefronts == COUNTS[case]
+
+
+def test_loads_that_the_compiler_merged_are_counted_as_it_left_them():
+    case = "multiplies.cu matmul_tiled<32>"
+    loads = {
+        x.array: x.bytes for x in traced(kernel_of(case), CASES[case]).accesses if x.op == "ld"
+    }
+    assert loads == {"As": 16, "Bs": 4}
+
+
+@pytest.mark.parametrize("name", CURABLE)
+def test_with_its_macro_pasted_in_a_kernel_has_no_conflicts(name, tmp_path):
+    assert traced(program(cured(name, tmp_path)).kernel(name), CURABLE[name][1]).conflict_free
+
+
+@pytest.mark.parametrize(
+    ("case", "arrays"),
+    [
+        ("transposes.cu transpose<unsigned char, 1>", []),
+        ("transposes.cu transpose_small", []),
+        ("ffts.cu fft_stockham", []),
+        ("stencils.cu align_strings", []),
+        ("tensor_cores.cu scores_mma<32>", []),
+        ("multiplies.cu blas::matmul_blocked", ["As=float:2x4x128"]),
+        ("multiplies.cu matvec", ["block=float:64x48@384"]),
+    ],
+)
+def test_a_macro_gives_each_element_a_place_of_its_own_as_its_layout_says(case, arrays, tmp_path):
+    trace = traced(kernel_of(case), CASES[case], solve=True, arrays=arrays)
+    array = next(each for each in trace.arrays if each.remedy and each.remedy.paste)
+    layout, name = array.remedy.proof.layout, array.name.replace(".", "_")
+    shape = array.shape or (layout.size,)
+    element = "float" if arrays else "char"
+    # Each argument is a sum, which the macro must keep together.
+    loops = "".join(f"for (int k{k} = 0; k{k} < {side}; ++k{k})" for k, side in enumerate(shape))
+    use = f"&{name}_at({', '.join(f'k{k} - 1 + 1' for k in range(len(shape)))})"
+    source = f"""{array.remedy.paste.replace(array.name, name)}
+        {element} {name}{"".join(f"[{side}]" for side in shape)};
+        extern "C" void list(long* out) {{ {loops} *out++ = {use} - ({element}*){name}; }}"""
+    found = np.zeros(np.prod(shape), np.int64)
+    load_cpp(tmp_path, source).list(np.ctypeslib.as_ctypes(found))
+    assert sorted(found) == list(range(found.size))
+    assert (found.reshape(-1, layout.size) % layout.size == layout.offsets().ravel()).all()
+    assert array.ideal <= array.remedy.wavefronts < array.wavefronts
+
+
+def test_wmma_is_offered_the_padding_that_the_profiler_confirms():
+    before, after = (f"tensor_cores.cu matmul_wmma<{skew}>" for skew in (0, 8))
+    first, second, _ = traced(kernel_of(before), CASES[before], solve=True).arrays
+    assert [(x.remedy.paste, x.remedy.padding[0]) for x in (first, second)] == [(None, 8)] * 2
+    gain = sum(x.wavefronts - x.remedy.padding[1] for x in (first, second))
+    assert COUNTS[before] - gain == COUNTS[after]
+
+
+def test_elements_of_12_bytes_get_no_layout_but_a_reason():
+    case = "stencils.cu bodies"
+    [array] = traced(kernel_of(case), CASES[case], solve=True).arrays
+    assert "12 bytes" in array.remedy.obstacle
+
+
+def test_the_model_is_a_floor_for_cp_async_and_exact_for_whole_lines_and_for_counting():
+    exact = 0
+    for request in map(json.loads, gzip.decompress(SOURCES.read_bytes()).splitlines()):
+        op, size = request["op"], request["bytes"]
+        modelled = swizgen.wavefronts(op.replace("atom.popc", "st"), size, request["dst"])
+        sides = {"cp.async.ca": ["src"], "cp.async.cg": ["src", "dst"], "atom.popc": []}[op]
+        lines = (np.reshape(request[side], (-1, 128 // size)) // 128 for side in sides)
+        whole = all((each == each[:, :1]).all() for each in lines)
+        assert modelled == request["wavefronts"] if whole else modelled <= request["wavefronts"]
+        exact += whole
+    assert exact > 100

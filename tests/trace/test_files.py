@@ -1,0 +1,109 @@
+"""Files as people have them, through the command line."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+import swizgen
+from swizgen.cli.commands import app
+from swizgen.tracer import compiler
+from tests.support import EXAMPLES, tool
+from tests.traces import kernel_of
+
+pytestmark = pytest.mark.usefixtures("tools")
+
+SOURCE = """#include <cstdint>
+#include "pitch.cuh"  // caf\N{LATIN SMALL LETTER E WITH ACUTE}
+namespace {
+template <class T, uint32_t SIDE> __global__ void turn(T* data) {
+  __shared__ T tile[SIDE][SIDE + PAD];
+  put(tile[threadIdx.x], data[threadIdx.x]);
+  __syncthreads();
+  data[threadIdx.x] = tile[0][threadIdx.x];
+}
+}"""
+
+
+def trace(*arguments):
+    result = CliRunner().invoke(app, ["trace", *map(str, arguments)], catch_exceptions=False)
+    return result.exit_code, json.loads(result.stdout) if "--json" in arguments else result.output
+
+
+@pytest.mark.parametrize(
+    ("by", "encoding", "pad"), [("nvcc", "utf-8-sig", 0), ("NVRTC", "utf-16", 1)]
+)
+def test_a_template_that_is_never_instantiated_with_headers_and_macros(
+    tmp_path, monkeypatch, by, encoding, pad
+):
+    if by == "nvcc":
+        tool("nvcc")
+    else:
+        finder = compiler._tool
+        monkeypatch.setattr(
+            compiler, "_tool", lambda name, **k: name != "nvcc" and finder(name, **k)
+        )
+    (headers := tmp_path / "my $(headers)").mkdir()
+    (headers / "pitch.cuh").write_text(
+        "template <class T> __device__ void put(T* to, T x) { *to = x; }"
+    )
+    path = tmp_path / "it's [a] `file`.cu"
+    path.write_text(SOURCE, encoding, newline="\r\n")
+    options = "--block=32", f"-I{headers}", f"-DPAD=({pad}, {pad})", "--json", "--check"
+    status, found = trace(path, "--kernel=turn<float, 32>", *options)
+    assert (status, found["compiler"], found["wavefronts"]) == (1 - pad, by, 2 if pad else 33)
+    assert found["accesses"][0]["name"] == f"pitch.cuh:1 < {path.name}:6"
+    assert found["accesses"][0]["file"] == str(headers / "pitch.cuh")
+    [array] = found["arrays"]
+    assert (array["name"], array["type"], array["shape"]) == ("tile", "float", [32, 32 + pad])
+
+
+def test_a_cubin_alone_is_enough_and_can_be_told_its_arrays(tmp_path):
+    (path := tmp_path / "k.cubin").write_bytes(
+        kernel_of("transposes.cu deinterleave").program.cubin.content
+    )
+    options = "--kernel=transpose<float,0>", "--block=32x8", "--arg=2=64", "--arg=3=64", "--solve"
+    status, found = trace(path, *options, "--array=tile=f32:32x32@static+0", "--json")
+    [array] = found["arrays"]
+    assert (status, found["wavefronts"], array["solved"], array["optimal"]) == (0, 1056, 64, True)
+    assert array["layout"] == swizgen.solve(dtype="f32", tile="32x32").to_dict()["layout"]
+
+
+def test_ptx_is_assembled_by_the_linker_where_there_is_no_ptxas(tmp_path, monkeypatch):
+    kernel, finder = kernel_of("reductions.cu reduce_strided"), compiler._tool
+    monkeypatch.setattr(compiler, "_tool", lambda name, **k: name != "ptxas" and finder(name, **k))
+    (tmp_path / "k.ptx").write_text(kernel.program.built.ptx)
+    found = swizgen.trace(tmp_path / "k.ptx", kernel="reduce_strided", block=512)
+    assert (found.compiler, found.wavefronts) == ("nvJitLink", 302)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("k.cu", b"__global__ void k() {\n  oops;\n}", 'k.cu(2): error: identifier "oops"'),
+        ("k.cu", b"template <int> __global__ void k() {}", "give its arguments"),
+        ("k.ptx", b"hello", "no .target line"),
+        ("k.cubin", b"", "not a cubin"),
+        ("k.cubin", b"\x7fELF\x02" + bytes(13) + b"\xbe" + bytes(9), "damaged or cut short"),
+        ("k.cu", None, "cannot be read"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, name, content, message):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    status, output = trace(tmp_path / name, "--block=32")
+    assert status == 2 and output.startswith(str(tmp_path / name)) and message in output
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--arch=sm_100", "only sm_80 to sm_90"),
+        ("--arg=n", "takes NAME=VALUE"),
+        ("-Inowhere", "nowhere is not a folder"),
+        ("-D1x", "not a C name"),
+    ],
+)
+def test_a_bad_flag_is_named(flag, message):
+    status, output = trace(EXAMPLES / "transpose.cu", flag)
+    assert status == 2 and message in output

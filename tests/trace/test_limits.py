@@ -1,0 +1,129 @@
+"""What depends on memory or on an argument is named, and never guessed."""
+
+import pytest
+
+from swizgen import InputError
+from swizgen.api.trace import trace_of
+from tests.traces import kernel_of
+
+pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("trace")]
+
+
+def trace(name, block=32, args=None, arch=None, **options):
+    return trace_of(kernel_of(f"limits.cu {name}", arch), block, args, **options)
+
+
+def by_line(found):
+    return {each.line: each.unknown or each.wavefronts for each in found.accesses}
+
+
+def test_an_address_from_memory_is_unknown_and_the_rest_is_counted():
+    found = trace("histogram", 256)
+    why = "its address depends on a value loaded from memory at limits.cu:8"
+    assert by_line(found) == {6: 8, 8: why, 10: 16}
+    assert (found.wavefronts, found.counted, found.conflict_free) == (None, (24, 16), False)
+
+
+def test_counting_goes_on_after_a_branch_on_memory():
+    lines = by_line(trace("swap_if", 256))
+    assert (lines[15], lines[21]) == (16, 16)
+    assert "depends on a value loaded from memory at limits.cu:17" in lines[18]
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "reason"),
+    [
+        ("early_exit", {27, 29}, "by the branch at limits.cu:26, depends on a value loaded"),
+        ("by_sine", {36}, "which is not run, at limits.cu:36"),
+        ("float_atomics", {43}, "loaded from memory"),
+    ],
+)
+def test_what_cannot_be_followed_is_given_by_line(name, lines, reason):
+    unknown = [each for each in trace(name).accesses if each.unknown]
+    assert {each.line for each in unknown} == lines
+    assert all(reason in each.unknown and each.wavefronts is None for each in unknown)
+
+
+def test_arguments_go_by_name_by_member_or_by_position():
+    named = {
+        "on": True,
+        "settings.strides[1]": 4,
+        "inner.count": "2 * 3",
+        "count": -0,
+        "scale": "0.75f",
+    }
+    placed = {"1.on": "true", "1.strides[1]": "0x4", "1.inner.count": 6, 2: 0, "3": 1}
+    assert [by_line(trace("strided", args=each)) for each in (named, placed)] == [
+        {58: 4, 61: 6}
+    ] * 2
+    assert by_line(trace("strided", args=named | {"scale": 0.25})) == {61: 6}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (
+            {"args": {"on": 0, "scale": 1, "inner.count": 1}},
+            "argument count, first at limits.cu:61",
+        ),
+        ({}, r"Give --arg scale=VALUE --arg settings.inner.count=VALUE --arg settings.on=VALUE"),
+        ({"args": {"cuont": 1}}, "Did you mean 'count'"),
+        ({"args": {4: 1}}, "unknown argument '4'"),
+        ({"args": {"settings": 1}}, "more than one number. Give any of settings.on, "),
+        ({"args": {"count": 1, 2: 1}}, "count is given twice"),
+        ({"args": {"strides[0]": 70000}}, "70000 does not fit in its 2 bytes"),
+        ({"args": {"count": 1.5}}, "expected a whole number"),
+        ({"args": {"scale": "big"}}, "expected a number"),
+        (
+            {"args": {"on": 0, "scale": 0, "count": 0, "inner.count": 10**6}, "steps": 999},
+            "999 steps",
+        ),
+        ({"block": None}, "the block's size is missing"),
+        ({"block": "64,64"}, "at most 1024 threads"),
+        ({"block_index": "2", "grid": "2"}, "has no block 2,0,0"),
+        ({"arrays": ["s=float"]}, "expected NAME=TYPE:SHAPE"),
+        ({"arrays": ["a=f32:8", "b=f32:8"]}, "overlaps another"),
+        ({"arrays": ["a=f32:8@2"]}, "multiple of 4 bytes"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    with pytest.raises(InputError, match=message):
+        trace("strided", **options)
+
+
+def test_a_long_loop_is_run_only_if_an_address_depends_on_it():
+    assert trace("long_loops", args={"first": 2**30, "second": 2}, steps=20_000).wavefronts == 3
+    state = pow(3, 1000, 7)
+    found = trace("long_loops", args={"first": 0, "second": 1000}, block_index="0,8")
+    assert (state, by_line(found)) == (4, {73: 4, 75: 8})
+
+
+def test_the_default_grid_is_mentioned_only_where_it_was_read():
+    args = {"first": 64, "second": 0}
+    assert "Give --grid" in trace("long_loops", args=args).notes[0]
+    assert trace("long_loops", args=args, grid=4).notes == trace("early_exit").notes == ()
+
+
+def test_printf_and_traps_are_passed_over_unless_one_is_sure_to_be_reached():
+    found = trace("talkative", args={"n": 4})
+    assert found.wavefronts == 3 and "limits.cu:82 leaves the cubin" in found.notes[0]
+    assert "not a multiple of 4" in by_line(trace("talkative", args={"n": 2}))[85]
+    with pytest.raises(InputError, match=r"traps at limits\.cu:8"):
+        trace("talkative", args={"n": -4})
+
+
+@pytest.mark.parametrize("arch", [None, "sm_80"])
+def test_each_array_is_found_where_the_compiler_put_it(arch):
+    found = {x.array: x.worst.elements for x in trace("many_arrays", 1, arch=arch).accesses}
+    places = {"a": (12,), "b": (2, 1), "c": (2,), "d": (), "outside": (6,), "inner": (4,)}
+    assert {name: each for name, (each,) in found.items() if name in places} == places
+    assert len(found) == 7
+
+
+def test_a_kernel_may_be_named_in_any_way_that_fits_only_one():
+    for name in ("one::twin", "twin(float*)", "two::twin( float * )", "_ZN3two4twinEPi"):
+        assert trace(name).accesses == ()
+    with pytest.raises(InputError, match=r"several kernels(.|\n)*two::twin\(float\*\)"):
+        trace("twin")
+    with pytest.raises(InputError, match="Did you mean 'histogram'"):
+        trace("histgram")
