@@ -8,11 +8,12 @@ from swizgen.api.emit import Emission, emit
 from swizgen.api.prove import prove
 from swizgen.api.show import Picture, show
 from swizgen.api.solve import Solution, solve
-from swizgen.api.trace import Trace, trace
+from swizgen.api.trace import trace
 from swizgen.api.verify import Verification, verify
 from swizgen.banks.model import wavefronts
 from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.proof.steps import Proof
+from swizgen.tracer.report import Trace
 
 __version__ = "0.1.0"
 

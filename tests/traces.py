@@ -5,7 +5,7 @@ import tomllib
 from functools import cache
 
 import swizgen
-from swizgen.api.trace import trace_of
+from swizgen.api.tracing import trace_of
 from swizgen.tracer.compiler import Options
 from swizgen.tracer.program import program_in
 from tests.support import DATA, EXAMPLES, ROOT

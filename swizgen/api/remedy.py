@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -15,25 +14,11 @@ from swizgen.layout.expr import Const, Op, Var
 from swizgen.layout.layout import Layout, Tile, row_major, swizzled
 from swizgen.layout.notation import parse_layout
 from swizgen.layout.swizzle import Swizzle, width
-from swizgen.proof.steps import Proof
 from swizgen.solver.padding import best_padding
 from swizgen.tracer.arrays import Shared
+from swizgen.tracer.report import Remedy
 from swizgen.tracer.tally import Site
 from swizgen.tracer.tiles import Tiled, tiled
-
-
-@dataclass(frozen=True)
-class Remedy:
-    """Wavefronts are for the requests that were traced."""
-
-    proof: Proof | None = None  # of the best layout, if that is better than the one in use
-    wavefronts: int | None = None
-    optimal: bool | None = None
-    family: str | None = None
-    paste: str | None = None  # a macro to index the array by
-    padding: tuple[int, int] | None = None  # elements after each row, and the wavefronts then
-    obstacle: str | None = None  # why there is no layout
-    vector: int = 1  # elements that some access moves as one, and that the layout keeps together
 
 
 def remedy_for(array: Shared, sites: Sequence[Site], widest_unknown: int) -> Remedy:

@@ -8,12 +8,12 @@ from swizgen.api.bench import Benchmark
 from swizgen.api.emit import Emission
 from swizgen.api.show import Picture
 from swizgen.api.solve import Solution
-from swizgen.api.trace import Trace
 from swizgen.api.verify import Replay, Verification
 from swizgen.cli import conflicts, picture, traces
 from swizgen.cli.lines import BLANK, Line, headline, notes, print_lines, table, text
 from swizgen.proof.names import Comparison
 from swizgen.proof.steps import Proof
+from swizgen.tracer.report import Trace
 
 Result = Proof | Analysis | Picture | Emission | Verification | Benchmark | Trace
 

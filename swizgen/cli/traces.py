@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from swizgen.api.remedy import Remedy
-from swizgen.api.trace import Trace, TracedArray
 from swizgen.cli.lines import BLANK, Line, notes, table, text
 from swizgen.codegen.drawing import counted, ranges
-from swizgen.tracer.tally import TracedAccess
+from swizgen.tracer.report import Remedy, Trace, TracedAccess, TracedArray
 
 _EXPLAINED = 3  # accesses, those with the most to gain
 _ELEMENTS_SHOWN = 3

@@ -7,6 +7,7 @@ from swizgen.errors import InputError, unknown
 
 STATIC_SHARED_BYTES = 48 * 1024  # more must be dynamic, and asked for before the launch
 TMA_SINCE = 90
+TRACED = range(80, 91)  # those whose machine code `trace` can run
 
 _SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
 _SHARED_KIB |= {100: 227, 103: 227, 110: 227, 120: 99, 121: 99}

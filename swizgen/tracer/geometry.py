@@ -1,4 +1,4 @@
-"""The block that is traced: its size, its place, and the grid around it."""
+"""The block that is traced: its size, its place, the grid around it, and how long it may run."""
 
 from collections.abc import Sequence
 from math import prod
@@ -6,6 +6,8 @@ from math import prod
 from swizgen.banks.access import Threads
 from swizgen.description import values
 from swizgen.errors import InputError, located
+
+STEPS = 1_000_000  # the most instructions that it may run, by default
 
 Sizes = int | str | Sequence[int]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from swizgen.banks.access import Threads
 from swizgen.errors import InputError
+from swizgen.kernels.arch import TRACED
 from swizgen.tracer.arguments import bound, fields_of
 from swizgen.tracer.arrays import Shared, declared_arrays, symbols_in
 from swizgen.tracer.compiler import Compiled, Options, compiled, disassembled, unlinked
@@ -18,8 +19,6 @@ from swizgen.tracer.launch import Launch
 from swizgen.tracer.names import entry_named
 from swizgen.tracer.sass import Instr, parse_listing
 from swizgen.tracer.touches import touches
-
-ARCHITECTURES = range(80, 91)
 
 _SMALL = 2**19  # bytes of a cubin that takes little longer to disassemble than nvdisasm to start
 
@@ -82,6 +81,6 @@ def program_in(path: Path, options: Options, kernel: str | None = None) -> Progr
     """`kernel` matters only if it is a template, which is then instantiated."""
     built = compiled(path, options, kernel)
     cubin = read_cubin(built.cubin)
-    if cubin.arch not in ARCHITECTURES:
+    if cubin.arch not in TRACED:
         raise InputError(f"it is for sm_{cubin.arch}, and only sm_80 to sm_90 can be traced.")
     return Program(built, cubin)

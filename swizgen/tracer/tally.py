@@ -1,7 +1,7 @@
 """A block's recorded addresses, counted by the bank model for each source line and array."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -14,42 +14,11 @@ from swizgen.layout.evaluate import Array
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.log import Log, Recorded
 from swizgen.tracer.places import own_places, where
-from swizgen.tracer.sass import Instr, Place
+from swizgen.tracer.report import TracedAccess, Worst
+from swizgen.tracer.sass import Instr
 from swizgen.tracer.touches import Touch
 
 _MOST_SHARED = 228 * 1024  # on any SM
-
-
-@dataclass(frozen=True)
-class Worst:
-    """The first request with the most wavefronts over its ideal, and the lanes that meet in it."""
-
-    warp: int
-    wavefronts: int
-    ideal: int
-    phase: int
-    bank: int
-    lanes: tuple[int, ...]
-    elements: tuple[tuple[int, ...], ...]  # each of those lanes' subscripts in the array
-
-
-@dataclass(frozen=True)
-class TracedAccess:
-    """The instructions of one kind on one source line and one array, summed over the block."""
-
-    name: str  # file:line; or with no line information, the instruction's address
-    op: str
-    bytes: int  # for each lane
-    array: str | None  # None if that is unknown, or if a request reaches into more than one
-    file: str | None
-    line: int | None
-    inlined_at: tuple[Place, ...]
-    weight: int = 1
-    requests: int | None = None  # these are None where it is `unknown`
-    wavefronts: int | None = None
-    ideal: int | None = None
-    worst: Worst | None = None
-    unknown: str | None = None  # why it could not be counted
 
 
 class Site(NamedTuple):

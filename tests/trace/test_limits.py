@@ -3,7 +3,7 @@
 import pytest
 
 from swizgen import InputError
-from swizgen.api.trace import trace_of
+from swizgen.api.tracing import trace_of
 from tests.traces import kernel_of
 
 pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("trace")]

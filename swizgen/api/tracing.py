@@ -1,0 +1,94 @@
+"""From a compiled kernel and a launch to a Trace."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from swizgen.api.remedy import remedy_for
+from swizgen.description import values
+from swizgen.errors import InputError, located
+from swizgen.tracer.arrays import Shared, with_given
+from swizgen.tracer.effects import is_foreign_call
+from swizgen.tracer.geometry import STEPS, Sizes, block_of, grid_of, index_of
+from swizgen.tracer.launch import GRID
+from swizgen.tracer.log import Log
+from swizgen.tracer.names import short_name
+from swizgen.tracer.places import where
+from swizgen.tracer.program import Kernel
+from swizgen.tracer.report import Remedy, Trace, TracedArray
+from swizgen.tracer.runner import run_block
+from swizgen.tracer.tally import Site, counted, sites_in
+from swizgen.tracer.touches import UNITS
+
+
+def trace_of(
+    kernel: Kernel,
+    block: Sizes | None = None,
+    args: Mapping[Any, object] | None = None,
+    grid: Sizes | None = None,
+    block_index: Sizes = 0,
+    solve: bool = False,
+    arrays: Iterable[str] = (),
+    steps: int | str = STEPS,
+) -> Trace:
+    threads, index = block_of(kernel.entry.block, block), index_of(block_index)
+    launch = kernel.launch(threads, grid_of(grid, index), index, args or {})
+    shared = with_given(kernel.arrays, arrays)
+    with located("steps"):
+        most = values.positive(steps, {})
+    log = run_block(kernel.flow, launch, most)
+    _require_arguments(log)
+    sites = sites_in(log, shared)
+    accesses = tuple(map(counted, sites))
+    units = sorted({UNITS[each.op] for each in log.reached if each.op in UNITS})
+    traced = []
+    for array in sorted(shared, key=lambda each: each.start):
+        own = [each for each in accesses if each.array == array.name]
+        sums = sum(x.wavefronts or 0 for x in own), sum(x.ideal or 0 for x in own)
+        remedy = _remedy(array, sites, units) if solve and sums[0] > sums[1] else None
+        if any(array in site.arrays for site in sites):
+            offset = array.start - kernel.entry.shared.start
+            traced.append(TracedArray(array.name, array.type, array.dims, offset, *sums, remedy))
+    program, notes = kernel.program, tuple(_notes(kernel, log, units, grid is None))
+    named = short_name(kernel.entry.symbol), f"sm_{program.cubin.arch}", program.built.compiler
+    return Trace(*named, threads, accesses, tuple(traced), notes)
+
+
+def _remedy(array: Shared, sites: list[Site], units: list[str]) -> Remedy:
+    own = [site for site in sites if array in site.arrays]
+    if units:
+        return Remedy(obstacle=f"{units[0]} may touch it. Use `swizgen solve --access tma,...`.")
+    if others := {each.name for site in own for each in site.arrays} - {array.name}:
+        return Remedy(obstacle=f"one request reaches both it and {min(others)}.")
+    return remedy_for(array, own, max([x.touch.bytes for x in sites if x.unknown], default=1))
+
+
+def _require_arguments(log: Log) -> None:
+    """An access that also depends on memory would stay unknown, so it asks for none."""
+    missing, places = set[str](), []
+    for instr, (_, causes) in log.doubts.items():
+        if all(cause.argument for cause in causes):
+            missing |= {cause.argument for cause in causes if cause.argument}
+            places.append(where(instr))
+    if missing:
+        flags = " ".join(f"--arg {name}=VALUE" for name in sorted(missing))
+        kind = "argument" if len(missing) == 1 else "arguments"
+        raise InputError(
+            f"the shared accesses depend on {kind} {', '.join(sorted(missing))}, "
+            f"first at {places[0]}.\nGive {flags}."
+        )
+
+
+def _notes(kernel: Kernel, log: Log, units: list[str], has_no_grid: bool) -> Iterator[str]:
+    reads = (x for instr in log.reached & kernel.flow.needed for x in instr.operands)
+    if has_no_grid and any(
+        (x.kind, x.bank) == ("constant", 0) and GRID <= x.value < GRID + 12 for x in reads
+    ):
+        yield "The kernel reads gridDim, and this block is taken to be the last. Give --grid."
+    if units:
+        yield f"There are no lanes to count in {' and '.join(units)}, and mbarriers are left out."
+    if any(each.op == "LDGSTS" for each in log.reached):
+        yield "cp.async may take more than this, where a phase copies more than one 128-byte line."
+    for place in sorted({where(each) for each in log.reached if is_foreign_call(each)}):
+        yield f"The call at {place} leaves the cubin. Any shared accesses in it are left out."
+    if log.touches and not any(each.places for each in kernel.code):
+        yield "There is no line information, so accesses go by address. Compile with -lineinfo."
