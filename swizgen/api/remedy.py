@@ -1,72 +1,82 @@
-"""The best layout for a traced array, and the line of C that puts it to use."""
+"""The best layout for a traced array, or why there is none."""
 
 import re
-from collections.abc import Sequence
-from math import prod
-
-import numpy as np
+from collections.abc import Mapping, Sequence, Set
 
 from swizgen.api.build import solved_build
 from swizgen.banks.report import count, weighted
 from swizgen.errors import InputError
-from swizgen.layout.c_syntax import to_c
-from swizgen.layout.expr import Const, Op, Var
 from swizgen.layout.layout import Layout, Tile, row_major, swizzled
 from swizgen.layout.notation import parse_layout
 from swizgen.layout.swizzle import Swizzle, width
 from swizgen.solver.padding import best_padding
 from swizgen.tracer.arrays import Shared
+from swizgen.tracer.macro import macro_for
 from swizgen.tracer.report import Remedy
+from swizgen.tracer.sass import Instr
 from swizgen.tracer.tally import Site
 from swizgen.tracer.tiles import Tiled, tiled
+from swizgen.tracer.touches import Touch
+
+# Libraries that take a pointer, and step on from it by themselves.
+_STEPPERS = {
+    r"/crt/mma\.h": "wmma",
+    r"memcpy_async|/cooperative_groups/.*async": "memcpy_async",
+    r"/cub/": "CUB",
+}
 
 
-def remedy_for(array: Shared, sites: Sequence[Site], widest_unknown: int) -> Remedy:
-    from swizgen.proof.prover import prove_layout  # it needs SymPy, which is slow to import
-
+def remedy_for(
+    array: Shared, sites: Sequence[Site], touches: Mapping[Instr, Touch], unseen: Set[Instr]
+) -> Remedy:
+    """`unseen` are the accesses that did not run, or are unknown. Any might be to this array."""
+    own = [site for site in sites if array in site.arrays]
+    if others := {each.name for site in own for each in site.arrays} - {array.name}:
+        return Remedy(obstacle=f"one request reaches both it and {min(others)}.")
+    files = "\n".join(
+        place.file for x in (*(site.instr for site in own), *unseen) for place in x.places
+    )
+    stepper = next((name for pattern, name in _STEPPERS.items() if re.search(pattern, files)), None)
     try:
-        found = tiled(array, sites, widest_unknown)
-        description = found.description
-        now = int(weighted(count(row_major(description.tile), description.requests)))
-        if any(_is_wmma(site) for site in sites):
-            obstacle = "wmma takes a pointer and a pitch, so it cannot follow a swizzle."
-            return Remedy(padding=_padding(found, now), obstacle=obstacle)
-        built, solved = solved_build(description)
+        found = tiled(array, own, max((touches[each].bytes for each in unseen), default=1))
+        if stepper:
+            obstacle = f"{stepper} steps on from a pointer by itself."
+            return Remedy(padding=_padding(found) if stepper == "wmma" else None, obstacle=obstacle)
+        return _solved(array, found)
     except InputError as error:
         return Remedy(obstacle=str(error).partition("\n")[0])
-    best = int(weighted(built.costs))
-    if best >= now:
-        obstacle = (
-            f"none {'is' if solved.optimal else 'was found that is'} better, among {solved.family}."
+
+
+def _solved(array: Shared, found: Tiled) -> Remedy:
+    from swizgen.proof.prover import prove_layout  # it needs SymPy, which is slow to import
+
+    built, solved = solved_build(found.description)
+    best, proof = _cost(found, built.layout), built.proof
+    if best >= _cost(found, row_major(built.layout.tile)):
+        verb = "is" if solved.optimal else "was found that is"
+        return Remedy(
+            padding=_padding(found), obstacle=f"none {verb} better, among {solved.family}."
         )
-        return Remedy(padding=_padding(found, now), obstacle=obstacle)
-    proof = built.proof
     if found.parts > 1:
         proof = prove_layout(_of_whole_elements(built.layout, found.parts, array), 1)
-    paste = _macro(array, found.sides, proof.layout)
-    return Remedy(
-        proof,
-        best,
-        solved.optimal,
-        solved.family,
-        paste,
-        _padding(found, best),
-        vector=description.vector // found.parts,
-    )
+    paste, padding = macro_for(array, found.sides, proof.layout), _padding(found, built.layout)
+    vector = found.description.vector // found.parts
+    return Remedy(proof, best, solved.optimal, solved.family, paste, padding, vector=vector)
 
 
-def _is_wmma(site: Site) -> bool:
-    return any(
-        place.file.endswith("mma.hpp") and "crt" in place.file for place in site.instr.places
-    )
+def _cost(found: Tiled, layout: Layout) -> int:
+    return int(weighted(count(layout, found.description.requests)))
 
 
-def _padding(found: Tiled, to_beat: int) -> tuple[int, int] | None:
+def _padding(found: Tiled, rival: Layout | None = None) -> tuple[int, int] | None:
+    """If it beats `rival`, which by default is the array as it is."""
     description = found.description
     if description.tile.rows == 1:
         return None
     layout = best_padding(description.tile, description.vector, description.requests).layout
-    if layout is None or (cost := int(weighted(count(layout, description.requests)))) >= to_beat:
+    if layout is None or (cost := _cost(found, layout)) >= _cost(
+        found, rival or row_major(layout.tile)
+    ):
         return None
     return (layout.size // layout.tile.rows - layout.tile.cols) // found.parts, cost
 
@@ -79,39 +89,3 @@ def _of_whole_elements(layout: Layout, parts: int, array: Shared) -> Layout:
         return swizzled(tile, Swizzle(tuple(image // parts for image in images)))
     spread = re.sub(r"\bcol\b", f"(col * {parts})", layout.expression)
     return parse_layout(f"({spread}) / {parts}", tile, {})
-
-
-def _macro(array: Shared, sides: tuple[int, ...], layout: Layout) -> str:
-    """With as many arguments as the array has subscripts."""
-    rank, (rows, cols) = len(array.dims or sides), (layout.tile.rows, layout.tile.cols)
-    names = (
-        ["i" if array.type else "byte"]
-        if rank == 1
-        else [*(f"i{k}" for k in range(rank - 2)), "row", "col"]
-    )
-    outer, inner = names[: rank - len(sides)], names[rank - len(sides) :]
-    row = f"({inner[0]})" if len(inner) > 1 else "0"
-    for name, side in zip(inner[1:-1], sides[1:-1], strict=True):
-        row = f"({row} * {side} + ({name}))"
-
-    def filled(text: str) -> str:
-        words = {"row": row, "col": f"({inner[-1]})"}
-        return re.sub(r"\b(row|col)\b", lambda word: words[word[0]], text)
-
-    start = array.name + "".join(f"[{name}]" for name in outer)
-    element = f"(&{start}{'[0]' * len(inner)})[{filled(layout.expression)}]"
-    keeps_rows = (layout.offsets() // cols == np.arange(rows)[:, None]).all()
-    match layout.tree:
-        case Op("+", (Op("*", (Var("row"), Const(pitch))), within)) if keeps_rows and pitch == cols:
-            element = start + "".join(f"[{x}]" for x in (*inner[:-1], filled(to_c(within))))
-        case _ if rank == 1:
-            element = f"{start}[{filled(layout.expression).replace(f'0 * {cols} + ', '')}]"
-    if array.given or not array.type:  # however it is declared, this will compile
-        piece = " + ".join(
-            f"({name}) * {prod((array.dims or ())[k + 1 :])}" for k, name in enumerate(outer)
-        )
-        offset = filled(layout.expression).replace(f"0 * {cols} + ", "")
-        offset = f"{piece} + ({offset})" if piece else offset
-        element = f"(({array.type or 'char'}*){array.name})[{offset}]"
-    element = re.sub(r"\((\(\w+\))\)", r"\1", element)
-    return f"#define {array.name.replace('.', '_')}_at({', '.join(names)}) {element}"

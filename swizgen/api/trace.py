@@ -3,6 +3,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from swizgen.description import values
 from swizgen.errors import InputError, located
 from swizgen.kernels.arch import TRACED, parse_arch
 from swizgen.tracer.geometry import STEPS, Sizes
@@ -41,7 +42,12 @@ def trace(
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"include: {folder} is not a folder.")
-    macros = {_macro_name(name): str(value) for name, value in (defines or {}).items()}
+    with located("defines"):
+        macros = {
+            _macro_name(name): str(text) for name, text in values.table(defines or {}).items()
+        }
+    with located("args"):
+        args = values.table(args or {})
     options = Options(arch and _arch(arch), folders, macros, _listed(compiler_flags))
     with located(os.fspath(file)):
         found = program_in(Path(file), options, kernel).kernel(kernel)
@@ -51,12 +57,12 @@ def trace(
 
 
 def _listed(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str | os.PathLike) else list(given)
+    return [given] if isinstance(given, str | os.PathLike) else list(given or ())
 
 
 def _macro_name(name: str) -> str:
     if not name.partition("(")[0].isidentifier():
-        raise InputError(f"-D: {name!r:.60} is not a C name.")
+        raise InputError(f"{name!r:.60} is not a C name.")
     return name
 
 

@@ -7,7 +7,6 @@ from swizgen.api.remedy import remedy_for
 from swizgen.description import values
 from swizgen.errors import InputError, located
 from swizgen.tracer.arrays import Shared, with_given
-from swizgen.tracer.effects import is_foreign_call
 from swizgen.tracer.geometry import STEPS, Sizes, block_of, grid_of, index_of
 from swizgen.tracer.launch import GRID
 from swizgen.tracer.log import Log
@@ -16,6 +15,7 @@ from swizgen.tracer.places import where
 from swizgen.tracer.program import Kernel
 from swizgen.tracer.report import Remedy, Trace, TracedArray
 from swizgen.tracer.runner import run_block
+from swizgen.tracer.sass import Instr
 from swizgen.tracer.tally import Site, counted, sites_in
 from swizgen.tracer.touches import UNITS
 
@@ -30,7 +30,10 @@ def trace_of(
     arrays: Iterable[str] = (),
     steps: int | str = STEPS,
 ) -> Trace:
-    threads, index = block_of(kernel.entry.block, block), index_of(block_index)
+    threads, index = (
+        block_of(block, kernel.entry.block, kernel.entry.most_threads),
+        index_of(block_index),
+    )
     launch = kernel.launch(threads, grid_of(grid, index), index, args or {})
     shared = with_given(kernel.arrays, arrays)
     with located("steps"):
@@ -39,27 +42,39 @@ def trace_of(
     _require_arguments(log)
     sites = sites_in(log, shared)
     accesses = tuple(map(counted, sites))
-    units = sorted({UNITS[each.op] for each in log.reached if each.op in UNITS})
-    traced = []
+    traced, notes = [], list(_notes(kernel, log, grid is None))
     for array in sorted(shared, key=lambda each: each.start):
         own = [each for each in accesses if each.array == array.name]
         sums = sum(x.wavefronts or 0 for x in own), sum(x.ideal or 0 for x in own)
-        remedy = _remedy(array, sites, units) if solve and sums[0] > sums[1] else None
+        remedy = _remedy(kernel, log, array, shared, sites) if solve and sums[0] > sums[1] else None
         if any(array in site.arrays for site in sites):
             offset = array.start - kernel.entry.shared.start
             traced.append(TracedArray(array.name, array.type, array.dims, offset, *sums, remedy))
-    program, notes = kernel.program, tuple(_notes(kernel, log, units, grid is None))
+        elif array.skip is not None:
+            notes.append(f"No access reaches {array.name}, which --array gives.")
+    program = kernel.program
     named = short_name(kernel.entry.symbol), f"sm_{program.cubin.arch}", program.built.compiler
-    return Trace(*named, threads, accesses, tuple(traced), notes)
+    return Trace(*named, threads, accesses, tuple(traced), tuple(notes))
 
 
-def _remedy(array: Shared, sites: list[Site], units: list[str]) -> Remedy:
-    own = [site for site in sites if array in site.arrays]
-    if units:
+def _remedy(
+    kernel: Kernel, log: Log, array: Shared, shared: list[Shared], sites: list[Site]
+) -> Remedy:
+    """It must hold for other arguments too, so what did not run this time counts against it."""
+    if units := _units(kernel.code):
         return Remedy(obstacle=f"{units[0]} may touch it. Use `swizgen solve --access tma,...`.")
-    if others := {each.name for site in own for each in site.arrays} - {array.name}:
-        return Remedy(obstacle=f"one request reaches both it and {min(others)}.")
-    return remedy_for(array, own, max([x.touch.bytes for x in sites if x.unknown], default=1))
+    if array.skip is None and any(
+        x.skip is not None and array.start <= x.start < array.end for x in shared
+    ):
+        return Remedy(obstacle="--array names only a part of it. Name the rest too.")
+    unseen = {x for x in log.touches if x in log.doubts or not len(log.requests(x).addresses)}
+    if any(each.op == "call" for each in log.touches.values()):
+        return Remedy(obstacle="a function that is not followed may touch it.")
+    return remedy_for(array, sites, log.touches, unseen)
+
+
+def _units(code: Iterable[Instr]) -> list[str]:
+    return sorted({UNITS[each.op] for each in code if each.op in UNITS})
 
 
 def _require_arguments(log: Log) -> None:
@@ -78,17 +93,17 @@ def _require_arguments(log: Log) -> None:
         )
 
 
-def _notes(kernel: Kernel, log: Log, units: list[str], has_no_grid: bool) -> Iterator[str]:
+def _notes(kernel: Kernel, log: Log, has_no_grid: bool) -> Iterator[str]:
     reads = (x for instr in log.reached & kernel.flow.needed for x in instr.operands)
     if has_no_grid and any(
         (x.kind, x.bank) == ("constant", 0) and GRID <= x.value < GRID + 12 for x in reads
     ):
         yield "The kernel reads gridDim, and this block is taken to be the last. Give --grid."
-    if units:
-        yield f"There are no lanes to count in {' and '.join(units)}, and mbarriers are left out."
+    if units := _units(log.reached) + ["mbarriers"] * any(x.op == "SYNCS" for x in log.reached):
+        yield f"These are not in the bank model, and are left out: {', '.join(units)}."
     if any(each.op == "LDGSTS" for each in log.reached):
         yield "cp.async may take more than this, where a phase copies more than one 128-byte line."
-    for place in sorted({where(each) for each in log.reached if is_foreign_call(each)}):
-        yield f"The call at {place} leaves the cubin. Any shared accesses in it are left out."
+    if kernel.program.built.compiler in ("nvcc", "NVRTC") and not kernel.program.built.debug_ptx:
+        yield "It does not compile with -G, so arguments have no names and arrays no types."
     if log.touches and not any(each.places for each in kernel.code):
         yield "There is no line information, so accesses go by address. Compile with -lineinfo."

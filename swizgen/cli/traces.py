@@ -84,6 +84,8 @@ def _remedy(array: TracedArray, remedy: Remedy) -> Iterator[Line]:
             yield text(
                 f"That holds for the {remedy.proof.layout.size} elements that this block reaches."
             )
+        if array.type is None:
+            yield text("Its type is not known, so this gives an address, which you must cast.")
         if array.shape is None or array.type is None:
             yield text(
                 "If it has another type or shape, or holds several arrays, say so with --array."

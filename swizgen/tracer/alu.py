@@ -259,10 +259,10 @@ def _multiply(instr: Instr, a: Array, b: Array) -> Results:
     return (_rounded(instr, _float(a).astype(np.float64) * _float(b)),)
 
 
-@runs("FSETP", "LT LE GT GE LTU LEU GTU GEU AND OR")
+@runs("FSETP", "LT LE GT GE EQ NE LTU LEU GTU GEU EQU NEU AND OR")
 def _compare_floats(instr: Instr, a: Array, b: Array, also: Array) -> Results:
     (kind, logic), x, y = instr.mods, _float(a), _float(b)
-    holds = _COMPARISONS[kind[:2]](x, y) | (np.isnan(x) | np.isnan(y)) & (len(kind) > 2)
+    holds = np.where(np.isnan(x) | np.isnan(y), len(kind) > 2, _COMPARISONS[kind[:2]](x, y))
     return _LOGIC[logic](holds, also), _LOGIC[logic](~holds, also)
 
 

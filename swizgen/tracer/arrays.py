@@ -1,7 +1,8 @@
 """Where each of a kernel's shared arrays lies."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -14,14 +15,11 @@ from swizgen.layout.layout import round_up
 from swizgen.tracer.cubin import Entry
 from swizgen.tracer.dwarf import CType, Declarations
 from swizgen.tracer.names import demangled
+from swizgen.tracer.ptx import variables_in, variables_of
 
-_VARIABLE = re.compile(
-    r"(?m)^[ \t]*(?P<extern>\.extern\s+)?(?:\.\w+\s+)?\.shared\s+(?:\.align\s+(?P<align>\d+)\s+)?"
-    r"\.[a-z]+(?P<bits>\d+)\s+(?P<symbol>[\w$]+)(?P<sides>(?:\[\d*\])*)\s*;"
-)
-_FUNCTION = re.compile(r"\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^{;]*\{")
 _GIVEN = re.compile(r"\s*([\w.]+)\s*=\s*([^:]+):([^@]+)(?:@\s*(?:([A-Za-z_][\w.]*)\s*\+)?(.+))?")
 _DYNAMIC_ALIGNMENT = 16
+_OTHER_C_NAMES = {"c64": "float2", "c128": "double2"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,8 @@ class Shared:
     type: str | None  # None where there is no declaration, and its elements are taken as bytes
     element_bytes: int
     dims: tuple[int, ...] | None  # None for dynamic memory, which runs on to the end
-    given: bool = False  # its type and shape are the user's word, and not its declaration's
+    variable: str | None = None  # what the source calls it, or what holds it
+    skip: int | None = None  # for one that the user gave, its offset in `variable`
 
     @property
     def end(self) -> int:
@@ -50,34 +49,28 @@ class Shared:
 
 
 def declared_arrays(entry: Entry, ptx: str, declarations: Declarations) -> list[Shared]:
-    """A cubin does not name them, so they are placed as ptxas places them.
+    """A cubin does not name them, so they are placed as ptxas places them. Dynamic memory is last.
 
-    That is the kernel's own, then the module's, then those of the functions that it calls, each in
-    the PTX's order. If they do not add up to the cubin's size, they are taken as one.
+    If they do not add up to the cubin's size, the static ones are taken as one.
     """
-    static, dynamic, at = [], None, entry.shared.start
-    for found in _variables(entry.symbol, ptx):
-        # The compiler may cut a struct into numbered parts.
-        name = demangled(found["symbol"].partition("_$_")[0]).rpartition("::")[2]
-        ctype = declarations.variables.get(demangled(found["symbol"]))
-        if found["extern"]:
-            dynamic = dynamic or Shared(name, entry.shared.stop, *_element(ctype), None)
+    static, dynamic, start, used = [], None, entry.shared.start, 0
+    for symbol, size, alignment in variables_of(entry.symbol, ptx):
+        whole, is_part, _ = symbol.partition("_$_")  # the compiler may cut a struct into parts
+        name, ctype = demangled(whole).rpartition("::")[2], declarations.type_of(symbol, size)
+        if size is None:
+            dynamic = dynamic or Shared(name, entry.shared.stop, *_element(ctype), None, name)
             continue
-        size = int(found["bits"]) // 8 * prod(map(int, re.findall(r"\d+", found["sides"])))
-        at = round_up(at - entry.shared.start, int(found["align"] or 1)) + entry.shared.start
-        fits = ctype and ctype.bytes == size
-        static += (
-            _parts(name, at, ctype) if ctype and fits else [Shared(name, at, None, 1, (size,))]
-        )
-        at += size
-    alignments = [int(x["align"] or 1) for x in _VARIABLE.finditer(ptx) if x["extern"]]
-    if entry.shared.stop not in (at, round_up(at, max([_DYNAMIC_ALIGNMENT, *alignments]))):
-        static = [Shared("static", entry.shared.start, None, 1, (len(entry.shared),))]
+        used = round_up(used, alignment)
+        untyped = Shared(name, start + used, None, 1, (size,), None if is_part else name)
+        static += _parts(name, start + used, ctype) if ctype else [untyped]
+        used += size
+    alignments = [each.alignment for each in variables_in(ptx) if each.size is None]
+    if entry.shared.stop - start not in (
+        used,
+        round_up(start + used, max([_DYNAMIC_ALIGNMENT, *alignments])) - start,
+    ):
+        static = [Shared("static", start, None, 1, (len(entry.shared),))]
     return _distinct([*static, dynamic or Shared("dynamic", entry.shared.stop, None, 1, None)])
-
-
-def symbols_in(ptx: str) -> list[str]:
-    return [each["symbol"] for each in _VARIABLE.finditer(ptx)]
 
 
 def with_given(arrays: list[Shared], texts: Iterable[str]) -> list[Shared]:
@@ -99,40 +92,24 @@ def _given(text: str, known: dict[str, Shared], dynamic: Shared) -> Shared:
     if within and within not in known:
         raise unknown("array", within, known)
     size, host = type_bytes(kind) or values.dtype(kind).bytes, known.get(within or name, dynamic)
-    c_type = C_NAMES.get(kind.strip(), kind.strip())
-    start = host.start + (values.integer(offset, {}) if offset else 0)
-    array = Shared(name, start, c_type, size, values.array_size(shape, {}), given=True)
-    if start % size or not host.start <= start < array.end <= host.end:
+    skip, alignment = values.integer(offset, {}) if offset else 0, size & -size
+    place = host.variable, (host.skip or 0) + skip if host.variable else 0
+    array = Shared(
+        name, host.start + skip, _c_name(kind), size, values.array_size(shape, {}), *place
+    )
+    if array.start % alignment or not host.start <= array.start < array.end <= host.end:
         raise InputError(
-            f"it must lie inside {host.name}, and start on a multiple of {size} bytes."
+            f"it must lie inside {host.name}, and start on a multiple of {alignment} bytes."
         )
     return array
 
 
-def _variables(kernel: str, ptx: str) -> Iterator[re.Match[str]]:
-    bodies, module = _scopes(ptx)
-    reached, mentioned = [kernel], set[str]()
-    for function in reached:
-        words = set(re.findall(r"[\w$]+", _VARIABLE.sub("", bodies.get(function, ""))))
-        mentioned |= words
-        reached += [each for each in bodies if each in words and each not in reached]
-    callees = [body for function, body in bodies.items() if function in reached[1:]]
-    for scope in (bodies.get(kernel, ""), module, *callees):
-        yield from (each for each in _VARIABLE.finditer(scope) if each["symbol"] in mentioned)
-
-
-def _scopes(ptx: str) -> tuple[dict[str, str], str]:
-    """Each function's body, and all that is outside them."""
-    ptx, bodies, outside, end = re.sub("//.*", "", ptx), {}, [], 0
-    while head := _FUNCTION.search(ptx, end):
-        outside.append(ptx[end : head.start()])
-        depth, end = 1, len(ptx)
-        for brace in re.compile("[{}]").finditer(ptx, head.end()):
-            if not (depth := depth + (1 if brace[0] == "{" else -1)):
-                end = brace.end()
-                break
-        bodies[head[1]] = ptx[head.end() : end]
-    return bodies, "".join([*outside, ptx[end:]])
+def _c_name(kind: str) -> str:
+    """A type that C has no plain name for goes as an integer of its size."""
+    with suppress(InputError):
+        dtype = values.dtype(kind)
+        return C_NAMES.get(dtype.name) or _OTHER_C_NAMES.get(dtype.name) or "unsigned char"
+    return kind.strip()  # a vector type
 
 
 def _element(ctype: CType | None) -> tuple[str | None, int]:
@@ -145,8 +122,10 @@ def _parts(name: str, start: int, ctype: CType) -> list[Shared]:
     def holds_arrays(inner: CType) -> bool:
         return any(member.dims or holds_arrays(member) for *_, member in inner.members)
 
-    if ctype.dims or ctype.kind != "struct" or not holds_arrays(ctype):
-        return [Shared(name, start, *_element(ctype), ctype.dims)]
+    if ctype.dims or not holds_arrays(ctype):
+        return [Shared(name, start, *_element(ctype), ctype.dims, name)]
+    if ctype.kind != "struct":  # a union's members lie on top of one another
+        return [Shared(name, start, None, 1, (ctype.size,), name)]
     members = ((f"{name}.{x}" if x else name, start + at, inner) for x, at, inner in ctype.members)
     return [part for member in members for part in _parts(*member)]
 

@@ -21,7 +21,9 @@ from swizgen.resources import TEMPLATES
 
 _WANTED = "swizgen_wanted"
 _ERROR_LINES = 12
-_STATIC_SHARED = re.compile(r"(?<!extern )(?:static\s+)?__shared__(?!\s+extern)")
+_STATIC_SHARED = re.compile(
+    r"(?m)^((?:(?!\bextern\b).)*?)(?:static\s+)?__shared__(?![^;\n]*\bextern\b)"
+)
 
 # NVRTC has none of these. Device code needs little of them but their types.
 _STOOD_IN = "assert.h cassert cmath cstddef cstdint cstdio cstdlib cuda.h cuda_runtime.h math.h"
@@ -146,6 +148,8 @@ def _by_nvcc(
         _output(*command, *flags, "k.cu", *outputs, cwd=folder)
     except InputError as error:
         raise InputError(unlinked(str(error), links)) from None
+    if not (folder / outputs[-1]).exists():
+        raise InputError(f"with these flags, nvcc writes no {outputs[0][1:]}.")
     if debug:
         return b"", _decoded((folder / "debug.ptx").read_bytes())
     return (folder / "k.cubin").read_bytes(), _decoded((folder / "k.ptx").read_bytes())
@@ -159,7 +163,7 @@ def _by_nvrtc(source: str, arch: str, flags: list[str], includes: list[Path]) ->
     try:
         if flags[0] == "-G":
             # NVRTC describes no shared variable inside a function, so they are made plain ones.
-            arch, source = arch.replace("sm_", "compute_"), _STATIC_SHARED.sub("", source)
+            arch, source = arch.replace("sm_", "compute_"), _STATIC_SHARED.sub(r"\1", source)
             return b"", _decoded(compile_forms(source, headers, arch, ["PTX"], options)[0][0])
         (cubin, ptx), _ = compile_forms(source, headers, arch, ["CUBIN", "PTX"], options)
     except UnavailableError:

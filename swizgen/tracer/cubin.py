@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 from swizgen.banks.access import Threads
@@ -10,11 +11,13 @@ from swizgen.errors import InputError
 
 _CUDA_MACHINE = 190
 _IS_ENTRY = 0x10  # in a symbol's `st_other`
+_FUNCTION = 2  # in a symbol's `st_info`
+_OF_THE_DRIVER = {"vprintf", "__assertfail", "malloc", "free"}  # these leave shared memory alone
 _RESERVED_SINCE, _RESERVED_BYTES = 90, 1024  # of shared memory, before a kernel's own
 
 # Attributes in `.nv.info.KERNEL`.
 _PARAMETER_BANK, _REQUIRED_THREADS, _PARAMETER, _LARGE_PARAMETER = 0x0A, 0x10, 0x17, 0x45
-_HAS_A_SIZE = 4
+_MOST_THREADS, _HAS_A_SIZE = 0x05, 4
 
 
 class Slot(NamedTuple):
@@ -31,6 +34,7 @@ class Entry:
     parameters: tuple[Slot, ...]
     shared: range  # the addresses of its static shared memory
     block: Threads | None  # if it can have only one size
+    most_threads: int | None
     literals: bytes
 
 
@@ -39,6 +43,7 @@ class Cubin:
     content: bytes
     arch: int
     entries: tuple[Entry, ...]
+    hides_code: bool  # it has, or links to, functions that are not in their callers' listings
 
 
 def read_cubin(content: bytes) -> Cubin:
@@ -64,21 +69,25 @@ def _read(content: bytes) -> Cubin:
         at, size = spans.get(name, (0, 0))
         return content[at : at + size]
 
-    entries = []
-    for number, (name, _, other, *_) in enumerate(
-        struct.iter_unpack("<IBBHQQ", section(".symtab"))
-    ):
+    entries, hides_code = [], False
+    symbols = struct.iter_unpack("<IBBHQQ", section(".symtab"))
+    for number, (name, info, other, home, _, _) in enumerate(symbols):
         symbol = text(spans[".strtab"][0] + name)
-        if other & _IS_ENTRY and f".text.{symbol}" in spans:
+        has_section = f".text.{symbol}" in spans
+        if other & _IS_ENTRY and has_section:
             attributes = list(_attributes(section(f".nv.info.{symbol}")))
             start = _RESERVED_BYTES if arch >= _RESERVED_SINCE else 0
             shared = range(start, max(spans.get(f".nv.shared.{symbol}", (0, 0))[1], start))
-            blocks = [
-                struct.unpack("<III", x) for kind, x in attributes if kind == _REQUIRED_THREADS
-            ]
-            literals, block = section(f".nv.constant2.{symbol}"), next(iter(blocks), None)
-            entries.append(Entry(symbol, number, _slots(attributes), shared, block, literals))
-    return Cubin(content, arch, tuple(entries))
+            block, most = (_threads(attributes, x) for x in (_REQUIRED_THREADS, _MOST_THREADS))
+            rest = block, most and prod(most), section(f".nv.constant2.{symbol}")
+            entries.append(Entry(symbol, number, _slots(attributes), shared, *rest))
+        elif info & 0xF == _FUNCTION and (has_section or not home):
+            hides_code |= symbol not in _OF_THE_DRIVER
+    return Cubin(content, arch, tuple(entries), hides_code)
+
+
+def _threads(attributes: list[tuple[int, bytes]], wanted: int) -> Threads | None:
+    return next((struct.unpack("<III", x) for kind, x in attributes if kind == wanted), None)
 
 
 def _attributes(info: bytes) -> Iterator[tuple[int, bytes]]:

@@ -49,13 +49,16 @@ class CType:
 
 @dataclass(frozen=True)
 class Declarations:
-    """The kernel's parameters, and shared variables by demangled name. Any may be lacking.
-
-    Symbols would not do: those in an anonymous namespace differ from one build to the next.
-    """
+    """The kernel's parameters, and the types of shared variables. Any may be lacking."""
 
     parameters: list[tuple[str, CType]] = field(default_factory=list)
-    variables: dict[str, CType] = field(default_factory=dict)
+    variables: dict[str, set[CType]] = field(default_factory=dict)  # by symbol, and demangled
+
+    def type_of(self, symbol: str, size: int | None) -> CType | None:
+        """None unless one alone fits. Symbols in an anonymous namespace differ between builds."""
+        named = self.variables.get(symbol) or self.variables.get(demangled(symbol), set())
+        fitting = [each for each in named if size in (None, each.bytes)]
+        return fitting[0] if len(fitting) == 1 else None
 
 
 @dataclass
@@ -104,7 +107,8 @@ def declarations_in(ptx: str, kernel: str, wanted: Iterable[str]) -> Declaration
         named = [(f"{_full_name(node)}::{each.attributes.get(_NAME)}", each) for each in inside]
         for name, each in named or [(_full_name(node), node)] * (node.tag == _VARIABLE):
             if name in names:
-                found.variables[name] = _type(nodes, each)
+                for key in (name, *filter(None, map(each.attributes.get, _LINKAGE_NAMES))):
+                    found.variables.setdefault(key, set()).add(_type(nodes, each))
     return found
 
 

@@ -77,7 +77,7 @@ def source_words(instr: Instr, position: int) -> int:
     mods = set(instr.mods)
     if instr.op in ("IMAD", "UIMAD"):
         return 2 if position == 2 and mods & {"WIDE", "HI"} else 1
-    if instr.op == "I2F":
+    if instr.op in ("I2F", "MATCH"):
         return 2 if mods & {"S64", "U64"} else 1
     return result_words(instr) if instr.op in ("LDC", "ULDC") else 1
 

@@ -12,15 +12,17 @@ STEPS = 1_000_000  # the most instructions that it may run, by default
 Sizes = int | str | Sequence[int]
 
 
-def block_of(required: Threads | None, block: Sizes | None) -> Threads:
-    if block is None:
+def block_of(given: Sizes | None, required: Threads | None, most: int | None) -> Threads:
+    if given is None:
         if required is None:
             raise InputError("the block's size is missing. Give it, such as --block 32,8.")
         return required
     with located("block"):
-        threads = values.threads(block, {})
+        threads = values.threads(given, {})
         if required and prod(required) != prod(threads):
             raise InputError(f"the kernel was compiled for {prod(required)} threads.")
+        if most and prod(threads) > most:
+            raise InputError(f"the kernel's launch bounds allow at most {most} threads.")
     return threads
 
 

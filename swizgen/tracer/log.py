@@ -9,6 +9,7 @@ import numpy as np
 from swizgen.banks.model import INACTIVE
 from swizgen.banks.ops import WARP
 from swizgen.layout.evaluate import Array
+from swizgen.tracer.alu import WORD
 from swizgen.tracer.launch import SHARED_WINDOW
 from swizgen.tracer.machine import Machine
 from swizgen.tracer.sass import Instr
@@ -49,6 +50,7 @@ class Log:
             machine.address_reader(touch.address),
         )
         lanes = touch.model.lanes if touch.model else WARP
+        mask = WORD if touch.generic else _ADDRESS_MASK  # only those can go to another block
         heeded = np.arange(self._threads) % WARP < lanes
 
         def record(threads: Array) -> None:
@@ -63,7 +65,9 @@ class Log:
                 return self.doubt(instr, "its address", causes)
             if touch.generic:
                 threads = threads & (address.data >> 32 == SHARED_WINDOW)
-            addresses = np.where(threads, address.data & _ADDRESS_MASK, INACTIVE)
+            addresses = np.where(
+                threads, np.minimum(address.data & mask, _ADDRESS_MASK + 1), INACTIVE
+            )
             self._seen[instr][addresses.astype(np.int32).tobytes()] += 1
             return None
 

@@ -172,6 +172,10 @@ class Machine:
         narrow = [int(mod[1:]) // 8 for mod in instr.mods if "LDC" in instr.op]
         readers = [self.reader(x, source_words(instr, k), *narrow) for k, x in enumerate(inputs)]
         results = _results(instr)
+        if instr.op == "PRMT":  # it may fill half of a register that is not yet written
+            self.registers = {
+                x.name: known(0) for x in inputs if x.kind == "register"
+            } | self.registers
         # A function gives its register first, and an instruction may name a predicate before it.
         order = sorted(range(len(outputs)), key=lambda k: outputs[k].kind != "register")
         places = [(order.index(k), each.kind == "register") for k, each in enumerate(outputs)]

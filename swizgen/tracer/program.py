@@ -10,13 +10,14 @@ from swizgen.banks.access import Threads
 from swizgen.errors import InputError
 from swizgen.kernels.arch import TRACED
 from swizgen.tracer.arguments import bound, fields_of
-from swizgen.tracer.arrays import Shared, declared_arrays, symbols_in
+from swizgen.tracer.arrays import Shared, declared_arrays
 from swizgen.tracer.compiler import Compiled, Options, compiled, disassembled, unlinked
 from swizgen.tracer.cubin import Cubin, Entry, read_cubin
 from swizgen.tracer.dwarf import Declarations, declarations_in
 from swizgen.tracer.flow import Flow
 from swizgen.tracer.launch import Launch
 from swizgen.tracer.names import entry_named
+from swizgen.tracer.ptx import variables_in
 from swizgen.tracer.sass import Instr, parse_listing
 from swizgen.tracer.touches import touches
 
@@ -55,14 +56,13 @@ class Kernel:
 
     @cached_property
     def flow(self) -> Flow:
-        return Flow(self.code, self.labels, touches(self.code))
+        return Flow(self.code, self.labels, touches(self.code, self.program.cubin.hides_code))
 
     @cached_property
     def declarations(self) -> Declarations:
+        symbols = [each.symbol for each in variables_in(self.program.built.ptx)]
         with suppress(KeyError, ValueError):  # then everything goes by its position
-            return declarations_in(
-                self.program.built.debug_ptx, self.entry.symbol, symbols_in(self.program.built.ptx)
-            )
+            return declarations_in(self.program.built.debug_ptx, self.entry.symbol, symbols)
         return Declarations()
 
     @property

@@ -53,7 +53,8 @@ def sites_in(log: Log, arrays: Sequence[Shared]) -> list[Site]:
 
 def counted(site: Site) -> TracedAccess:
     places, (op, model, size, *_) = own_places(site.instr), site.touch
-    name = " < ".join(f"{PurePath(file).name}:{line}" for file, line in places) or where(site.instr)
+    ends = (*places[:1], *places[1:][-1:])
+    name = " < ".join(f"{PurePath(file).name}:{line}" for file, line in ends) or where(site.instr)
     array = site.arrays[0] if len(site.arrays) == 1 else None
     file, line = places[0] if places else (None, None)
     found = TracedAccess(name, op, size, array.name if array else None, file, line, places[1:])
@@ -105,6 +106,8 @@ def _sites(log: Log, instr: Instr, touch: Touch, arrays: Sequence[Shared]) -> It
 
 
 def _obstacle(log: Log, instr: Instr, touch: Touch, requests: Recorded) -> str | None:
+    if touch.op == "call" and (instr in log.doubts or len(requests.addresses)):
+        return "this call is not followed. It is through a pointer, or comes of -G or -rdc=true"
     if instr in log.doubts:
         what, causes = log.doubts[instr]
         first, *others = sorted(cause.what for cause in causes)
@@ -115,7 +118,7 @@ def _obstacle(log: Log, instr: Instr, touch: Touch, requests: Recorded) -> str |
     if (given % touch.bytes).any():
         return f"an address is not a multiple of {touch.bytes}, so the GPU would fault"
     if (given >= _MOST_SHARED).any():
-        return "an address is outside shared memory, so the GPU would fault"
+        return "an address is outside this block's shared memory"
     return None
 
 

@@ -27,7 +27,7 @@ class Tiled(NamedTuple):
     parts: int  # the tile's elements in one of the array's, whose members are accessed singly
 
 
-def tiled(array: Shared, sites: Sequence[Site], widest_unknown: int) -> Tiled:
+def tiled(array: Shared, sites: Sequence[Site], widest_unseen: int) -> Tiled:
     """Raises InputError, with words that follow "since", if the solver cannot take it."""
     size = array.element_bytes
     if not is_power_of_two(size) or size > max(_TYPES):
@@ -57,7 +57,7 @@ def tiled(array: Shared, sites: Sequence[Site], widest_unknown: int) -> Tiled:
         for (model, width, weight), parts in groups.items()
     )
     shape = prod(sides[:-1]), sides[-1] * size // unit
-    chunk = max(size, widest_unknown)
+    chunk = max(size, widest_unseen)
     return Tiled(
         Description(parse_dtype(_TYPES[unit]), shape, chunk, accesses=accesses), sides, size // unit
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from swizgen.banks.ops import Instruction, parse_op
+from swizgen.tracer.effects import is_foreign_call
 from swizgen.tracer.launch import WINDOW
 from swizgen.tracer.sass import Instr, Operand
 
@@ -29,8 +30,9 @@ class Touch(NamedTuple):
     generic: bool  # it goes to shared memory only if its address is there
 
 
-def touches(code: Sequence[Instr]) -> dict[Instr, Touch]:
-    """A generic pointer can lead to shared memory only in a kernel that asks where that is."""
+def touches(code: Sequence[Instr], hides_code: bool) -> dict[Instr, Touch]:
+    """With each call that cannot be followed, and is not known to be the driver's."""
+    # A generic pointer can lead to shared memory only in a kernel that asks where that is.
     operands = (each for instr in code for each in instr.operands)
     asks = any(
         each.name == "SR_SWINHI"
@@ -38,9 +40,9 @@ def touches(code: Sequence[Instr]) -> dict[Instr, Touch]:
         for each in operands
     )
     ops = _OPS | (_GENERIC if asks else {})
-    return {
-        each: _touch(each, ops[each.op]) for each in code if each.op in ops and not _never(each)
-    }
+    found = {x: _touch(x, ops[x.op]) for x in code if x.op in ops and not _never(x)}
+    calls = (x for x in code if is_foreign_call(x) and (hides_code or "ABS" not in x.mods))
+    return found | dict.fromkeys(calls, Touch("call", None, 1, Operand("memory"), False))
 
 
 def _never(instr: Instr) -> bool:

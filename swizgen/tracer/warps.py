@@ -100,7 +100,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., list[Value]], set[str]]] = {
     "R2UR": (_to_uniform, set()),
     "ELECT": (_elect, set()),
     "REDUX": (_reduce, {"SUM", "OR", "XOR", "MIN", "MAX", "S32"}),
-    "MATCH": (_match, {"ANY"}),
+    "MATCH": (_match, {"ANY", "U64"}),
     "SEL": (_select, set()),
     "FSEL": (_select, set()),
     "USEL": (_select, set()),

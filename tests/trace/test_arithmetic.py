@@ -165,6 +165,7 @@ def test_lanes_exchange_values_as_the_programming_guide_says(tmp_path, arch):
         "__reduce_max_sync(~0u, v - 99) + 99": by_warp(np.max),
         "__reduce_or_sync(~0u, v)": by_warp(np.bitwise_or.reduce),
         "__ffs(__match_any_sync(~0u, t / 4))": LANES // 4 * 4 + 1,
+        "__ffs(__match_any_sync(~0u, t / 8 * (1ll << 40)))": LANES // 8 * 8 + 1,
     }
     stores = "".join(f"s[{text}] = 0;" for text in cases)
     (tmp_path / "k.cu").write_text(

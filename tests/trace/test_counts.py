@@ -50,29 +50,32 @@ def test_with_its_macro_pasted_in_a_kernel_has_no_conflicts(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("case", "arrays"),
+    ("case", "given", "holder"),
     [
-        ("transposes.cu transpose<unsigned char, 1>", []),
-        ("transposes.cu transpose_small", []),
-        ("ffts.cu fft_stockham", []),
-        ("stencils.cu align_strings", []),
-        ("tensor_cores.cu scores_mma<32>", []),
-        ("multiplies.cu blas::matmul_blocked", ["As=float:2x4x128"]),
-        ("multiplies.cu matvec", ["block=float:64x48@384"]),
+        ("transposes.cu transpose<unsigned char, 1>", [], None),
+        ("transposes.cu transpose_small", [], None),
+        ("ffts.cu fft_stockham", [], None),
+        ("stencils.cu align_strings", [], None),
+        ("tensor_cores.cu scores_mma<32>", [], None),
+        ("multiplies.cu blas::matmul_blocked", ["As=float:2x4x128"], ("float As[1024]", 0)),
+        ("multiplies.cu matvec", ["block=f32:64x48@384"], ("char raw[12672]", 96)),
     ],
 )
-def test_a_macro_gives_each_element_a_place_of_its_own_as_its_layout_says(case, arrays, tmp_path):
-    trace = traced(kernel_of(case), CASES[case], solve=True, arrays=arrays)
+def test_a_macro_gives_each_element_the_place_that_its_layout_says(case, given, holder, tmp_path):
+    trace = traced(kernel_of(case), CASES[case], solve=True, arrays=given)
     array = next(each for each in trace.arrays if each.remedy and each.remedy.paste)
-    layout, name = array.remedy.proof.layout, array.name.replace(".", "_")
+    layout, paste = array.remedy.proof.layout, array.remedy.paste.replace("smem.", "")
     shape = array.shape or (layout.size,)
-    element = "float" if arrays else "char"
+    own = f"float {array.name.removeprefix('smem.')}{''.join(f'[{side}]' for side in shape)}"
+    declaration, skip = holder or (own, 0)
     # Each argument is a sum, which the macro must keep together.
     loops = "".join(f"for (int k{k} = 0; k{k} < {side}; ++k{k})" for k, side in enumerate(shape))
-    use = f"&{name}_at({', '.join(f'k{k} - 1 + 1' for k in range(len(shape)))})"
-    source = f"""{array.remedy.paste.replace(array.name, name)}
-        {element} {name}{"".join(f"[{side}]" for side in shape)};
-        extern "C" void list(long* out) {{ {loops} *out++ = {use} - ({element}*){name}; }}"""
+    arguments = ", ".join(f"k{k} - 1 + 1" for k in range(len(shape)))
+    use = f"{array.name.replace('.', '_')}_at({arguments})"
+    start = f"(float*)&{declaration.split()[1].partition('[')[0]} - {skip}"
+    source = f"""{paste}
+        {declaration};
+        extern "C" void list(long* out) {{ {loops} *out++ = &{use} - {start}; }}"""
     found = np.zeros(np.prod(shape), np.int64)
     load_cpp(tmp_path, source).list(np.ctypeslib.as_ctypes(found))
     assert sorted(found) == list(range(found.size))

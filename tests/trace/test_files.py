@@ -107,3 +107,21 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, name, content, message):
 def test_a_bad_flag_is_named(flag, message):
     status, output = trace(EXAMPLES / "transpose.cu", flag)
     assert status == 2 and message in output
+
+
+@pytest.mark.parametrize("flags", [["-X", "-rdc=true"], ["-DTARGET=(which ? put : skip)"]])
+def test_a_call_that_is_not_followed_fails_the_check(tmp_path, flags):
+    (tmp_path / "k.cu").write_text("""
+        #ifndef TARGET
+        #define TARGET put
+        #endif
+        __noinline__ __device__ void put(float* s) { s[32 * threadIdx.x] = 1; }
+        __noinline__ __device__ void skip(float* s) { s[1] = 2; }
+        __global__ void k(float* out, int which) {
+          __shared__ float s[1024];
+          void (*volatile chosen)(float*) = TARGET;
+          chosen(s);
+          *out = s[5];
+        }""")
+    status, output = trace(tmp_path / "k.cu", "--block=32", "--arg=which=1", "--check", *flags)
+    assert status == 1 and "k.cu:10: this call is not followed" in output

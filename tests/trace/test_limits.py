@@ -106,7 +106,7 @@ def test_the_default_grid_is_mentioned_only_where_it_was_read():
 
 def test_printf_and_traps_are_passed_over_unless_one_is_sure_to_be_reached():
     found = trace("talkative", args={"n": 4})
-    assert found.wavefronts == 3 and "limits.cu:82 leaves the cubin" in found.notes[0]
+    assert found.wavefronts == 3
     assert "not a multiple of 4" in by_line(trace("talkative", args={"n": 2}))[85]
     with pytest.raises(InputError, match=r"traps at limits\.cu:8"):
         trace("talkative", args={"n": -4})
@@ -127,3 +127,28 @@ def test_a_kernel_may_be_named_in_any_way_that_fits_only_one():
         trace("twin")
     with pytest.raises(InputError, match="Did you mean 'histogram'"):
         trace("histgram")
+
+
+def test_each_of_two_namesakes_has_its_own_shape_and_a_macro_that_compiles():
+    arrays = trace("namesakes", (32, 16), solve=True).arrays
+    found = {each.name: each for each in arrays}
+    assert {found[name].shape for name in ("s", "s_2")} == {(64, 16), (32, 32)}
+    assert "s_2[" not in found["s_2"].remedy.paste
+    assert found["col"].remedy.paste.startswith("#define col_at(row, col_) col[row][")
+
+
+def test_a_layout_keeps_the_vectors_of_an_access_that_did_not_run():
+    [array] = trace("sometimes_vectors", args={"beta": 0}, solve=True).arrays
+    offsets = array.remedy.proof.layout.offsets()
+    assert (offsets[:, :4] == offsets[:, :1] // 4 * 4 + range(4)).all()
+    with pytest.raises(InputError, match="at most 64 threads"):
+        trace("sometimes_vectors", 128)
+
+
+def test_a_part_of_dynamic_memory_is_reached_through_its_variable():
+    args = {"on": 1, "strides[1]": 32, "inner.count": 0, "count": 0, "scale": 1}
+    given = ["top=tf32:64x32@8192", "far=float3:1@30000"]
+    found = trace("strided", 128, args, solve=True, arrays=given)
+    rest, top = found.arrays
+    assert "No access reaches far" in found.notes[0] and "Name the rest" in rest.remedy.obstacle
+    assert top.remedy.paste.startswith("#define top_at(row, col) ((float*)((char*)&s + 8192))[")

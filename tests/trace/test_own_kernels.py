@@ -90,4 +90,4 @@ def test_each_tile_that_the_hopper_matmul_stores_takes_them(built, name):
     trace = traced(program.kernel(f"{name}_wgmma_128x256_paired_10"), launch, grid=2)
     planned = [each for each in emitted[name].accesses if each.op == "stmatrix.x4"]
     assert costs(trace.accesses) == costs(planned * 2 * 7)
-    assert any("TMA and wgmma" in note for note in trace.notes)
+    assert any("TMA, wgmma, mbarriers" in note for note in trace.notes)

@@ -115,3 +115,31 @@ namespace two {
 __global__ void twin(int*) {}
 __global__ void twin(float*) {}
 }  // namespace two
+
+__global__ void namesakes(float* data) {
+  {
+    __shared__ float s[64][16];
+    s[threadIdx.x][threadIdx.y] = *data;
+    __syncthreads();
+    data[1] = s[threadIdx.y][0];
+  }
+  __shared__ float s[32][32], col[32][32];
+  s[threadIdx.x][threadIdx.y] = col[threadIdx.x][threadIdx.y] = data[2];
+  __syncthreads();
+  data[3] = s[1][threadIdx.x] + col[2][threadIdx.x];
+}
+
+__global__ void __launch_bounds__(64) sometimes_vectors(float4* data, float beta) {
+  __shared__ __align__(16) float s[32][32];
+  s[threadIdx.x][threadIdx.y] = data->x;
+  __syncthreads();
+  if (beta != 0) data[threadIdx.x] = *reinterpret_cast<float4*>(&s[threadIdx.x][0]);
+}
+
+// It is named as an instruction is, and must not be taken for a function that others call.
+extern "C" __global__ void add(int* data) {
+  __shared__ int own[8];
+  own[*data] = 1;
+  __syncthreads();
+  *data = own[1];
+}
