@@ -4,6 +4,7 @@ import pytest
 
 from swizgen import InputError
 from swizgen.api.tracing import trace_of
+from tests.support import tool
 from tests.traces import kernel_of
 
 pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("trace")]
@@ -130,6 +131,7 @@ def test_a_kernel_may_be_named_in_any_way_that_fits_only_one():
 
 
 def test_each_of_two_namesakes_has_its_own_shape_and_a_macro_that_compiles():
+    tool("nvcc")  # NVRTC cannot tell them apart, so there they have no types
     arrays = trace("namesakes", (32, 16), solve=True).arrays
     found = {each.name: each for each in arrays}
     assert {found[name].shape for name in ("s", "s_2")} == {(64, 16), (32, 32)}

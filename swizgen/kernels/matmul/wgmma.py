@@ -78,8 +78,8 @@ _TERMS = {
     "patches_down": covering("m", 2 * SIDE),
     # A second consumer would have no rows, or would leave half of the SMs idle.
     "low": f"by_tma && (m <= {SIDE} || tiles <= sms)",
-    # Sharing B saves power, which is what limits a long product. It also helps where rows start
-    # within a 32-byte sector, and loads are slow. An odd row of patches idles a partner.
+    # On an H100, sharing B gains up to 2% on a long product and loses as much on a short one. It
+    # gains far more where rows start within a 32-byte sector. An odd last row idles a partner.
     "lasting": f"k >= 2048 && tiles > {2 * WIDEST} * sms",
     "pairs_up": "patches_down % 2 == 0 || patches_down > 32",
     "straddling": "(a_pitch | b_pitch) % 16 != 0 && patches_down > 1",
