@@ -65,8 +65,9 @@ def bench(
     described = replace(described, dtype=described.dtype or parse_dtype("f32"))
     dtype, family = described.element, family_named(kernel or "transpose")
     shape = _size(described, family, design)
-    builds = _contenders(replace(described, size=shape if family.sized else None), family, design)
-    notes = [*_drop_too_large(builds, present_arch()), *_drop_inexpressible(builds, target)]
+    described, arch = replace(described, size=shape if family.sized else None), present_arch()
+    builds = _contenders(described, family, design, arch)
+    notes = [*_drop_too_large(builds, arch), *_drop_inexpressible(builds, target)]
     device, timings = current_device(), list[Timing]()
     try:
         for prefix, group in _problems(builds, family).items():
@@ -109,8 +110,10 @@ def _problems(builds: dict[str, Build], family: Family) -> dict[str, dict[str, B
     return groups
 
 
-def _contenders(description: Description, family: Family, design: str | None) -> dict[str, Build]:
-    builds, arch = {}, present_arch()
+def _contenders(
+    description: Description, family: Family, design: str | None, arch: Arch
+) -> dict[str, Build]:
+    builds = {}
     designs = family.designs_for(description, design)
     served = [each for each in designs if family.serves(description, each, arch)]
     for each in served or designs[-1:]:  # whose refusal says why

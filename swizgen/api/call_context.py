@@ -16,7 +16,7 @@ def call_context(call: Call) -> dict[str, object]:
         return re.sub(rf"\b({'|'.join(call.numbers)})\b", r"p.\1", to_c(call.parsed(text)))
 
     return {
-        "c_types": {name: each for name, each in C_NAMES.items() if not each.startswith("__")},
+        "c_types": C_NAMES,
         "array_types": ARRAY_NAMES,
         "in_cpp": in_cpp,
         "in_python": lambda text: to_python(call.parsed(text)),

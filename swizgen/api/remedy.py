@@ -1,7 +1,7 @@
 """The best layout for a traced array, or why there is none."""
 
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence
 
 from swizgen.api.build import solved_build
 from swizgen.banks.report import count, weighted
@@ -11,12 +11,13 @@ from swizgen.layout.notation import parse_layout
 from swizgen.layout.swizzle import Swizzle, width
 from swizgen.solver.padding import best_padding
 from swizgen.tracer.arrays import Shared
+from swizgen.tracer.log import Log
 from swizgen.tracer.macro import macro_for
 from swizgen.tracer.report import Remedy
 from swizgen.tracer.sass import Instr
 from swizgen.tracer.tally import Site
 from swizgen.tracer.tiles import Tiled, tiled
-from swizgen.tracer.touches import Touch
+from swizgen.tracer.touches import units_in
 
 # Libraries that take a pointer, and step on from it by themselves.
 _STEPPERS = {
@@ -27,24 +28,43 @@ _STEPPERS = {
 
 
 def remedy_for(
-    array: Shared, sites: Sequence[Site], touches: Mapping[Instr, Touch], unseen: Set[Instr]
+    array: Shared, shared: Sequence[Shared], sites: Sequence[Site], code: Sequence[Instr], log: Log
 ) -> Remedy:
-    """`unseen` are the accesses that did not run, or are unknown. Any might be to this array."""
+    """It must hold for other arguments too, so what did not run this time counts against it."""
     own = [site for site in sites if array in site.arrays]
-    if others := {each.name for site in own for each in site.arrays} - {array.name}:
-        return Remedy(obstacle=f"one request reaches both it and {min(others)}.")
+    if obstacle := _obstacle(array, shared, own, code, log):
+        return Remedy(obstacle=obstacle)
+    # Any access that is unknown, or did not run, might be to this array.
+    unseen = {x for x in log.touches if x in log.doubts or not len(log.requests(x).addresses)}
     files = "\n".join(
         place.file for x in (*(site.instr for site in own), *unseen) for place in x.places
     )
     stepper = next((name for pattern, name in _STEPPERS.items() if re.search(pattern, files)), None)
     try:
-        found = tiled(array, own, max((touches[each].bytes for each in unseen), default=1))
+        found = tiled(array, own, max((log.touches[each].bytes for each in unseen), default=1))
         if stepper:
             obstacle = f"{stepper} steps on from a pointer by itself."
             return Remedy(padding=_padding(found) if stepper == "wmma" else None, obstacle=obstacle)
         return _solved(array, found)
     except InputError as error:
         return Remedy(obstacle=str(error).partition("\n")[0])
+
+
+def _obstacle(
+    array: Shared, shared: Sequence[Shared], own: Sequence[Site], code: Sequence[Instr], log: Log
+) -> str | None:
+    """Why its own accesses are not enough to go by."""
+    if units := units_in(code):
+        return f"{units[0]} may touch it. Use `swizgen solve --access tma,...`."
+    if array.skip is None and any(
+        x.skip is not None and array.start <= x.start < array.end for x in shared
+    ):
+        return "--array names only a part of it. Name the rest too."
+    if any(each.op == "call" for each in log.touches.values()):
+        return "a function that is not followed may touch it."
+    if others := {each.name for site in own for each in site.arrays} - {array.name}:
+        return f"one request reaches both it and {min(others)}."
+    return None
 
 
 def _solved(array: Shared, found: Tiled) -> Remedy:

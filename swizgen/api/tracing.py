@@ -6,18 +6,17 @@ from typing import Any
 from swizgen.api.remedy import remedy_for
 from swizgen.description import values
 from swizgen.errors import InputError, located
-from swizgen.tracer.arrays import Shared, with_given
+from swizgen.tracer.arrays import with_given
 from swizgen.tracer.geometry import STEPS, Sizes, block_of, grid_of, index_of
 from swizgen.tracer.launch import GRID
 from swizgen.tracer.log import Log
 from swizgen.tracer.names import short_name
 from swizgen.tracer.places import where
 from swizgen.tracer.program import Kernel
-from swizgen.tracer.report import Remedy, Trace, TracedArray
+from swizgen.tracer.report import Trace, TracedArray
 from swizgen.tracer.runner import run_block
-from swizgen.tracer.sass import Instr
-from swizgen.tracer.tally import Site, counted, sites_in
-from swizgen.tracer.touches import UNITS
+from swizgen.tracer.tally import counted, sites_in
+from swizgen.tracer.touches import units_in
 
 
 def trace_of(
@@ -46,7 +45,8 @@ def trace_of(
     for array in sorted(shared, key=lambda each: each.start):
         own = [each for each in accesses if each.array == array.name]
         sums = sum(x.wavefronts or 0 for x in own), sum(x.ideal or 0 for x in own)
-        remedy = _remedy(kernel, log, array, shared, sites) if solve and sums[0] > sums[1] else None
+        wanted = solve and sums[0] > sums[1]
+        remedy = remedy_for(array, shared, sites, kernel.code, log) if wanted else None
         if any(array in site.arrays for site in sites):
             offset = array.start - kernel.entry.shared.start
             traced.append(TracedArray(array.name, array.type, array.dims, offset, *sums, remedy))
@@ -55,26 +55,6 @@ def trace_of(
     program = kernel.program
     named = short_name(kernel.entry.symbol), f"sm_{program.cubin.arch}", program.built.compiler
     return Trace(*named, threads, accesses, tuple(traced), tuple(notes))
-
-
-def _remedy(
-    kernel: Kernel, log: Log, array: Shared, shared: list[Shared], sites: list[Site]
-) -> Remedy:
-    """It must hold for other arguments too, so what did not run this time counts against it."""
-    if units := _units(kernel.code):
-        return Remedy(obstacle=f"{units[0]} may touch it. Use `swizgen solve --access tma,...`.")
-    if array.skip is None and any(
-        x.skip is not None and array.start <= x.start < array.end for x in shared
-    ):
-        return Remedy(obstacle="--array names only a part of it. Name the rest too.")
-    unseen = {x for x in log.touches if x in log.doubts or not len(log.requests(x).addresses)}
-    if any(each.op == "call" for each in log.touches.values()):
-        return Remedy(obstacle="a function that is not followed may touch it.")
-    return remedy_for(array, sites, log.touches, unseen)
-
-
-def _units(code: Iterable[Instr]) -> list[str]:
-    return sorted({UNITS[each.op] for each in code if each.op in UNITS})
 
 
 def _require_arguments(log: Log) -> None:
@@ -99,7 +79,7 @@ def _notes(kernel: Kernel, log: Log, has_no_grid: bool) -> Iterator[str]:
         (x.kind, x.bank) == ("constant", 0) and GRID <= x.value < GRID + 12 for x in reads
     ):
         yield "The kernel reads gridDim, and this block is taken to be the last. Give --grid."
-    if units := _units(log.reached) + ["mbarriers"] * any(x.op == "SYNCS" for x in log.reached):
+    if units := units_in(log.reached) + ["mbarriers"] * any(x.op == "SYNCS" for x in log.reached):
         yield f"These are not in the bank model, and are left out: {', '.join(units)}."
     if any(each.op == "LDGSTS" for each in log.reached):
         yield "cp.async may take more than this, where a phase copies more than one 128-byte line."

@@ -7,7 +7,7 @@ from swizgen.api.solve import Solution
 from swizgen.banks.ops import parse_op
 from swizgen.banks.report import AccessCost, RequestCost, weighted
 from swizgen.cli.lines import BLANK, Line, layout_lines, table, text
-from swizgen.codegen.drawing import counted, ranges
+from swizgen.codegen.drawing import counted, first_few, ranges
 from swizgen.solver.clash import Clash
 
 _ELEMENTS_SHOWN = 4
@@ -113,10 +113,9 @@ def _worst(name: str, worst: RequestCost) -> Iterator[Line]:
         f"{name}: request {worst.request} (warp {worst.warp}{when}) "
         f"takes {worst.wavefronts} wavefronts for an ideal of {worst.ideal}."
     )
-    elements = [*map(str, worst.elements[:_ELEMENTS_SHOWN]), "..."][: len(worst.elements)]
     yield text(
         f"  In phase {worst.phase}, lanes {ranges(worst.lanes)} meet in bank {worst.bank}, "
-        f"at {', '.join(elements)}{'.' * (elements[-1] != '...')}"
+        f"at {first_few(worst.elements, _ELEMENTS_SHOWN)}"
     )
 
 

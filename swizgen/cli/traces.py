@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from swizgen.cli.lines import BLANK, Line, notes, table, text
-from swizgen.codegen.drawing import counted, ranges
+from swizgen.codegen.drawing import counted, first_few, ranges
 from swizgen.tracer.report import Remedy, Trace, TracedAccess, TracedArray
 
 _EXPLAINED = 3  # accesses, those with the most to gain
@@ -58,11 +58,10 @@ def _worst(access: TracedAccess) -> Line:
     worst = access.worst
     assert worst is not None
     elements = [f"{access.array}{''.join(f'[{k}]' for k in each)}" for each in worst.elements]
-    shown = [*elements[:_ELEMENTS_SHOWN], "..."][: len(elements)]
-    where = f", at {', '.join(shown)}" if shown else ""
+    ending = f", at {first_few(elements, _ELEMENTS_SHOWN)}" if elements else "."
     return text(
         f"{access.name}: in warp {worst.warp}, lanes {ranges(worst.lanes)} "
-        f"meet in bank {worst.bank}{where}{'.' * (not where.endswith('...'))}"
+        f"meet in bank {worst.bank}{ending}"
     )
 
 

@@ -76,6 +76,15 @@ def ranges(numbers: Iterable[int]) -> str:
     )
 
 
+def first_few(items: Sequence[object], most: int) -> str:
+    """The end of a sentence.
+
+    >>> first_few([1, 2], 2), first_few([1, 2, 3], 2)
+    ('1, 2.', '1, 2, ...')
+    """
+    return ", ".join(map(str, items[:most])) + (", ..." if len(items) > most else ".")
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 

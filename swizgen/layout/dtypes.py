@@ -58,7 +58,6 @@ C_NAMES = {"f32": "float", "f64": "double", "bool": "bool"}
 C_NAMES |= {"i8": "signed char", "i16": "short", "i32": "int", "i64": "long long"}
 C_NAMES |= {"u8": "unsigned char", "u16": "unsigned short", "u32": "unsigned"}
 C_NAMES |= {"u64": "unsigned long long"}
-C_NAMES |= {"f16": "__half", "bf16": "__nv_bfloat16"}  # these need a header
 
 # As NumPy and PyTorch name them.
 ARRAY_NAMES = {

@@ -71,6 +71,11 @@ def balance(left: Array, right: Array) -> tuple[Array, Array]:
     return left.astype(dtype, copy=False), right.astype(dtype, copy=False)
 
 
+def reversed_bits(word: Array) -> Array:
+    """The low 32, in the type that it has."""
+    return sum(((word >> k & 1) << 31 - k for k in range(32)), np.zeros_like(word))
+
+
 class _Evaluator:
     def __init__(self, values: Mapping[str, Array], shape: tuple[int, ...]) -> None:
         self.values = values
@@ -113,8 +118,7 @@ class _Evaluator:
             case "__popc":
                 return _promote(np.bitwise_count(value.astype(np.uint32)))
             case "__brev":
-                word = value.astype(np.uint32)
-                return sum(((word >> k & 1) << 31 - k for k in range(32)), np.zeros_like(word))
+                return reversed_bits(value.astype(np.uint32))
         return value
 
     def binary(self, op: str, left: Array, right: Array, live: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from swizgen.layout.evaluate import Array
+from swizgen.layout.evaluate import Array, reversed_bits
 from swizgen.tracer.sass import Instr
 
 WORD = 2**32 - 1
@@ -186,7 +186,7 @@ def _count_bits(_: Instr, a: Array) -> Results:
 
 @runs("BREV UBREV")
 def _reverse_bits(_: Instr, a: Array) -> Results:
-    return (sum((a >> k & 1) << 31 - k for k in range(32)),)
+    return (reversed_bits(a),)
 
 
 @runs("FLO UFLO", "U32 SH")

@@ -19,7 +19,7 @@ from swizgen.tracer.ptx import variables_in, variables_of
 
 _GIVEN = re.compile(r"\s*([\w.]+)\s*=\s*([^:]+):([^@]+)(?:@\s*(?:([A-Za-z_][\w.]*)\s*\+)?(.+))?")
 _DYNAMIC_ALIGNMENT = 16
-_OTHER_C_NAMES = {"c64": "float2", "c128": "double2"}
+_OTHER_C_NAMES = {"f16": "__half", "bf16": "__nv_bfloat16", "c64": "float2", "c128": "double2"}
 
 
 @dataclass(frozen=True)

@@ -124,8 +124,8 @@ def _from_source(
     def build(debug: bool) -> tuple[bytes, str]:
         flags = ["-G" if debug else "-lineinfo", *options.flags]
         if nvcc:
-            return _by_nvcc(nvcc, arch, flags, links, folder)
-        return _by_nvrtc(source, arch, flags, includes)
+            return _by_nvcc(nvcc, arch, flags, links, folder, debug)
+        return _by_nvrtc(source, arch, flags, includes, debug)
 
     with ThreadPoolExecutor(1) as pool:
         debugging, debug_ptx = pool.submit(build, True), ""
@@ -137,12 +137,11 @@ def _from_source(
 
 
 def _by_nvcc(
-    nvcc: str, arch: str, flags: list[str], links: Mapping[str, str], folder: Path
+    nvcc: str, arch: str, flags: list[str], links: Mapping[str, str], folder: Path, debug: bool
 ) -> tuple[bytes, str]:
     """The first link is to the file's own folder, which only a quoted name is looked for in."""
     own, *others = links
     command = [nvcc, f"-arch={arch}", f"-Xcompiler=-iquote,{own}", *(f"-I{x}" for x in others)]
-    debug = flags[0] == "-G"
     outputs = ["-ptx", "-o", "debug.ptx"] if debug else ["-cubin", "--keep", "-o", "k.cubin"]
     try:
         _output(*command, *flags, "k.cu", *outputs, cwd=folder)
@@ -155,13 +154,15 @@ def _by_nvcc(
     return (folder / "k.cubin").read_bytes(), _decoded((folder / "k.ptx").read_bytes())
 
 
-def _by_nvrtc(source: str, arch: str, flags: list[str], includes: list[Path]) -> tuple[bytes, str]:
+def _by_nvrtc(
+    source: str, arch: str, flags: list[str], includes: list[Path], debug: bool
+) -> tuple[bytes, str]:
     folders = [*includes, *_packaged("include"), *_packaged("include/cccl")]
     stand_in = (TEMPLATES / "cuda" / "stand_in.h").read_text("utf-8")
     headers = dict.fromkeys(_STOOD_IN.split(), stand_in)
     options = [*(f"-I{each}" for each in folders), "-default-device", *flags]
     try:
-        if flags[0] == "-G":
+        if debug:
             # NVRTC describes no shared variable inside a function, so they are made plain ones.
             arch, source = arch.replace("sm_", "compute_"), _STATIC_SHARED.sub(r"\1", source)
             return b"", _decoded(compile_forms(source, headers, arch, ["PTX"], options)[0][0])

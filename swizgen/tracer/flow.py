@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from swizgen.tracer.effects import is_foreign_call, written
-from swizgen.tracer.machine import inputs_of, read_by, runnable
+from swizgen.tracer.machine import FIXED, inputs_of, read_by, runnable
 from swizgen.tracer.sass import Instr
 from swizgen.tracer.touches import Touch
 
@@ -40,15 +40,12 @@ class Flow:
     def __init__(
         self, code: Sequence[Instr], labels: Mapping[str, int], touches: Mapping[Instr, Touch]
     ) -> None:
-        def ends(instr: Instr) -> bool:
-            return instr.op in _ENDS_BLOCK and not is_foreign_call(instr)
-
-        cuts = {0, len(code), *labels.values(), *(k + 1 for k, x in enumerate(code) if ends(x))}
+        cuts = {0, len(code), *labels.values(), *(k + 1 for k, x in enumerate(code) if _ends(x))}
         starts = sorted(cuts)
         number = {label: starts.index(at) for label, at in labels.items()}
         self.blocks: list[Block] = []
         for start, stop in pairwise(starts):
-            last = code[stop - 1] if ends(code[stop - 1]) else None
+            last = code[stop - 1] if _ends(code[stop - 1]) else None
             named = last.labels if last and last.op not in ("RET", "WARPSYNC") else ()
             targets = tuple(number[label] for label in named)
             # A call to a local label is only a long jump.
@@ -118,11 +115,11 @@ class Flow:
         guard, always = {instr.guard.name} if instr.guard else set(), set()
         if instr in self.touches:
             always = {*guard, *read_by(self.touches[instr].address)}
-        elif instr.op in _ENDS_BLOCK and not is_foreign_call(instr):
+        elif _ends(instr):
             operands = instr.operands if instr.op != "RET" else ()
             always = {*guard, *(name for each in operands for name in read_by(each))}
         inputs = inputs_of(instr) if instr in self.run else ()
-        return set(written(instr)) - {"RZ", "URZ", "PT", "UPT"}, {*guard, *inputs}, always
+        return set(written(instr)) - FIXED.keys(), {*guard, *inputs}, always
 
     @cached_property
     def _post_dominators(self) -> list[int]:
@@ -138,3 +135,8 @@ class Flow:
                 changed |= found[number] != common | 1 << number
                 found[number] = common | 1 << number
         return found
+
+
+def _ends(instr: Instr) -> bool:
+    """Whether it is the last of its basic block."""
+    return instr.op in _ENDS_BLOCK and not is_foreign_call(instr)

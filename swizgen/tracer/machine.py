@@ -17,7 +17,7 @@ from swizgen.tracer.values import Cause, Causes, Value, chosen, derived, known, 
 
 Reader = Callable[[], Value]
 
-_FIXED = {"RZ": known(0), "URZ": known(0), "PT": known(True), "UPT": known(True)}
+FIXED = {"RZ": known(0), "URZ": known(0), "PT": known(True), "UPT": known(True)}
 _UNWRITTEN = [Cause("a register that was never written")]
 _ON_FLOATS = ("F2I", "FMUL", "FSEL", "FSETP", "MUFU")
 _LOADS = ("LD", "ATOM", "TEX", "TLD", "SULD", "SYNCS")
@@ -74,7 +74,7 @@ class Machine:
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self.registers = dict(_FIXED)
+        self.registers = dict(FIXED)
         self.alive = launch.present
         self.whole = True  # the threads that are running are all that are alive
 
@@ -127,7 +127,7 @@ class Machine:
         return act
 
     def write(self, name: str, value: Value, threads: Array, everywhere: bool = False) -> None:
-        if name in _FIXED:
+        if name in FIXED:
             return
         if not everywhere:
             value = chosen(threads, value, self.get(name))
@@ -152,7 +152,7 @@ class Machine:
                 found = self.launch.constant(operand.bank, alu.signed(at.data), size)
                 return derived(found.data, [at, found])
 
-            if any(term.name not in _FIXED for term in operand.terms):
+            if any(term.name not in FIXED for term in operand.terms):
                 return load
             value = load()
         elif operand.kind in ("number", "float"):

@@ -17,8 +17,11 @@ def own_places(instr: Instr) -> tuple[Place, ...]:
     return tuple(place for place in instr.places if not _TOOLKIT.search(place.file)) or instr.places
 
 
+def short(place: Place) -> str:
+    return f"{PurePath(place.file).name}:{place.line}"
+
+
 def where(instr: Instr) -> str:
     """Its line, or in code with no line information its address."""
-    for file, line in own_places(instr):
-        return f"{PurePath(file).name}:{line}"
-    return f"{instr.address:#06x}"
+    places = own_places(instr)
+    return short(places[0]) if places else f"{instr.address:#06x}"

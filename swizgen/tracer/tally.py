@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from swizgen.banks.ops import Instruction
 from swizgen.layout.evaluate import Array
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.log import Log, Recorded
-from swizgen.tracer.places import own_places, where
+from swizgen.tracer.places import own_places, short, where
 from swizgen.tracer.report import TracedAccess, Worst
 from swizgen.tracer.sass import Instr
 from swizgen.tracer.touches import Touch
@@ -54,7 +53,7 @@ def sites_in(log: Log, arrays: Sequence[Shared]) -> list[Site]:
 def counted(site: Site) -> TracedAccess:
     places, (op, model, size, *_) = own_places(site.instr), site.touch
     ends = (*places[:1], *places[1:][-1:])
-    name = " < ".join(f"{PurePath(file).name}:{line}" for file, line in ends) or where(site.instr)
+    name = " < ".join(map(short, ends)) or where(site.instr)
     array = site.arrays[0] if len(site.arrays) == 1 else None
     file, line = places[0] if places else (None, None)
     found = TracedAccess(name, op, size, array.name if array else None, file, line, places[1:])

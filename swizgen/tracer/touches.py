@@ -1,6 +1,6 @@
 """The instructions that touch shared memory, in the bank model's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from swizgen.banks.ops import Instruction, parse_op
@@ -18,8 +18,8 @@ _ATOMICS = {f"atom.{op}": "atom.add" for op in ("add", "min", "max", "and", "or"
 _ATOMICS["atom.popc"] = "st"
 
 # These find their own addresses, so they have no lanes to count.
-UNITS = {"UTMALDG": "TMA", "UTMASTG": "TMA", "UTMAREDG": "TMA", "UBLKCP": "TMA", "UBLKRED": "TMA"}
-UNITS |= {f"{kind}GMMA": "wgmma" for kind in "HIQB"} | {"STAS": "st.async", "REDAS": "red.async"}
+_UNITS = {"UTMALDG": "TMA", "UTMASTG": "TMA", "UTMAREDG": "TMA", "UBLKCP": "TMA", "UBLKRED": "TMA"}
+_UNITS |= {f"{kind}GMMA": "wgmma" for kind in "HIQB"} | {"STAS": "st.async", "REDAS": "red.async"}
 
 
 class Touch(NamedTuple):
@@ -43,6 +43,10 @@ def touches(code: Sequence[Instr], hides_code: bool) -> dict[Instr, Touch]:
     found = {x: _touch(x, ops[x.op]) for x in code if x.op in ops and not _never(x)}
     calls = (x for x in code if is_foreign_call(x) and (hides_code or "ABS" not in x.mods))
     return found | dict.fromkeys(calls, Touch("call", None, 1, Operand("memory"), False))
+
+
+def units_in(code: Iterable[Instr]) -> list[str]:
+    return sorted({_UNITS[each.op] for each in code if each.op in _UNITS})
 
 
 def _never(instr: Instr) -> bool:
