@@ -3,7 +3,6 @@
 from swizgen import generated, ops
 from swizgen.api.analyze import Analysis, analyze
 from swizgen.api.bench import Benchmark, bench
-from swizgen.api.build import ProofError
 from swizgen.api.emit import Emission, emit
 from swizgen.api.prove import prove
 from swizgen.api.show import Picture, show
@@ -12,6 +11,7 @@ from swizgen.api.trace import trace
 from swizgen.api.verify import Verification, verify
 from swizgen.banks.model import wavefronts
 from swizgen.errors import InputError, SwizgenError, UnavailableError
+from swizgen.pipeline.build import ProofError
 from swizgen.proof.steps import Proof
 from swizgen.tracer.report import Trace
 

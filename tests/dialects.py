@@ -4,10 +4,10 @@ import random
 from contextlib import suppress
 
 import swizgen
+from swizgen.expression.parse import parse
+from swizgen.expression.tree import C_TYPES, PRECEDENCE, Var
 from swizgen.layout.dtypes import parse_dtype
-from swizgen.layout.expr import C_TYPES, PRECEDENCE, Var
 from swizgen.layout.layout import Layout, Tile
-from swizgen.layout.parse import parse
 
 
 def tile(dtype, shape, layout, **more):

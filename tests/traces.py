@@ -5,9 +5,9 @@ import tomllib
 from functools import cache
 
 import swizgen
-from swizgen.api.tracing import trace_of
 from swizgen.tracer.compiler import Options
 from swizgen.tracer.program import program_in
+from swizgen.tracer.tracing import trace_of
 from tests.support import DATA, EXAMPLES, ROOT
 
 KERNELS = ROOT / "tests" / "trace" / "kernels"

@@ -1,11 +1,11 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Unpack
 
-from swizgen.api.build import planned, proved
 from swizgen.banks.report import AccessCost, count, totals
 from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout
+from swizgen.pipeline.build import planned, proved
 from swizgen.proof.steps import Proof, with_accesses
 from swizgen.solver.choice import layout_for
 

@@ -4,18 +4,19 @@ from dataclasses import asdict, dataclass, replace
 from math import prod
 from typing import Any, Unpack
 
-from swizgen.api.build import Build, build
-from swizgen.api.targets import files_for, launcher, parse_target
 from swizgen.banks.report import totals
 from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
 from swizgen.gpu.contests import contest_for, device_copy
 from swizgen.gpu.device import Device, current_device, present_arch
 from swizgen.gpu.timing import median_seconds
+from swizgen.hardware import ROOMIEST, Arch
 from swizgen.kernels import family_named
-from swizgen.kernels.arch import ROOMIEST, Arch
 from swizgen.kernels.plan import Family
 from swizgen.layout.dtypes import parse_dtype
+from swizgen.pipeline.build import Build, build
+from swizgen.pipeline.targets import files_for, launcher, parse_target
+from swizgen.words import joined
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def bench(
         for prefix, group in _problems(builds, family).items():
             timings += _time(device, group, shape, target, prefix)
     except (MemoryError, OverflowError):
-        raise InputError(f"size: {'x'.join(map(str, shape))} does not fit in memory.") from None
+        raise InputError(f"size: {joined(shape)} does not fit in memory.") from None
     except device.failures as error:
         raise SwizgenError(f"CUDA failed, so nothing was timed: {error}") from None
     moved = timings[0].gb_per_s * 1e9 * timings[0].seconds

@@ -5,17 +5,17 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from swizgen.api.build import Build, build
-from swizgen.api.targets import files_for, parse_target, stem
 from swizgen.banks.report import AccessCost, count, totals, weighted
 from swizgen.codegen.files import write_files
 from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError
 from swizgen.gpu.ptx import is_lowered, version_of
+from swizgen.hardware import HOPPER, STATIC_SHARED_BYTES, TMA_SINCE, Arch, parse_arch
 from swizgen.kernels import FAMILIES
-from swizgen.kernels.arch import HOPPER, STATIC_SHARED_BYTES, TMA_SINCE, Arch, parse_arch
 from swizgen.kernels.plan import Plan
 from swizgen.layout.gluon import NVMMA
+from swizgen.pipeline.build import Build, build
+from swizgen.pipeline.targets import files_for, parse_target, stem
 from swizgen.proof.steps import Proof
 from swizgen.solver.solution import best_layout
 

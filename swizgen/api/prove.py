@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Unpack
 
-from swizgen.api.build import build
 from swizgen.description import Description, Flags, Source, describe, values
 from swizgen.errors import InputError, located
 from swizgen.layout.layout import Layout
 from swizgen.layout.notation import parse_layout
+from swizgen.pipeline.build import build
 from swizgen.proof.names import Comparison
 from swizgen.proof.steps import Proof
 from swizgen.solver.choice import layout_for

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from swizgen.api.analyze import Analysis, analysis_of
-from swizgen.api.build import planned, solved_build
 from swizgen.banks.panel import Panel, panel
 from swizgen.banks.report import AccessCost
 from swizgen.codegen import drawing
@@ -14,6 +13,7 @@ from swizgen.codegen.stamp import stamp_picture
 from swizgen.description import Description, Flags, Source, describe, values
 from swizgen.errors import InputError, located, unknown
 from swizgen.layout.layout import row_major
+from swizgen.pipeline.build import planned, solved_build
 from swizgen.solver.choice import is_open, layout_for
 
 

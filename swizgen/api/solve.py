@@ -2,9 +2,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, Unpack
 
 from swizgen.api.analyze import Analysis, analysis_of
-from swizgen.api.build import planned, solved_build
 from swizgen.description import Flags, Source, describe
 from swizgen.layout.layout import row_major
+from swizgen.pipeline.build import planned, solved_build
 from swizgen.solver.choice import is_open, layout_for, staged
 from swizgen.solver.clash import Clash, find_clash
 from swizgen.solver.padding import best_padding

@@ -5,7 +5,7 @@ from typing import Any
 
 from swizgen.description import values
 from swizgen.errors import InputError, located
-from swizgen.kernels.arch import TRACED, parse_arch
+from swizgen.hardware import TRACED, parse_arch
 from swizgen.tracer.geometry import STEPS, Sizes
 from swizgen.tracer.report import Trace
 
@@ -34,9 +34,9 @@ def trace(
     An access that depends on memory does not raise: look at `.complete`. It needs no GPU.
     """
     # Imported here so that no other command waits for them.
-    from swizgen.api.tracing import trace_of
     from swizgen.tracer.compiler import Options
     from swizgen.tracer.program import program_in
+    from swizgen.tracer.tracing import trace_of
 
     folders = [Path(each) for each in _listed(include)]
     for folder in folders:

@@ -4,8 +4,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
-from swizgen.api.build import Build, build, solved_build
-from swizgen.api.targets import files_for, launcher, parse_target, stem, writes
 from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
 from swizgen.gpu.arrays import find_fault
@@ -15,11 +13,13 @@ from swizgen.gpu.gluon import find_misplaced_by_gluon
 from swizgen.gpu.probe import find_misplaced
 from swizgen.gpu.replay import AccessTiming, replay
 from swizgen.gpu.tma import BARRIER_BYTES, find_misplaced_by_tma
+from swizgen.hardware import ROOMIEST, TMA_SINCE
 from swizgen.kernels import FAMILIES, family_named
-from swizgen.kernels.arch import ROOMIEST, TMA_SINCE
 from swizgen.kernels.plan import Family
 from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.layout.gluon import ELEMENT_BITS
+from swizgen.pipeline.build import Build, build, solved_build
+from swizgen.pipeline.targets import files_for, launcher, parse_target, stem, writes
 
 _ONE_OF_EACH_SIZE = ("u8", "f16", "f32", "f64", "c128")
 

@@ -7,19 +7,19 @@ from math import prod
 
 import numpy as np
 
+from swizgen.arithmetic import Array, pieces, round_up
 from swizgen.banks.model import INACTIVE, ideal_costs
-from swizgen.banks.ops import WARP, Instruction
+from swizgen.banks.ops import Instruction
 from swizgen.errors import InputError, located
-from swizgen.layout.evaluate import Array, evaluate
-from swizgen.layout.expr import Expr, Var, variables
-from swizgen.layout.layout import Tile, pieces, round_up
-from swizgen.layout.parse import parse
+from swizgen.expression.evaluate import evaluate
+from swizgen.expression.parse import parse
+from swizgen.expression.tree import Expr, Var, variables
+from swizgen.hardware import WARP, Threads
+from swizgen.layout.layout import Tile
 
 MAX_REQUESTS = 2**20
 
 _BATCH = 2**12  # requests to work on at once, so that memory stays small and in the cache
-
-Threads = tuple[int, int, int]
 
 
 @dataclass(frozen=True)

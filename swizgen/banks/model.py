@@ -5,13 +5,11 @@ from numbers import Integral
 
 import numpy as np
 
-from swizgen.banks.ops import WARP, Instruction, parse_op
+from swizgen.arithmetic import Array
+from swizgen.banks.ops import Instruction, parse_op
 from swizgen.errors import InputError
-from swizgen.layout.evaluate import Array
-from swizgen.layout.layout import LINE
+from swizgen.hardware import BANKS, LINE, WARP, WORD
 
-WORD = 4  # bytes in a bank
-BANKS = LINE // WORD
 INACTIVE = -1
 
 _LANES = np.arange(WARP)

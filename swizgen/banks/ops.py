@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from swizgen.errors import InputError, unknown
-
-WARP = 32
+from swizgen.hardware import WARP
+from swizgen.words import listed
 
 # Words of a pasted PTX instruction that make no difference to its cost.
 _PTX_WORDS = re.compile(r"\.(sync|aligned|m8n8|shared(::cta)?|global|volatile)\b")
@@ -22,8 +22,7 @@ class Instruction:
 
     def check_width(self, size: int) -> None:
         if size not in self.widths:
-            *others, last = map(str, self.widths)
-            allowed = f"{', '.join(others)} or {last}" if others else last
+            allowed = listed(self.widths, "or")
             raise InputError(f"{self.name} moves {allowed} bytes a lane, not {size}.")
 
 

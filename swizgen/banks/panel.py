@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from swizgen.arithmetic import Array, pieces
 from swizgen.banks.access import Requests
-from swizgen.banks.model import BANKS, INACTIVE, WORD, phase_lanes
+from swizgen.banks.model import INACTIVE, phase_lanes
 from swizgen.banks.report import RequestCost, addresses, explain
-from swizgen.layout.evaluate import Array
-from swizgen.layout.layout import LINE, Layout, pieces
+from swizgen.hardware import BANKS, LINE, WORD
+from swizgen.layout.layout import Layout
 
 _FEWEST_ROWS = 16
 _MOST_COLUMNS = 32

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from swizgen.arithmetic import Array
 from swizgen.banks.access import Requests, batches
 from swizgen.banks.model import busiest, costs
-from swizgen.layout.evaluate import Array
 from swizgen.layout.layout import Layout
 
 _ELEMENTS_AT_ONCE = 2**18

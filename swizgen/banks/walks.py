@@ -1,9 +1,11 @@
 """Accesses in which a block's threads step through a whole tile."""
 
+from swizgen.arithmetic import pieces
 from swizgen.banks.access import Access
-from swizgen.banks.ops import WARP, parse_op
+from swizgen.banks.ops import parse_op
 from swizgen.errors import InputError
-from swizgen.layout.layout import Tile, pieces
+from swizgen.hardware import WARP
+from swizgen.layout.layout import Tile
 
 _MATRIX_ROWS = 8
 _MATRIX_BYTES = 16

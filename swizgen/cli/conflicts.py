@@ -7,8 +7,8 @@ from swizgen.api.solve import Solution
 from swizgen.banks.ops import parse_op
 from swizgen.banks.report import AccessCost, RequestCost, weighted
 from swizgen.cli.lines import BLANK, Line, layout_lines, table, text
-from swizgen.codegen.drawing import counted, first_few, ranges
 from swizgen.solver.clash import Clash
+from swizgen.words import counted, first_few, listed, ranges
 
 _ELEMENTS_SHOWN = 4
 
@@ -94,8 +94,8 @@ def _padding(result: Solution) -> str:
 
 
 def _clash(clash: Clash, impossible: bool) -> Iterator[Line]:
-    *others, last = map(repr, clash.accesses)
-    who = f"{', '.join(others)} and {last} clash" if others else f"{last} clashes with itself"
+    others, names = clash.accesses[1:], listed(map(repr, clash.accesses))
+    who = f"{names} clash" if others else f"{names} clashes with itself"
     reach = "is out of a swizzle's reach" if clash.proved else "was not reached"
     reach = "is out of reach" if impossible else reach
     yield text(f"The ideal {reach}: {who}.", "yellow")

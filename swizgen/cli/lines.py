@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from swizgen.codegen.drawing import printable
 from swizgen.proof.steps import Proof
+from swizgen.words import printable
 
 Line = Text | Table
 

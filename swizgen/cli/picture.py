@@ -10,6 +10,7 @@ from swizgen.api.show import Picture
 from swizgen.banks.panel import Cell, Panel
 from swizgen.cli.lines import BLANK, Line, notes, text
 from swizgen.codegen import drawing
+from swizgen.words import counted, ranges
 
 _GAP = 4
 _QUEUES_SHOWN = 4
@@ -54,9 +55,9 @@ def _panel(key: str, panel: Panel, coloured: bool) -> Iterator[Text]:
     crowded = [(bank, queue) for bank, queue in panel.queues.items() if len(queue) > 1]
     crowded.sort(key=lambda pair: -len(pair[1]))
     for bank, queue in crowded[:_QUEUES_SHOWN]:
-        yield text(f"  bank {bank}: lanes {drawing.ranges(sorted(sum(queue, ())))}")
+        yield text(f"  bank {bank}: lanes {ranges(sorted(sum(queue, ())))}")
     if crowded[_QUEUES_SHOWN:]:
-        yield text(f"  and {drawing.counted(len(crowded) - _QUEUES_SHOWN, 'more bank')}")
+        yield text(f"  and {counted(len(crowded) - _QUEUES_SHOWN, 'more bank')}")
 
 
 def _cell(cell: Cell, size: int, coloured: bool) -> tuple[str, str]:

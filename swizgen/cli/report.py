@@ -14,6 +14,7 @@ from swizgen.cli.lines import BLANK, Line, headline, notes, print_lines, table, 
 from swizgen.proof.names import Comparison
 from swizgen.proof.steps import Proof
 from swizgen.tracer.report import Trace
+from swizgen.words import joined
 
 Result = Proof | Analysis | Picture | Emission | Verification | Benchmark | Trace
 
@@ -145,7 +146,7 @@ def _replays(replays: tuple[Replay, ...]) -> Iterator[Line]:
 
 
 def _benchmark(benchmark: Benchmark) -> Iterator[Line]:
-    size = "x".join(map(str, benchmark.size))
+    size = joined(benchmark.size)
     yield text(f"{benchmark.kernel} of {size} {benchmark.dtype} on {benchmark.device}", "bold")
     yield BLANK
     rows, counted = [], any(t.tflops for t in benchmark.timings)

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from swizgen.cli.lines import BLANK, Line, notes, table, text
-from swizgen.codegen.drawing import counted, first_few, ranges
 from swizgen.tracer.report import Remedy, Trace, TracedAccess, TracedArray
+from swizgen.words import counted, first_few, joined, ranges
 
 _EXPLAINED = 3  # accesses, those with the most to gain
 _ELEMENTS_SHOWN = 3
 
 
 def lines(trace: Trace) -> Iterator[Line]:
-    block = "x".join(map(str, trace.block)).removesuffix("x1").removesuffix("x1")
+    block = joined(trace.block).removesuffix("x1").removesuffix("x1")
     verdict, colour = _verdict(trace)
     yield text(f"{trace.kernel}, one block of {block} on {trace.arch}: {verdict}", colour)
     if trace.accesses:

@@ -2,11 +2,12 @@
 
 import colorsys
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate
 
-from swizgen.banks.model import BANKS
 from swizgen.banks.panel import Panel
 from swizgen.codegen.render import fill
+from swizgen.hardware import BANKS
+from swizgen.words import counted, printable, ranges
 
 LEGEND = "Colours are banks and numbers are lanes. The darkest lanes are served together."
 
@@ -65,38 +66,10 @@ def busiest_phase(panel: Panel) -> str:
     return f"phase {panel.cost.phase} ({span}): {counted(panel.depth, 'wavefront')}"
 
 
-def ranges(numbers: Iterable[int]) -> str:
-    """
-    >>> ranges([0, 1, 2, 3, 8, 10, 11])
-    '0-3, 8, 10, 11'
-    """
-    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda at: at[1] - at[0]))
-    return ", ".join(
-        f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs
-    )
-
-
-def first_few(items: Sequence[object], most: int) -> str:
-    """The end of a sentence.
-
-    >>> first_few([1, 2], 2), first_few([1, 2, 3], 2)
-    ('1, 2.', '1, 2, ...')
-    """
-    return ", ".join(map(str, items[:most])) + (", ..." if len(items) > most else ".")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def shortened(name: str) -> str:
     """Fit for a caption: on one line, with no control codes, and not too long."""
     text = printable(name)
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..."
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _width(lines: Iterable[str]) -> int:

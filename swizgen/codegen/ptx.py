@@ -7,9 +7,9 @@ from functools import cache
 from itertools import product
 from operator import and_, or_, xor
 
+from swizgen.arithmetic import is_power_of_two, width
 from swizgen.codegen.typed import INT, Node, Value, nodes, type_of, typed
 from swizgen.layout.layout import Layout
-from swizgen.layout.swizzle import is_power_of_two, width
 
 _LOGIC: dict[str, Callable[[int, int], int]] = {"&": and_, "|": or_, "^": xor}
 _TRUTH_TABLES = (0xF0, 0xCC, 0xAA)  # of lop3's three operands by themselves

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swizgen.arithmetic import Array, is_power_of_two, width
 from swizgen.errors import InputError
-from swizgen.layout.evaluate import Array, balance, unchecked
-from swizgen.layout.expr import C_TYPES, Cast, Const, Expr, Named, Op, Var
+from swizgen.expression.evaluate import balance, unchecked
+from swizgen.expression.tree import C_TYPES, Cast, Const, Expr, Named, Op, Var
 from swizgen.layout.layout import Layout
-from swizgen.layout.swizzle import is_power_of_two, width
 
 INT = "int32"
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")

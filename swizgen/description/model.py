@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 
-from swizgen.banks.access import Access, Requests, Threads, expand, request_count, row_vector
-from swizgen.banks.ops import WARP
+from swizgen.banks.access import Access, Requests, expand, request_count, row_vector
 from swizgen.banks.walks import column_walk, row_walk
 from swizgen.errors import InputError, located
+from swizgen.hardware import VECTOR_BYTES, WARP, Threads
 from swizgen.layout.dtypes import DType
 from swizgen.layout.formula import ChunkFormula, chunk_formula
 from swizgen.layout.layout import Tile
 
-VECTOR_BYTES = 16  # the most that a lane moves at once
 MAX_WALKED = 2**16  # requests in the walks that are assumed where no access is given
 
 

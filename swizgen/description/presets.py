@@ -4,11 +4,11 @@ import re
 from math import prod
 
 from swizgen.banks.access import Access
-from swizgen.banks.model import WORD
 from swizgen.banks.ops import parse_op
 from swizgen.banks.walks import column_walk, fragment_walk, matrices, row_walk
-from swizgen.description.model import VECTOR_BYTES, Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError, located, unknown
+from swizgen.hardware import VECTOR_BYTES, WORD
 
 _WALKS = {"rows": (row_walk, "st"), "columns": (column_walk, "ld"), "fill": (row_walk, "cp.async")}
 _FRAGMENTS = ("ldmatrix", "stmatrix")

@@ -6,14 +6,13 @@ from math import prod
 from numbers import Integral
 from typing import Any
 
-from swizgen.banks.access import Threads
+from swizgen.arithmetic import is_power_of_two
 from swizgen.errors import InputError, unknown
+from swizgen.expression.evaluate import constant
+from swizgen.hardware import MAX_THREADS, Threads
 from swizgen.layout.dtypes import DType, parse_dtype, type_bytes
-from swizgen.layout.evaluate import constant
 from swizgen.layout.layout import MAX_BYTES
-from swizgen.layout.swizzle import is_power_of_two
 
-MAX_THREADS = 1024
 MAX_AXES = 8
 
 Constants = Mapping[str, int]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from swizgen.arithmetic import Array
 from swizgen.gpu.device import Device
 from swizgen.kernels.plan import Case
-from swizgen.layout.evaluate import Array
 
 GUARD_BYTES = 4096
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from swizgen.description.model import VECTOR_BYTES
+from swizgen.arithmetic import Array
 from swizgen.errors import UnavailableError
 from swizgen.gpu.arrays import Guarded, complement
 from swizgen.gpu.device import Device
+from swizgen.hardware import VECTOR_BYTES
 from swizgen.kernels.call import Call, Operand
 from swizgen.kernels.plan import Case
 from swizgen.layout.dtypes import ARRAY_NAMES, DType
-from swizgen.layout.evaluate import Array
 
 ROUNDINGS = 8  # how far a result may be off, in units of the last place of its terms' magnitudes
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from swizgen.errors import UnavailableError
-from swizgen.kernels.arch import ROOMIEST, Arch
+from swizgen.hardware import ROOMIEST, Arch
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 

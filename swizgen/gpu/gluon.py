@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from swizgen.arithmetic import Array, pieces
 from swizgen.codegen.render import render
 from swizgen.errors import SwizgenError, UnavailableError
 from swizgen.gpu.arrays import CARRIERS
 from swizgen.gpu.launcher import imported
 from swizgen.gpu.probe import POISON, first_misplaced
-from swizgen.layout.evaluate import Array
 from swizgen.layout.gluon import GluonLayout
-from swizgen.layout.layout import Layout, pieces
+from swizgen.layout.layout import Layout
 
 PROBE_WARPS = 16
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from swizgen.arithmetic import Array
 from swizgen.codegen.render import render
 from swizgen.gpu.device import Device
 from swizgen.gpu.nvrtc import load_kernels
-from swizgen.layout.evaluate import Array
 from swizgen.layout.layout import Layout
 
 THREADS = 256

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from swizgen.errors import SwizgenError, UnavailableError
 from swizgen.gpu.nvrtc import compile_ptx
-from swizgen.kernels.arch import Arch
+from swizgen.hardware import Arch
 
 _FILLS_WITH_ZEROS = "7.5"  # the first in which cp.async takes a predicate for that
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from swizgen.arithmetic import Array
 from swizgen.banks.access import Access, Requests
-from swizgen.banks.model import INACTIVE, WORD
-from swizgen.banks.ops import WARP
+from swizgen.banks.model import INACTIVE
 from swizgen.banks.report import request_costs
 from swizgen.codegen.render import render
 from swizgen.gpu.device import Device
 from swizgen.gpu.nvrtc import load_kernels
-from swizgen.layout.evaluate import Array
+from swizgen.hardware import WARP, WORD
 from swizgen.layout.layout import Layout
 from swizgen.solver.phases import distinct
 

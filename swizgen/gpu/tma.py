@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from swizgen.arithmetic import Array, round_up
 from swizgen.codegen.render import render
 from swizgen.gpu.device import Device
 from swizgen.gpu.driver import MAP_BYTES, context_of
 from swizgen.gpu.nvrtc import load_kernels
 from swizgen.gpu.probe import POISON, THREADS, first_misplaced, packed
-from swizgen.layout.evaluate import Array
-from swizgen.layout.layout import Layout, round_up
+from swizgen.layout.layout import Layout
 from swizgen.layout.tma import CHUNK_BYTES, TensorMap
 
 BARRIER_BYTES = 16  # an mbarrier, and the gap before it

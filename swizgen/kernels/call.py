@@ -6,13 +6,11 @@ from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
+from swizgen.expression.parse import parse
+from swizgen.expression.scalar import scalar
+from swizgen.expression.tree import Expr, Var, variables
 from swizgen.kernels.binding import Pattern
 from swizgen.layout.dtypes import DType
-from swizgen.layout.expr import Expr, Var, variables
-from swizgen.layout.parse import parse
-from swizgen.layout.scalar import scalar
-
-MAX_BLOCKS = 2**31 - 1
 
 MACHINE = ("sms", "sm_90a")  # how many SMs the GPU has, and whether it runs Hopper's own code
 

@@ -9,16 +9,17 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+from swizgen.arithmetic import round_up
 from swizgen.banks.access import Access
-from swizgen.banks.ops import WARP, parse_op
+from swizgen.banks.ops import parse_op
 from swizgen.banks.walks import row_walk
 from swizgen.description import Description
-from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError
+from swizgen.hardware import VECTOR_BYTES, WARP
 from swizgen.kernels.binding import Shape
 from swizgen.kernels.call import Call, Operand, Step
 from swizgen.kernels.plan import Case, Family, Plan
-from swizgen.layout.layout import Tile, round_up
+from swizgen.layout.layout import Tile
 
 LONGEST = 15  # side of a filter
 HEIGHT = 16  # of a block's piece of the output

@@ -1,8 +1,8 @@
 """`--kernel copy`: a dense array of any length, a vector of some width for each thread."""
 
 from swizgen.description import Description
-from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError
+from swizgen.hardware import VECTOR_BYTES
 from swizgen.kernels.move.copy import THREADS, Copy
 from swizgen.kernels.move.problem import BITS, Types
 from swizgen.kernels.plan import Case, Family, Plan

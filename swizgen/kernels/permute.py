@@ -10,6 +10,7 @@ from swizgen.kernels.move import DESIGNS, first_design
 from swizgen.kernels.move.launch import MAX_INDEX, initializer
 from swizgen.kernels.move.problem import dense_problem
 from swizgen.kernels.plan import Case, Family, Plan
+from swizgen.words import joined
 
 # With no size given: a small problem that suits each design at every element size.
 _SAMPLES = {
@@ -36,7 +37,7 @@ def plan(description: Description, design: str | None) -> Plan:
 
     problem = dense_problem(size, axes, dtype.bytes)
     design, launch = (design, DESIGNS[design](problem)) if design else first_design(problem)
-    flags = {"size": "x".join(map(str, size)), "axes": ",".join(map(str, axes))}
+    flags = {"size": joined(size), "axes": ",".join(map(str, axes))}
     if launch is None:
         raise InputError(
             f"the {design} design cannot take {flags['size']} to the axes {flags['axes']}.\n"

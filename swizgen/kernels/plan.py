@@ -6,9 +6,10 @@ from typing import Any
 
 from swizgen.description import Description
 from swizgen.errors import InputError, unknown
-from swizgen.kernels.arch import ROOMIEST, Arch
+from swizgen.hardware import ROOMIEST, Arch
 from swizgen.kernels.call import Call
 from swizgen.layout.dtypes import DType, parse_dtype
+from swizgen.words import joined
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Case:
 
     def __str__(self) -> str:
         skewed = " off a 16-byte boundary" if self.input_skew or self.output_skew else ""
-        return "x".join(map(str, self.shape)) + skewed + "".join(f", {e}" for e in self.extras)
+        return joined(self.shape) + skewed + "".join(f", {e}" for e in self.extras)
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from swizgen.banks.access import Access
-from swizgen.banks.ops import WARP, parse_op
+from swizgen.banks.ops import parse_op
 from swizgen.description import Description
-from swizgen.description.model import VECTOR_BYTES
+from swizgen.hardware import VECTOR_BYTES, WARP
 from swizgen.kernels.call import Call, Operand, Step
 from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.layout.dtypes import parse_dtype

@@ -11,16 +11,16 @@ from dataclasses import replace
 from itertools import product
 from operator import attrgetter
 
+from swizgen.arithmetic import pieces, round_up
 from swizgen.banks.access import Access
-from swizgen.banks.ops import WARP, parse_op
+from swizgen.banks.ops import parse_op
 from swizgen.banks.walks import column_walk, row_walk
 from swizgen.description import Description
-from swizgen.description.model import VECTOR_BYTES
-from swizgen.description.values import MAX_THREADS
 from swizgen.errors import InputError
+from swizgen.hardware import MAX_THREADS, VECTOR_BYTES, WARP
 from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.layout.dtypes import DType
-from swizgen.layout.layout import Tile, pieces, round_up
+from swizgen.layout.layout import Tile
 
 # Squares along each side of the default tile, one for each thread. On an H100, no tile of 8 to 64
 # squares a side and up to 64 KiB was more than 0.5% faster, for any element size.

@@ -1,1 +1,1 @@
-"""Element types, index expressions, GF(2) swizzles, layouts and their notations."""
+"""Element types, GF(2) swizzles, layouts and their notations."""

@@ -10,10 +10,11 @@ from itertools import groupby
 from math import gcd
 from typing import Any, NamedTuple
 
+from swizgen.arithmetic import is_power_of_two, width
 from swizgen.errors import InputError
+from swizgen.expression.evaluate import constant
+from swizgen.expression.tree import Named
 from swizgen.layout.dtypes import DType, parse_dtype
-from swizgen.layout.evaluate import constant
-from swizgen.layout.expr import Named
 from swizgen.layout.layout import Layout, Tile, mapped, swizzle_of
 from swizgen.layout.strides import (
     Modes,
@@ -26,7 +27,7 @@ from swizgen.layout.strides import (
     strided,
     weighed,
 )
-from swizgen.layout.swizzle import IDENTITY, Swizzle, is_power_of_two, width
+from swizgen.layout.swizzle import IDENTITY, Swizzle
 
 _MAX_TEXT, _MAX_BRACKETS, _MAX_REORDERINGS = 4000, 200, 2
 

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from swizgen.arithmetic import is_power_of_two, width
 from swizgen.errors import InputError
+from swizgen.expression.evaluate import evaluate
+from swizgen.expression.parse import parse
+from swizgen.expression.tree import Expr, Named, Var
 from swizgen.layout.dtypes import DType
-from swizgen.layout.evaluate import evaluate
-from swizgen.layout.expr import Expr, Named, Var
-from swizgen.layout.parse import parse
-from swizgen.layout.swizzle import Swizzle, is_power_of_two, width
+from swizgen.layout.swizzle import Swizzle
 
 MIN_SWIZZLE_SIZE = 32
 MAX_SWIZZLE_SIZE = 16384

@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from swizgen.arithmetic import is_power_of_two, pieces, round_up, width
 from swizgen.errors import InputError, located, unknown
-from swizgen.layout.evaluate import constant
-from swizgen.layout.expr import Named
-from swizgen.layout.layout import LINE, Layout, Tile, mapped, pieces, round_up, row_major, slabs
-from swizgen.layout.parse import parse
+from swizgen.expression.evaluate import constant
+from swizgen.expression.parse import parse
+from swizgen.expression.tree import Named
+from swizgen.hardware import LINE
+from swizgen.layout.layout import Layout, Tile, mapped, row_major, slabs
 from swizgen.layout.strides import repeated, row_major_modes, strided
-from swizgen.layout.swizzle import IDENTITY, Swizzle, is_power_of_two, width
+from swizgen.layout.swizzle import IDENTITY, Swizzle
 from swizgen.layout.tma import MAX_BOX, PATTERN_ROWS, alignment_for, tma
 
 SWIZZLED, NVMMA = "SwizzledSharedLayout", "NVMMASharedLayout"

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from swizgen.arithmetic import Array, is_power_of_two, round_up, width
 from swizgen.errors import InputError
-from swizgen.layout.c_syntax import to_c
+from swizgen.expression.c_syntax import to_c
+from swizgen.expression.evaluate import evaluate
+from swizgen.expression.parse import parse
+from swizgen.expression.tree import Const, Expr, Named, Var
+from swizgen.hardware import LINE
 from swizgen.layout.dtypes import DType
-from swizgen.layout.evaluate import Array, evaluate
-from swizgen.layout.expr import Const, Expr, Named, Var
 from swizgen.layout.formula import ChunkFormula
-from swizgen.layout.parse import parse
-from swizgen.layout.swizzle import Swizzle, is_power_of_two, shifted_terms, width, xor_of
+from swizgen.layout.swizzle import Swizzle, shifted_terms, xor_of
 
 MAX_BYTES = 2**30
-LINE = 128  # bytes in all 32 banks
 
 _MAX_TABLE = 2**19  # elements whose offsets are worth listing once
 
@@ -195,15 +196,6 @@ def segmented(tile: Tile, segment: int, swizzle: Swizzle, notation: str) -> Layo
     placed = slabs(tile, segment)
     tree = swizzle_of(placed.tree, swizzle.images[: width(placed.size)], "i")
     return Layout(tile, tree, placed.size, notation)
-
-
-def pieces(extent: int, size: int) -> int:
-    """How many of `size` it takes to cover `extent`."""
-    return -(-extent // size)
-
-
-def round_up(number: int, multiple: int) -> int:
-    return number + -number % multiple
 
 
 def _pitched(pitch: int, col: Expr = COL) -> Expr:

@@ -4,11 +4,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from swizgen.arithmetic import is_power_of_two, round_up
 from swizgen.errors import InputError, unknown
-from swizgen.layout.c_syntax import to_c
+from swizgen.expression.c_syntax import to_c
+from swizgen.expression.evaluate import constant
+from swizgen.expression.parse import parse
+from swizgen.expression.tree import Expr, Named
 from swizgen.layout.cute import Xor, read_cute, read_swizzle
-from swizgen.layout.evaluate import constant
-from swizgen.layout.expr import Expr, Named
 from swizgen.layout.formula import ChunkFormula
 from swizgen.layout.gluon import read_gluon
 from swizgen.layout.layout import (
@@ -19,14 +21,11 @@ from swizgen.layout.layout import (
     followed_by,
     mapped,
     padded,
-    round_up,
     row_major,
     segmented,
     slabs,
 )
-from swizgen.layout.parse import parse
 from swizgen.layout.storage import storage
-from swizgen.layout.swizzle import is_power_of_two
 from swizgen.layout.tma import tma
 
 _PLACEMENTS = ["row-major", "column-major", "pad:N", "slabs:N"]

@@ -5,9 +5,10 @@ from itertools import islice, product
 
 import numpy as np
 
-from swizgen.layout.evaluate import Array, evaluate
-from swizgen.layout.expr import Cast, Expr, Op
-from swizgen.layout.layout import Tile, round_up
+from swizgen.arithmetic import Array, round_up
+from swizgen.expression.evaluate import evaluate
+from swizgen.expression.tree import Cast, Expr, Op
+from swizgen.layout.layout import Tile
 
 _MAX_READINGS = 64
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from math import prod
 
-from swizgen.layout.expr import Expr
-from swizgen.layout.layout import COL, ROW, Layout, Tile, pieces, row_major
-from swizgen.layout.parse import parse
-from swizgen.layout.swizzle import is_power_of_two, width
+from swizgen.arithmetic import is_power_of_two, pieces, width
+from swizgen.expression.parse import parse
+from swizgen.expression.tree import Expr
+from swizgen.layout.layout import COL, ROW, Layout, Tile, row_major
 
 Modes = tuple[tuple[int, int], ...]  # the extent and the stride of each digit, fastest first
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from swizgen.errors import InputError
-from swizgen.layout.expr import Const, Expr, Op
+from swizgen.expression.tree import Const, Expr, Op
 
 OFFSET_BITS = 31  # offsets are non-negative ints
 
@@ -131,12 +131,3 @@ def _masks(images: Sequence[int]) -> dict[int, int]:
             if image >> target & 1:
                 masks[source - target] |= 1 << target
     return masks
-
-
-def width(count: int) -> int:
-    """The bits needed to number `count` things: log2 of a power of two."""
-    return (count - 1).bit_length()
-
-
-def is_power_of_two(number: int) -> bool:
-    return number > 0 and number.bit_count() == 1

@@ -5,9 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from swizgen.arithmetic import pieces, width
 from swizgen.errors import InputError
-from swizgen.layout.layout import LINE, Layout, Tile, pieces, row_major, segmented, slabs
-from swizgen.layout.swizzle import Swizzle, width
+from swizgen.hardware import LINE
+from swizgen.layout.layout import Layout, Tile, row_major, segmented, slabs
+from swizgen.layout.swizzle import Swizzle
 
 TMA_MODES = (128, 64, 32)
 CHUNK_BYTES = 16  # what the hardware moves whole

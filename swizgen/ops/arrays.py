@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from swizgen.errors import InputError
+from swizgen.hardware import SECTOR
 from swizgen.kernels.move import launch_for
-from swizgen.kernels.move.problem import SECTOR, Axis, dense_strides, problem, reach
+from swizgen.kernels.move.problem import Axis, dense_strides, problem, reach
 from swizgen.ops.conversions import conversion
 from swizgen.ops.kernels import Ready
 

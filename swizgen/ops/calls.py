@@ -7,11 +7,10 @@ from math import prod
 from typing import Any, NamedTuple
 
 from swizgen.description import Description
-from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError
 from swizgen.gpu.driver import context_of
+from swizgen.hardware import HOPPER, VECTOR_BYTES, Arch
 from swizgen.kernels import FAMILIES
-from swizgen.kernels.arch import HOPPER, Arch
 from swizgen.kernels.binding import Shape, bind_sizes, pitch_of, shape_of
 from swizgen.kernels.call import Call, Operand
 from swizgen.kernels.move.problem import dense_strides

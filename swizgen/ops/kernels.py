@@ -12,8 +12,8 @@ from swizgen.errors import InputError
 from swizgen.gpu.cache import cached
 from swizgen.gpu.driver import MAP_BYTES, Context, context_of
 from swizgen.gpu.nvrtc import compile_cubin
-from swizgen.kernels.arch import HOPPER
-from swizgen.kernels.call import MAX_BLOCKS, Chosen
+from swizgen.hardware import HOPPER, MAX_BLOCKS
+from swizgen.kernels.call import Chosen
 from swizgen.kernels.move.launch import Launch
 from swizgen.kernels.plan import Plan
 from swizgen.layout.tma import Encoding

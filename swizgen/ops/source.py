@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from swizgen.api.build import Build
 from swizgen.codegen.render import fill
 from swizgen.description import Description
 from swizgen.kernels.call import Step
 from swizgen.kernels.move.launch import Kernel
 from swizgen.kernels.plan import Plan
 from swizgen.layout.tma import Encoding
+from swizgen.pipeline.build import Build
 from swizgen.proof.enumeration import prove_quickly
 from swizgen.solver.choice import layout_for
 

@@ -10,7 +10,8 @@ from sympy import GF
 from sympy.polys.matrices import DomainMatrix
 from sympy.polys.rings import ring
 
-from swizgen.layout.swizzle import OFFSET_BITS, width
+from swizgen.arithmetic import width
+from swizgen.layout.swizzle import OFFSET_BITS
 
 GF2 = GF(2)
 

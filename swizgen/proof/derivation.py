@@ -1,11 +1,12 @@
 """From the chunk formula to the emitted expression, and the formula's own properties."""
 
-from swizgen.layout.c_syntax import to_c
-from swizgen.layout.expr import Expr, Named, Var, walk
+from swizgen.arithmetic import width
+from swizgen.expression.c_syntax import to_c
+from swizgen.expression.parse import parse
+from swizgen.expression.tree import Expr, Named, Var, walk
 from swizgen.layout.formula import STEPS, ChunkFormula
 from swizgen.layout.layout import COL, MAX_BYTES, ROW, Layout
-from swizgen.layout.parse import parse
-from swizgen.layout.swizzle import shifted_terms, width, xor_of
+from swizgen.layout.swizzle import shifted_terms, xor_of
 from swizgen.proof.bits import Bits, Space, image, matrix, show
 from swizgen.proof.form import bits_of, form_of
 from swizgen.proof.steps import Step

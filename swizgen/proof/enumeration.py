@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from swizgen.arithmetic import Array
 from swizgen.errors import InputError
-from swizgen.layout.evaluate import Array, evaluate
-from swizgen.layout.expr import Op, Var, variables, walk
+from swizgen.expression.evaluate import evaluate
+from swizgen.expression.tree import Op, Var, variables, walk
 from swizgen.layout.layout import Layout
 from swizgen.proof import steps
 from swizgen.proof.steps import Claims, Element, Proof, Step

@@ -12,9 +12,10 @@ Where nothing carries, as on a power-of-two tile, there is a single digit and it
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from swizgen.layout.evaluate import UndefinedError, evaluate
-from swizgen.layout.expr import Cast, Expr, Named, Op, Var, variables
-from swizgen.layout.swizzle import OFFSET_BITS, is_power_of_two, width
+from swizgen.arithmetic import is_power_of_two, width
+from swizgen.expression.evaluate import UndefinedError, evaluate
+from swizgen.expression.tree import Cast, Expr, Named, Op, Var, variables
+from swizgen.layout.swizzle import OFFSET_BITS
 from swizgen.proof.bits import Bit, Bits, Space, image, trimmed
 
 

@@ -6,13 +6,13 @@ from functools import cache
 
 import numpy as np
 
+from swizgen.arithmetic import Array, width
 from swizgen.errors import InputError
+from swizgen.expression.tree import Expr
 from swizgen.layout.cute import CuteLayout, Xor
-from swizgen.layout.evaluate import Array
-from swizgen.layout.expr import Expr
 from swizgen.layout.layout import COL, ROW, Layout
 from swizgen.layout.strides import Modes, coalesced, covering
-from swizgen.layout.swizzle import shifted_terms, width, xor_of
+from swizgen.layout.swizzle import shifted_terms, xor_of
 from swizgen.proof.bits import image
 from swizgen.proof.enumeration import MAX_ELEMENTS
 from swizgen.proof.equality import same_map

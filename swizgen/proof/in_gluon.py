@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from swizgen.arithmetic import is_power_of_two, width
 from swizgen.errors import InputError
 from swizgen.layout.gluon import (
     ELEMENT_BITS,
@@ -18,7 +19,7 @@ from swizgen.layout.gluon import (
     pieces_of,
 )
 from swizgen.layout.layout import Layout, Tile
-from swizgen.layout.swizzle import Swizzle, is_power_of_two, width
+from swizgen.layout.swizzle import Swizzle
 from swizgen.layout.tma import TMA_MODES
 from swizgen.proof.equality import same_map
 from swizgen.proof.names import InexpressibleError

@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any, Literal
 
 from swizgen.banks.report import AccessCost
+from swizgen.hardware import LINE
 from swizgen.layout.gluon import NVMMA, GluonLayout
-from swizgen.layout.layout import LINE, Layout
+from swizgen.layout.layout import Layout
 from swizgen.layout.tma import TensorMap
 from swizgen.proof.names import Comparison, Names
 

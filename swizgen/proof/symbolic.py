@@ -9,11 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from swizgen.layout.c_syntax import to_c
-from swizgen.layout.evaluate import evaluate
-from swizgen.layout.expr import Const, Expr, Op, Var
+from swizgen.arithmetic import width
+from swizgen.expression.c_syntax import to_c
+from swizgen.expression.evaluate import evaluate
+from swizgen.expression.tree import Const, Expr, Op, Var
 from swizgen.layout.layout import Layout
-from swizgen.layout.swizzle import shifted_terms, width, xor_of
+from swizgen.layout.swizzle import shifted_terms, xor_of
 from swizgen.proof import steps
 from swizgen.proof.bits import Bits, Space, image, left_inverse, lost_bits, matrix, show
 from swizgen.proof.form import NotLinearError, form_of, largest

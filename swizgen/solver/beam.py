@@ -14,7 +14,7 @@ from typing import Protocol
 
 import numpy as np
 
-from swizgen.layout.evaluate import Array
+from swizgen.arithmetic import Array
 from swizgen.solver.phases import SCALE
 from swizgen.solver.problem import Problem, span, walsh
 

@@ -7,10 +7,10 @@ from itertools import count
 
 import numpy as np
 
-from swizgen.banks.model import BANKS, WORD
-from swizgen.layout.evaluate import Array
-from swizgen.layout.layout import LINE, Layout, mapped
-from swizgen.layout.swizzle import IDENTITY, OFFSET_BITS, Swizzle, width
+from swizgen.arithmetic import Array, trailing_zeros, width
+from swizgen.hardware import BANKS, LINE, WORD
+from swizgen.layout.layout import Layout, mapped
+from swizgen.layout.swizzle import IDENTITY, OFFSET_BITS, Swizzle
 
 MAX_BITS = 20  # of a grain's number, that a search reads: tiles of up to 4 MiB have no more
 
@@ -53,7 +53,7 @@ class Frame:
     @cached_property
     def block_bits(self) -> int:
         """The tile is a whole number of blocks of this many bits, which a map may permute."""
-        return min(max(_trailing_zeros(self.placement.size) - width(self.grain), 0), self.bits)
+        return min(max(trailing_zeros(self.placement.size) - width(self.grain), 0), self.bits)
 
     @property
     def ragged(self) -> bool:
@@ -100,7 +100,7 @@ class Frame:
     @property
     def packable_bits(self) -> int:
         """Those of a chunk's number that a packing may draw on."""
-        offset_bits = min(_trailing_zeros(self.placement.size), self.span)
+        offset_bits = min(trailing_zeros(self.placement.size), self.span)
         return min(max(offset_bits - width(self.chunk), 0), MAX_BITS)
 
     def packings(self, vectors: Sequence[int]) -> Iterator["Frame"]:
@@ -130,13 +130,9 @@ def _gather(basis: Sequence[int], low: int) -> Swizzle:
     result = IDENTITY
     for target, vector in zip(count(low), basis):
         vector = result(vector << low)
-        pivot = target + _trailing_zeros(vector >> target)
+        pivot = target + trailing_zeros(vector >> target)
         clear, swap = list(IDENTITY.images), list(IDENTITY.images)
         clear[pivot] = vector
         swap[pivot], swap[target] = swap[target], swap[pivot]
         result = result.then(Swizzle(tuple(clear))).then(Swizzle(tuple(swap)))
     return result
-
-
-def _trailing_zeros(number: int) -> int:
-    return (number & -number).bit_length() - 1

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from swizgen.layout.evaluate import Array
-from swizgen.layout.swizzle import width
+from swizgen.arithmetic import Array, width
 from swizgen.solver import beam
 from swizgen.solver.frame import Frame, Images, pivots_of
 from swizgen.solver.problem import Problem

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swizgen.arithmetic import Array, round_up, width
 from swizgen.banks.access import Requests, batches
-from swizgen.banks.model import INACTIVE, WORD, costs
-from swizgen.layout.evaluate import Array
-from swizgen.layout.layout import LINE, MAX_BYTES, Layout, Tile, padded, round_up
+from swizgen.banks.model import INACTIVE, costs
+from swizgen.hardware import LINE, WORD
+from swizgen.layout.layout import MAX_BYTES, Layout, Tile, padded
 from swizgen.layout.notation import from_expression
-from swizgen.layout.swizzle import width
 from swizgen.solver.phases import distinct
 
 _MAX_COSTED = 2**17  # requests times paddings; past it, a sample of the requests picks finalists

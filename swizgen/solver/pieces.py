@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
+from swizgen.arithmetic import width
 from swizgen.description import Description
 from swizgen.errors import InputError
 from swizgen.layout.cute import modes_text
 from swizgen.layout.layout import Layout, Tile, row_major, slabs
 from swizgen.layout.strides import repeated, row_major_modes, strided
-from swizgen.layout.swizzle import width
 from swizgen.solver.placements import Placement
 from swizgen.solver.search import Search
 from swizgen.solver.solution import budget_for

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from swizgen.layout.layout import LINE, MAX_BYTES, Layout, Tile, padded, round_up, slabs
-from swizgen.layout.swizzle import OFFSET_BITS, is_power_of_two, width
+from swizgen.arithmetic import is_power_of_two, round_up, width
+from swizgen.hardware import LINE
+from swizgen.layout.layout import MAX_BYTES, Layout, Tile, padded, slabs
+from swizgen.layout.swizzle import OFFSET_BITS
 
 # Address instructions: a multiply-add; or two of them, a shift and a mask.
 _PITCHED, _SLABBED = 1, 4

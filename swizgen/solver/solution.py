@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from swizgen.arithmetic import round_up
 from swizgen.banks.access import Requests
 from swizgen.description import Description
 from swizgen.errors import InputError
-from swizgen.layout.layout import Layout, round_up
+from swizgen.layout.layout import Layout
 from swizgen.solver.budget import Budget
 from swizgen.solver.modes import best_mode
 from swizgen.solver.search import Search

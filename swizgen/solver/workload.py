@@ -6,10 +6,11 @@ from math import ceil, lcm
 
 import numpy as np
 
+from swizgen.arithmetic import width
 from swizgen.banks.access import Requests
-from swizgen.banks.model import WORD
+from swizgen.hardware import WORD
 from swizgen.layout.layout import row_major
-from swizgen.layout.swizzle import IDENTITY, width
+from swizgen.layout.swizzle import IDENTITY
 from swizgen.solver.budget import Budget
 from swizgen.solver.frame import Frame
 from swizgen.solver.phases import Phases

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from swizgen.layout.evaluate import Array, reversed_bits
+from swizgen.arithmetic import Array
+from swizgen.expression.evaluate import reversed_bits
 from swizgen.tracer.sass import Instr
 
 WORD = 2**32 - 1

@@ -8,10 +8,10 @@ from math import prod
 
 import numpy as np
 
+from swizgen.arithmetic import round_up
 from swizgen.description import values
 from swizgen.errors import InputError, located, unknown
 from swizgen.layout.dtypes import C_NAMES, DType, type_bytes
-from swizgen.layout.layout import round_up
 from swizgen.tracer.cubin import Entry
 from swizgen.tracer.dwarf import CType, Declarations
 from swizgen.tracer.names import demangled

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.gpu.nvrtc import compile_forms
 from swizgen.gpu.ptx import assemble
-from swizgen.kernels.arch import HOPPER
+from swizgen.hardware import HOPPER
 from swizgen.resources import TEMPLATES
 
 _WANTED = "swizgen_wanted"

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swizgen.arithmetic import Array
 from swizgen.banks.model import INACTIVE
-from swizgen.banks.ops import WARP
-from swizgen.layout.evaluate import Array
+from swizgen.hardware import WARP
 from swizgen.tracer.alu import WORD
 from swizgen.tracer.launch import SHARED_WINDOW
 from swizgen.tracer.machine import Machine

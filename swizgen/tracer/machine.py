@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from swizgen.layout.evaluate import Array
+from swizgen.arithmetic import Array
 from swizgen.tracer import alu, warps
 from swizgen.tracer.alu import WORD
 from swizgen.tracer.effects import result_words, source_words, split, written

@@ -4,8 +4,8 @@ from math import prod
 
 import numpy as np
 
-from swizgen.layout.c_syntax import to_c
-from swizgen.layout.expr import Cast, Const, Expr, Named, Op, Var
+from swizgen.expression.c_syntax import to_c
+from swizgen.expression.tree import Cast, Const, Expr, Named, Op, Var
 from swizgen.layout.layout import ROW, Layout
 from swizgen.tracer.arrays import Shared
 

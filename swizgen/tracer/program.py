@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from swizgen.banks.access import Threads
 from swizgen.errors import InputError
-from swizgen.kernels.arch import TRACED
+from swizgen.hardware import TRACED, Threads
 from swizgen.tracer.arguments import bound, fields_of
 from swizgen.tracer.arrays import Shared, declared_arrays
 from swizgen.tracer.compiler import Compiled, Options, compiled, disassembled, unlinked

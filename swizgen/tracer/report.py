@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from swizgen.banks.access import Threads
+from swizgen.hardware import Threads
 from swizgen.proof.steps import Proof
 
 

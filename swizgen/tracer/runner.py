@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swizgen.arithmetic import Array
 from swizgen.errors import InputError
-from swizgen.layout.evaluate import Array
 from swizgen.tracer.alu import WORD, signed
 from swizgen.tracer.effects import written
 from swizgen.tracer.flow import END, Flow, Region

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swizgen.arithmetic import Array
 from swizgen.banks.access import batches
 from swizgen.banks.model import INACTIVE, busiest, costs, ideal_costs
 from swizgen.banks.ops import Instruction
-from swizgen.layout.evaluate import Array
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.log import Log, Recorded
 from swizgen.tracer.places import own_places, short, where

@@ -6,15 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swizgen.arithmetic import Array, is_power_of_two, round_up
 from swizgen.banks.access import Access
 from swizgen.banks.model import INACTIVE
 from swizgen.banks.ops import Instruction
 from swizgen.description import Description
 from swizgen.errors import InputError
 from swizgen.layout.dtypes import parse_dtype
-from swizgen.layout.evaluate import Array
-from swizgen.layout.layout import round_up
-from swizgen.layout.swizzle import is_power_of_two
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.tally import Site
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swizgen.layout.evaluate import Array
+from swizgen.arithmetic import Array
 
 
 class Cause(NamedTuple):

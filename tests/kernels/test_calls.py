@@ -13,11 +13,11 @@ import swizgen
 from swizgen.codegen.python_syntax import to_python
 from swizgen.codegen.render import _environment
 from swizgen.description import describe
+from swizgen.expression.evaluate import evaluate
 from swizgen.kernels import FAMILIES
 from swizgen.kernels.binding import bind_sizes, pitch_of
 from swizgen.kernels.call import Call, Operand, Step
 from swizgen.kernels.plan import Family, Plan
-from swizgen.layout.evaluate import evaluate
 from tests.support import CALLS, ROOT, numbers_of, run, tool
 
 

@@ -16,8 +16,8 @@ from swizgen.gpu.probe import probe_source
 from swizgen.gpu.ptx import portable_ptx, version_of
 from swizgen.gpu.replay import replay_source
 from swizgen.gpu.tma import tma_probe_source
+from swizgen.hardware import parse_arch
 from swizgen.kernels import FAMILIES
-from swizgen.kernels.arch import parse_arch
 from swizgen.kernels.move import launch_for
 from swizgen.kernels.move.problem import dense_problem
 from swizgen.ops.conversions import conversion

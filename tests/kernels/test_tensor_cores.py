@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 import swizgen
 from swizgen.description import describe
 from swizgen.generated import matmul_bf16
+from swizgen.hardware import parse_arch
 from swizgen.kernels import FAMILIES
-from swizgen.kernels.arch import parse_arch
 from tests.support import load_cpp, numbers_of, run, tool
 
 H100 = {"sms": 132, "sm_90a": 1}

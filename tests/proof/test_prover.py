@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import swizgen
-from swizgen.layout.evaluate import evaluate
-from swizgen.layout.expr import Var
+from swizgen.expression.evaluate import evaluate
+from swizgen.expression.parse import parse
+from swizgen.expression.tree import Var
 from swizgen.layout.layout import Layout
-from swizgen.layout.parse import parse
 from swizgen.proof.prover import prove_layout
 from tests.support import DTYPE_OF_SIZE, EXAMPLES, formula_offsets
 

@@ -3,7 +3,7 @@
 import pytest
 
 from swizgen import InputError
-from swizgen.api.tracing import trace_of
+from swizgen.tracer.tracing import trace_of
 from tests.support import tool
 from tests.traces import kernel_of
 

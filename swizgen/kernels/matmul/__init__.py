@@ -1,8 +1,7 @@
 """The matrix product. It has a design for fp32, and two for halves on the tensor cores."""
 
 from swizgen.description import Description
-from swizgen.description.model import VECTOR_BYTES
-from swizgen.kernels.arch import Arch
+from swizgen.hardware import VECTOR_BYTES, Arch
 from swizgen.kernels.matmul import mma, simt, wgmma
 from swizgen.kernels.matmul.problem import reference
 from swizgen.kernels.plan import Family, Plan

@@ -9,10 +9,9 @@ from dataclasses import replace
 from math import prod
 
 from swizgen.banks.access import Access
-from swizgen.banks.ops import WARP, parse_op
+from swizgen.banks.ops import parse_op
 from swizgen.description import Description
-from swizgen.description.model import VECTOR_BYTES
-from swizgen.kernels.arch import Arch
+from swizgen.hardware import VECTOR_BYTES, WARP, Arch
 from swizgen.kernels.call import Call, Step
 from swizgen.kernels.matmul.problem import EMPTY, WAYS, aligned, call_of, covering, each_way
 from swizgen.kernels.plan import Case

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from swizgen.description.model import VECTOR_BYTES
+from swizgen.hardware import VECTOR_BYTES
 from swizgen.kernels.call import Call, Operand, Step
 from swizgen.kernels.plan import Case
 from swizgen.layout.dtypes import DType

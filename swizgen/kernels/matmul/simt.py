@@ -12,7 +12,7 @@ from swizgen.banks.access import Access
 from swizgen.banks.ops import parse_op
 from swizgen.banks.walks import row_walk
 from swizgen.description import Description
-from swizgen.description.model import VECTOR_BYTES
+from swizgen.hardware import VECTOR_BYTES
 from swizgen.kernels.call import Call, Step
 from swizgen.kernels.matmul.problem import EMPTY, WAYS, aligned, call_of, covering, each_way
 from swizgen.kernels.plan import Case

@@ -13,9 +13,8 @@ import numpy as np
 from swizgen.banks.access import Access
 from swizgen.banks.ops import parse_op
 from swizgen.description import Description
-from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError
-from swizgen.kernels.arch import HOPPER, Arch
+from swizgen.hardware import HOPPER, VECTOR_BYTES, Arch
 from swizgen.kernels.call import Call, Step
 from swizgen.kernels.matmul import mma
 from swizgen.kernels.matmul.mma import SIDE

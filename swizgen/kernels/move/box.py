@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from swizgen.kernels.move.problem import SECTOR, Axis, Problem, volume
-from swizgen.layout.layout import pieces
+from swizgen.arithmetic import pieces
+from swizgen.hardware import SECTOR
+from swizgen.kernels.move.problem import Axis, Problem, volume
 
 UNCUT = Axis(1, 0, 0)  # stands in where an array's runs need no cut
 

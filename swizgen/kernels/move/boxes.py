@@ -5,10 +5,11 @@ from dataclasses import replace
 from itertools import product, takewhile
 from math import isqrt
 
+from swizgen.arithmetic import pieces
+from swizgen.hardware import LINE
 from swizgen.kernels.move.box import UNCUT, Box, Sheet
 from swizgen.kernels.move.launch import MAX_INDEX
 from swizgen.kernels.move.problem import Axis, Problem, volume
-from swizgen.layout.layout import LINE, pieces
 
 
 def boxes(problem: Problem, capacity: int) -> Iterator[Box]:

@@ -3,9 +3,9 @@
 from ctypes import Structure, c_longlong
 from dataclasses import dataclass
 
+from swizgen.arithmetic import pieces
 from swizgen.kernels.move.launch import Kernel, Launch
 from swizgen.kernels.move.problem import BITS, Problem, Types
-from swizgen.layout.layout import pieces
 
 THREADS = 1024
 

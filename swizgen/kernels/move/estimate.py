@@ -5,10 +5,10 @@ The weights were fitted to the times of some 1,400 boxes of 150 problems on an H
 
 from typing import TYPE_CHECKING
 
-from swizgen.description.model import VECTOR_BYTES
+from swizgen.arithmetic import pieces
+from swizgen.hardware import LINE, SECTOR, VECTOR_BYTES
 from swizgen.kernels.move.box import Box
-from swizgen.kernels.move.problem import SECTOR, volume
-from swizgen.layout.layout import LINE, pieces
+from swizgen.kernels.move.problem import volume
 
 if TYPE_CHECKING:
     from swizgen.kernels.move.gather import Gather

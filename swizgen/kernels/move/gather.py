@@ -8,6 +8,7 @@ from ctypes import Structure, c_int, c_longlong
 from dataclasses import dataclass
 from itertools import product
 
+from swizgen.arithmetic import pieces
 from swizgen.banks.access import Access
 from swizgen.banks.ops import parse_op
 from swizgen.banks.walks import row_walk
@@ -26,7 +27,7 @@ from swizgen.kernels.move.launch import (
     steps,
 )
 from swizgen.kernels.move.problem import Problem, reach, volume
-from swizgen.layout.layout import Tile, pieces
+from swizgen.layout.layout import Tile
 
 # Bytes in the tile, and threads.
 _BLOCKS = {16384: (512, 256), 24576: (384,), 32768: (512,), 49152: (512,)}

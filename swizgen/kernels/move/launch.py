@@ -5,12 +5,11 @@ from ctypes import Array, Structure, c_int, c_longlong, c_uint
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
+from swizgen.arithmetic import pieces, width
 from swizgen.description import Description
-from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError
+from swizgen.hardware import VECTOR_BYTES
 from swizgen.kernels.move.problem import MAX_RANK, Axis, Problem, Types, volume
-from swizgen.layout.layout import pieces
-from swizgen.layout.swizzle import width
 
 MAX_INDEX = 2**31  # blocks in a grid, and what a Divider can divide
 

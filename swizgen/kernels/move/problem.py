@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from math import gcd, prod
 from typing import NamedTuple
 
-from swizgen.description.model import VECTOR_BYTES
 from swizgen.description.values import MAX_AXES
 from swizgen.errors import InputError
+from swizgen.hardware import SECTOR, VECTOR_BYTES
 from swizgen.layout.dtypes import DType, parse_dtype
 
 MAX_RANK = MAX_AXES  # once they are merged
-SECTOR = 32  # bytes that device memory writes at once
 
 # What a move that converts nothing sees, for each size.
 BITS = {dtype.bytes: dtype for dtype in map(parse_dtype, ("u8", "u16", "u32", "u64", "c128"))}

@@ -6,9 +6,9 @@ That is fast where the inner axis is kept and long, and it is right for any stri
 from ctypes import Structure, c_longlong
 from dataclasses import dataclass
 
+from swizgen.arithmetic import pieces
 from swizgen.kernels.move.launch import MAX_INDEX, Axes, Kernel, Launch, steps
 from swizgen.kernels.move.problem import Axis, Problem
-from swizgen.layout.layout import pieces
 
 THREADS = 512
 SHORTEST = 256  # bytes in a row

@@ -8,7 +8,9 @@ from ctypes import Structure, c_int
 from dataclasses import dataclass
 from itertools import product
 
+from swizgen.arithmetic import pieces
 from swizgen.description import Description
+from swizgen.hardware import SECTOR
 from swizgen.kernels.move.launch import (
     MAX_INDEX,
     Axes,
@@ -18,9 +20,9 @@ from swizgen.kernels.move.launch import (
     grid,
     steps,
 )
-from swizgen.kernels.move.problem import SECTOR, Problem, volume
+from swizgen.kernels.move.problem import Problem, volume
 from swizgen.kernels.transpose import turned_accesses
-from swizgen.layout.layout import Tile, pieces
+from swizgen.layout.layout import Tile
 
 # 16-byte vectors along the input's runs and along the output's; a thread for each pair.
 SHAPES = ((16, 16), (8, 32), (32, 8))

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from swizgen.api.build import Build
-from swizgen.api.offer import refusal
+from swizgen.arithmetic import width
 from swizgen.codegen.ptx import shortest
 from swizgen.codegen.triton_syntax import statements
 from swizgen.codegen.typed import typed
@@ -12,10 +11,11 @@ from swizgen.errors import InputError, unknown
 from swizgen.gpu.gluon import on_cupy_arrays, triton_module
 from swizgen.gpu.launcher import imported
 from swizgen.gpu.ptx import portable_ptx
+from swizgen.hardware import Arch
 from swizgen.kernels import FAMILIES
-from swizgen.kernels.arch import Arch
 from swizgen.layout.strides import cosize_of, size_of
-from swizgen.layout.swizzle import width
+from swizgen.pipeline.build import Build
+from swizgen.pipeline.offer import refusal
 from swizgen.resources import TEMPLATES
 
 Files = dict[str, str]

@@ -4,16 +4,13 @@ A NumPy array's dtype is the C type of its value. What C leaves undefined is an 
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from swizgen.arithmetic import Array
 from swizgen.errors import InputError
-from swizgen.layout.expr import C_TYPES, Cast, Const, Expr, Named, Op, Var
-from swizgen.layout.parse import Scope, parse
-
-Array = NDArray[Any]
+from swizgen.expression.parse import Scope, parse
+from swizgen.expression.tree import C_TYPES, Cast, Const, Expr, Named, Op, Var
 
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply}
 _TOTAL: dict[str, Callable[[Array, Array], Array]] = {

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from swizgen.api.remedy import remedy_for
 from swizgen.description import values
 from swizgen.errors import InputError, located
 from swizgen.tracer.arrays import with_given
@@ -13,6 +12,7 @@ from swizgen.tracer.log import Log
 from swizgen.tracer.names import short_name
 from swizgen.tracer.places import where
 from swizgen.tracer.program import Kernel
+from swizgen.tracer.remedy import remedy_for
 from swizgen.tracer.report import Trace, TracedArray
 from swizgen.tracer.runner import run_block
 from swizgen.tracer.tally import counted, sites_in

@@ -5,9 +5,9 @@ import json
 import re
 
 from swizgen.codegen.python_syntax import to_python
+from swizgen.expression.c_syntax import to_c
 from swizgen.kernels import binding
 from swizgen.kernels.call import Call
-from swizgen.layout.c_syntax import to_c
 from swizgen.layout.dtypes import ARRAY_NAMES, C_NAMES
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from swizgen.errors import InputError, unknown
-from swizgen.layout.expr import C_TYPES, FUNCTIONS, PRECEDENCE, Cast, Const, Expr, Op
+from swizgen.expression.tree import C_TYPES, FUNCTIONS, PRECEDENCE, Cast, Const, Expr, Op
 
 MAX_TOKENS = 2000
 MAX_NESTING = 50  # parentheses and unary operators

@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from swizgen.api.build import Build, build_with
-from swizgen.banks.ops import WARP
+from swizgen.arithmetic import pieces, width
 from swizgen.banks.report import ranked, totals
 from swizgen.errors import InputError
+from swizgen.hardware import LINE, WARP
 from swizgen.layout.gluon import ELEMENT_BITS, pieces_of
-from swizgen.layout.layout import LINE, Layout, padded, pieces
-from swizgen.layout.swizzle import width
+from swizgen.layout.layout import Layout, padded
+from swizgen.pipeline.build import Build, build_with
 from swizgen.solver.choice import staged
 from swizgen.solver.modes import usable_modes
 from swizgen.solver.padding import best_padding

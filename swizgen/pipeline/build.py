@@ -5,20 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from swizgen.api.call_context import call_context
-from swizgen.banks.model import WORD
 from swizgen.banks.report import AccessCost, count
 from swizgen.codegen.render import fill, layout_context
 from swizgen.codegen.stamp import stamp
 from swizgen.description import Description
-from swizgen.description.model import VECTOR_BYTES
 from swizgen.errors import InputError, SwizgenError
+from swizgen.hardware import HOPPER, ROOMIEST, STATIC_SHARED_BYTES, VECTOR_BYTES, WORD, Arch
 from swizgen.kernels import family_named
-from swizgen.kernels.arch import HOPPER, ROOMIEST, STATIC_SHARED_BYTES, Arch
 from swizgen.kernels.call import Step
 from swizgen.kernels.plan import Plan
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import TensorMap
+from swizgen.pipeline.call_context import call_context
 from swizgen.proof.steps import Proof, with_accesses
 from swizgen.solver.choice import layout_for, staged
 from swizgen.solver.solution import Solved, best_layout

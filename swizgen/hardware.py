@@ -1,9 +1,21 @@
-"""Each architecture: how much shared memory a block can have, and which PTX it needs."""
+"""What NVIDIA's GPUs have in common, and what differs between architectures."""
 
 import re
 from dataclasses import dataclass
 
 from swizgen.errors import InputError, unknown
+
+WARP = 32
+MAX_THREADS = 1024  # in a block
+MAX_BLOCKS = 2**31 - 1  # along a grid's first side
+
+Threads = tuple[int, int, int]
+
+BANKS = 32
+WORD = 4  # bytes in a bank
+LINE = BANKS * WORD
+VECTOR_BYTES = 16  # the most that a lane moves at once
+SECTOR = 32  # bytes that device memory writes at once
 
 STATIC_SHARED_BYTES = 48 * 1024  # more must be dynamic, and asked for before the launch
 TMA_SINCE = 90

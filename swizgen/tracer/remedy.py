@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from swizgen.api.build import solved_build
+from swizgen.arithmetic import width
 from swizgen.banks.report import count, weighted
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout, Tile, row_major, swizzled
 from swizgen.layout.notation import parse_layout
-from swizgen.layout.swizzle import Swizzle, width
+from swizgen.layout.swizzle import Swizzle
+from swizgen.pipeline.build import solved_build
 from swizgen.solver.padding import best_padding
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.log import Log

@@ -1,0 +1,1 @@
+"""C's integer expressions: a tree, its parser, its value, and its text."""
