@@ -1,7 +1,19 @@
-"""Numbers, lists and users' names, as they are put in sentences."""
+"""Text to and from people: their files' bytes, and numbers, lists and names in sentences."""
 
+import codecs
+import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+
+
+def decoded(content: bytes) -> str:
+    """However an editor saved it: with a BOM, as UTF-16 or in a code page; with any line ends."""
+    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    return re.sub("\r\n?", "\n", text)
 
 
 def counted(number: int, noun: str) -> str:

@@ -20,6 +20,7 @@ from swizgen.layout.layout import Tile
 MAX_REQUESTS = 2**20
 
 _BATCH = 2**12  # requests to work on at once, so that memory stays small and in the cache
+_HASH = np.cumprod(np.full(2 * WARP, 0x9E3779B97F4A7C15, np.uint64))
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,17 @@ class Requests:
 def batches(requests: Array) -> Iterator[Array]:
     """At least one, so that the results can always be joined."""
     return (requests[start : start + _BATCH] for start in range(0, len(requests) or 1, _BATCH))
+
+
+def distinct(rows: Array, repeats: Array) -> tuple[Array, Array]:
+    """Equal rows as one, with their repeats summed. A hash brings them together."""
+    if not len(rows):
+        return rows.copy(), repeats
+    hashes = [batch.astype(np.uint64) @ _HASH[: rows.shape[1]] for batch in batches(rows)]
+    order = np.concatenate(hashes).argsort(kind="stable")
+    rows = rows[order]
+    starts = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]).any(axis=1)))
+    return rows[starts], np.add.reduceat(repeats[order], starts)
 
 
 def expand(

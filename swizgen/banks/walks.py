@@ -1,10 +1,11 @@
-"""Accesses in which a block's threads step through a whole tile."""
+"""Accesses that cover a whole tile."""
 
 from swizgen.arithmetic import pieces
 from swizgen.banks.access import Access
 from swizgen.banks.ops import parse_op
 from swizgen.errors import InputError
-from swizgen.hardware import WARP
+from swizgen.hardware import VECTOR_BYTES, WARP
+from swizgen.layout.dtypes import DType
 from swizgen.layout.layout import Tile
 
 _MATRIX_ROWS = 8
@@ -54,6 +55,14 @@ def fragment_walk(name: str, op: str, tile: Tile, threads: int) -> Access:
         loop={"turn": range(pieces(fragments, warps))},
         when=f"warp < {warps} && {fragment} < {fragments}",
     )
+
+
+def unit_access(name: str, unit: str, dtype: DType) -> Access:
+    """TMA and wgmma work out their own addresses. Only TMA needs its chunks to lie along rows."""
+    if unit == "wgmma" and not 8 <= dtype.bits <= 32:
+        raise InputError(f"wgmma reads elements of 8 to 32 bits, not {dtype.name}.")
+    size = VECTOR_BYTES if unit == "tma" else dtype.bytes
+    return Access(name, parse_op(unit), size, {"index": "0"})
 
 
 def _walk(name: str, op: str, tile: Tile, vector: int, threads: int, row: str, col: str) -> Access:

@@ -5,7 +5,7 @@ from math import prod
 
 from swizgen.banks.access import Access
 from swizgen.banks.ops import parse_op
-from swizgen.banks.walks import column_walk, fragment_walk, matrices, row_walk
+from swizgen.banks.walks import column_walk, fragment_walk, matrices, row_walk, unit_access
 from swizgen.description.model import Description
 from swizgen.errors import InputError, located, unknown
 from swizgen.hardware import VECTOR_BYTES, WORD
@@ -41,7 +41,7 @@ def preset(text: str, op: str | None, size: int | None, description: Description
     if name in _UNITS:
         if op or size:
             raise InputError(f"{name} has no lanes, so it takes no op and no bytes.")
-        return _unit(name, description)
+        return unit_access(name, name, description.element)
     if name not in _WALKS:
         raise unknown("preset", text, [*_WALKS, *_FRAGMENTS, *_UNITS])
     walk, usual = _WALKS[name]
@@ -60,14 +60,6 @@ def preset(text: str, op: str | None, size: int | None, description: Description
         if not vector or tile.cols % vector:
             raise InputError(f"{size}-byte vectors do not fill the rows of a {tile} tile.")
     return walk(name, instruction.name, tile, vector, prod(description.threads))
-
-
-def _unit(name: str, description: Description) -> Access:
-    """TMA and wgmma work out their own addresses. Only TMA needs its chunks to lie along rows."""
-    if name == "wgmma" and not 8 <= description.element.bits <= 32:
-        raise InputError(f"wgmma reads elements of 8 to 32 bits, not {description.element.name}.")
-    size = VECTOR_BYTES if name == "tma" else description.element.bytes
-    return Access(name, parse_op(name), size, {"index": "0"})
 
 
 def _fragments(name: str, description: Description) -> Access:

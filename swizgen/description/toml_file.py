@@ -1,12 +1,12 @@
 """Reading a description file, however an editor saved it."""
 
-import codecs
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from swizgen.errors import InputError
+from swizgen.words import decoded
 
 MAX_FILE_BYTES = 2**18
 
@@ -19,22 +19,13 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot be read: {error.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"is larger than the limit of {MAX_FILE_BYTES // 1024} KiB.")
-    text = re.sub("\r\n?", "\n", _decode(data)).replace("\N{NO-BREAK SPACE}", " ")
+    text = decoded(data).replace("\N{NO-BREAK SPACE}", " ")
     try:
         return tomllib.loads(text)
     except RecursionError:
         raise InputError("nests too deeply to be a description.") from None
     except ValueError as error:
         raise InputError(f"is not valid TOML: {error}.{_culprit(text, error)}") from None
-
-
-def _decode(data: bytes) -> str:
-    """Windows tools write a BOM, UTF-16 or a legacy code page. Only names can hold the last."""
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
 
 
 def _culprit(text: str, error: ValueError) -> str:

@@ -2,10 +2,12 @@
 
 import ctypes
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from swizgen.errors import UnavailableError
+from swizgen.gpu.nvrtc import compile_cubin
 from swizgen.hardware import ROOMIEST, Arch
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
@@ -29,6 +31,19 @@ class Device:
             cuda.driver.CUDADriverError,
             cuda.runtime.CUDARuntimeError,
         )
+
+    def kernels(
+        self, source: str, headers: Mapping[str, str], names: Sequence[str], shared_bytes: int
+    ) -> list[Any]:
+        """Those of `source`, to call on CuPy's arrays with that much dynamic shared memory."""
+        cuda = self.cupy.cuda
+        module = cuda.Module()
+        module.load(compile_cubin(source, headers, self.arch.name).cubin)
+        kernels = [module.get_function(name) for name in names]
+        opt_in = cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        for kernel in kernels:
+            cuda.driver.funcSetAttribute(kernel.ptr, opt_in, shared_bytes)
+        return kernels
 
 
 def current_device() -> Device:

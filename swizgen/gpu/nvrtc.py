@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from swizgen.errors import SwizgenError, UnavailableError
-from swizgen.gpu.device import Device
 
 OPTIONS = ("--std=c++17",)
 
@@ -25,9 +24,11 @@ def compile_cubin(source: str, headers: Mapping[str, str], arch: str) -> Compile
     return Compiled(cubin, log)
 
 
-def compile_ptx(source: str, headers: Mapping[str, str], arch: str) -> str:
-    [ptx], _ = compile_forms(source, headers, arch.replace("sm_", "compute_"), ["PTX"])
-    return ptx.rstrip(b"\0").decode()
+def compile_ptx(
+    source: str, headers: Mapping[str, str], arch: str, more: Sequence[str] = ()
+) -> str:
+    [ptx], _ = compile_forms(source, headers, arch.replace("sm_", "compute_"), ["PTX"], more)
+    return ptx.rstrip(b"\0").decode(errors="replace")
 
 
 def compile_forms(
@@ -54,20 +55,6 @@ def compile_forms(
         return [_read(program, *pair) for pair in getters], log
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-
-
-def load_kernels(
-    device: Device, source: str, headers: Mapping[str, str], names: Sequence[str], shared_bytes: int
-) -> list[Any]:
-    """The named kernels of `source` on `device`, each allowed that much dynamic shared memory."""
-    cuda = device.cupy.cuda
-    module = cuda.Module()
-    module.load(compile_cubin(source, headers, device.arch.name).cubin)
-    kernels = [module.get_function(name) for name in names]
-    opt_in = cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    for kernel in kernels:
-        cuda.driver.funcSetAttribute(kernel.ptr, opt_in, shared_bytes)
-    return kernels
 
 
 def compiler_version() -> tuple[int, int]:

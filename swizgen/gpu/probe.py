@@ -7,7 +7,6 @@ import numpy as np
 from swizgen.arithmetic import Array
 from swizgen.codegen.render import render
 from swizgen.gpu.device import Device
-from swizgen.gpu.nvrtc import load_kernels
 from swizgen.layout.layout import Layout
 
 THREADS = 256
@@ -20,7 +19,7 @@ def find_misplaced(device: Device, name: str, header: str, layout: Layout) -> st
     """How the accessor in `header` differs from `layout` on the GPU; None if it does not."""
     cupy, itemsize = device.cupy, layout.tile.dtype.bytes
     source, headers = probe_source(name, layout), {f"{name}.cuh": header}
-    [kernel] = load_kernels(device, source, headers, ["swizgen_probe"], layout.bytes)
+    [kernel] = device.kernels(source, headers, ["swizgen_probe"], layout.bytes)
 
     def place(labels: Array) -> Array:
         elements = cupy.asarray(labels.ravel().repeat(itemsize))

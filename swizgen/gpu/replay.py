@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from swizgen.arithmetic import Array
-from swizgen.banks.access import Access, Requests
+from swizgen.banks.access import Access, Requests, distinct
 from swizgen.banks.model import INACTIVE
 from swizgen.banks.report import request_costs
 from swizgen.codegen.render import render
 from swizgen.gpu.device import Device
-from swizgen.gpu.nvrtc import load_kernels
 from swizgen.hardware import WARP, WORD
 from swizgen.layout.layout import Layout
-from swizgen.solver.phases import distinct
 
 TOLERANCE = 0.1
 
@@ -46,7 +44,7 @@ def replay(
     source = replay_source(name, layout, list(timed.values()))
     names = [f"swizgen_replay_{k}" for k in range(len(timed))]
     # A block takes all the shared memory, so that it has an SM to itself.
-    loaded = load_kernels(device, source, {f"{name}.cuh": header}, names, device.arch.shared_bytes)
+    loaded = device.kernels(source, {f"{name}.cuh": header}, names, device.arch.shared_bytes)
     kernels = dict(zip(timed, loaded, strict=True))
     return tuple(_timing(device, kernels, layout, requests) for requests in accesses)
 

@@ -8,7 +8,6 @@ from swizgen.arithmetic import Array, round_up
 from swizgen.codegen.render import render
 from swizgen.gpu.device import Device
 from swizgen.gpu.driver import MAP_BYTES, context_of
-from swizgen.gpu.nvrtc import load_kernels
 from swizgen.gpu.probe import POISON, THREADS, first_misplaced, packed
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import CHUNK_BYTES, TensorMap
@@ -24,7 +23,7 @@ def find_misplaced_by_tma(
     needed = layout.bytes + BARRIER_BYTES
     skew = layout.alignment if layout.alignment + needed <= device.arch.shared_bytes else 0
     source, headers = tma_probe_source(name, layout, skew), {f"{name}.cuh": header}
-    [kernel] = load_kernels(device, source, headers, ["swizgen_probe"], skew + needed)
+    [kernel] = device.kernels(source, headers, ["swizgen_probe"], skew + needed)
 
     def place(labels: Array) -> Array:
         rows = labels.reshape(-1, layout.tile.cols)[:, :: packed(layout)].repeat(itemsize, axis=1)

@@ -4,8 +4,9 @@ from swizgen.description import Description
 from swizgen.errors import InputError
 from swizgen.hardware import VECTOR_BYTES
 from swizgen.kernels.move.copy import THREADS, Copy
-from swizgen.kernels.move.problem import BITS, Types
+from swizgen.kernels.move.problem import Types
 from swizgen.kernels.plan import Case, Family, Plan
+from swizgen.layout.dtypes import BITS
 
 _WIDTHS = {"vector": VECTOR_BYTES, "4-wide": 4, "2-wide": 2, "scalar": 1}  # up to 16 bytes
 

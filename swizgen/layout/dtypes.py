@@ -54,6 +54,9 @@ _BY_NAME = {
     for name in [dtype.name, *aliases.split(", ")]
 }
 
+# A type of each size in bytes, for where only the bits matter.
+BITS = {_BY_NAME[name].bytes: _BY_NAME[name] for name in ("u8", "u16", "u32", "u64", "c128")}
+
 C_NAMES = {"f32": "float", "f64": "double", "bool": "bool"}
 C_NAMES |= {"i8": "signed char", "i16": "short", "i32": "int", "i64": "long long"}
 C_NAMES |= {"u8": "unsigned char", "u16": "unsigned short", "u32": "unsigned"}

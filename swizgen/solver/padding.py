@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from swizgen.arithmetic import Array, round_up, width
-from swizgen.banks.access import Requests, batches
+from swizgen.banks.access import Requests, batches, distinct
 from swizgen.banks.model import INACTIVE, costs
 from swizgen.hardware import LINE, WORD
 from swizgen.layout.layout import MAX_BYTES, Layout, Tile, padded
 from swizgen.layout.notation import from_expression
-from swizgen.solver.phases import distinct
 
 _MAX_COSTED = 2**17  # requests times paddings; past it, a sample of the requests picks finalists
 _FINALISTS = 3

@@ -6,15 +6,13 @@ from typing import Self
 import numpy as np
 
 from swizgen.arithmetic import Array
-from swizgen.banks.access import Requests, batches
+from swizgen.banks.access import Requests, batches, distinct
 from swizgen.banks.model import INACTIVE, phase_lanes
 from swizgen.hardware import BANKS, WARP
 
 EMPTY = np.iinfo(np.int32).max  # a lane that takes no part; it sorts last
 SCALE = 256  # pairs are weighed in this fraction of a wavefront
 PAIRED = 2**11  # phases of an access whose lanes are paired up
-
-_HASH = np.cumprod(np.full(2 * WARP, 0x9E3779B97F4A7C15, np.uint64))
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,17 +92,6 @@ class Phases:
         found = xors[live] >> fixed & (1 << bits) - 1
         weights = np.bincount(found, shares.astype(float).repeat(live.sum(axis=1)))
         return np.flatnonzero(weights), weights[weights != 0].astype(np.int64)
-
-
-def distinct(rows: Array, repeats: Array) -> tuple[Array, Array]:
-    """Equal rows as one, with their repeats summed. A hash brings them together."""
-    if not len(rows):
-        return rows.copy(), repeats
-    hashes = [batch.astype(np.uint64) @ _HASH[: rows.shape[1]] for batch in batches(rows)]
-    order = np.concatenate(hashes).argsort(kind="stable")
-    rows = rows[order]
-    starts = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]).any(axis=1)))
-    return rows[starts], np.add.reduceat(repeats[order], starts)
 
 
 def _longest_run(rows: Array) -> Array:

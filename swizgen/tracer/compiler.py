@@ -14,10 +14,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 from swizgen.errors import InputError, SwizgenError, UnavailableError
-from swizgen.gpu.nvrtc import compile_forms
+from swizgen.gpu.nvrtc import compile_forms, compile_ptx
 from swizgen.gpu.ptx import assemble
 from swizgen.hardware import HOPPER
 from swizgen.resources import TEMPLATES
+from swizgen.words import decoded
 
 _WANTED = "swizgen_wanted"
 _ERROR_LINES = 12
@@ -59,7 +60,7 @@ def compiled(path: Path, options: Options, kernel: str | None) -> Compiled:
     with TemporaryDirectory(prefix="swizgen-") as name:
         folder = Path(name)
         if path.suffix.lower() == ".ptx":
-            return _from_ptx(_decoded(content), options.arch, folder)
+            return _from_ptx(decoded(content), options.arch, folder)
         build = partial(_from_source, path, content, options, folder)
         if not (kernel and "<" in kernel):
             return build(None)
@@ -109,7 +110,7 @@ def _from_source(
 ) -> Compiled:
     name = re.sub(r'["\\]', r"\\\g<0>", str(path.resolve())).replace("\n", r"\n")
     lines = [f"#define {macro} {value}" for macro, value in (options.defines or {}).items()]
-    lines += [f'#line 1 "{name}"', _decoded(content), ""]
+    lines += [f'#line 1 "{name}"', decoded(content), ""]
     lines += [f'#line 1 "--kernel"\n__device__ auto {_WANTED} = &{template};\n'] if template else []
     source, arch = "\n".join(lines), options.arch or HOPPER.name
     includes = [each.resolve() for each in (path.resolve().parent, *options.includes)]
@@ -150,8 +151,8 @@ def _by_nvcc(
     if not (folder / outputs[-1]).exists():
         raise InputError(f"with these flags, nvcc writes no {outputs[0][1:]}.")
     if debug:
-        return b"", _decoded((folder / "debug.ptx").read_bytes())
-    return (folder / "k.cubin").read_bytes(), _decoded((folder / "k.ptx").read_bytes())
+        return b"", decoded((folder / "debug.ptx").read_bytes())
+    return (folder / "k.cubin").read_bytes(), decoded((folder / "k.ptx").read_bytes())
 
 
 def _by_nvrtc(
@@ -164,8 +165,8 @@ def _by_nvrtc(
     try:
         if debug:
             # NVRTC describes no shared variable inside a function, so they are made plain ones.
-            arch, source = arch.replace("sm_", "compute_"), _STATIC_SHARED.sub(r"\1", source)
-            return b"", _decoded(compile_forms(source, headers, arch, ["PTX"], options)[0][0])
+            source = _STATIC_SHARED.sub(r"\1", source)
+            return b"", compile_ptx(source, headers, arch, options)
         (cubin, ptx), _ = compile_forms(source, headers, arch, ["CUBIN", "PTX"], options)
     except UnavailableError:
         raise
@@ -174,13 +175,7 @@ def _by_nvrtc(
             "NVRTC takes no host code. Put nvcc on the path, or that under #ifndef __CUDACC_RTC__."
         )
         raise InputError(f"{_abridged(str(error))}\n{advice}") from None
-    return cubin, _decoded(ptx)
-
-
-def _decoded(content: bytes) -> str:
-    """However an editor saved it. Bytes that are not UTF-8 can only be in comments or strings."""
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return content.decode(encoding, "replace").replace("\r\n", "\n").rstrip("\0")
+    return cubin, decoded(ptx).rstrip("\0")
 
 
 def _packaged(name: str) -> list[Path]:
@@ -200,9 +195,9 @@ def _output(program: str, *arguments: str, cwd: Path) -> str:
     done = subprocess.run([program, *arguments], cwd=cwd, capture_output=True, check=False)
     if done.returncode:
         raise InputError(
-            _abridged(f"{Path(program).name} failed:\n{_decoded(done.stderr or done.stdout)}")
+            _abridged(f"{Path(program).name} failed:\n{decoded(done.stderr or done.stdout)}")
         )
-    return _decoded(done.stdout)
+    return decoded(done.stdout)
 
 
 def _abridged(log: str) -> str:

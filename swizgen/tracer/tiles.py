@@ -6,17 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swizgen.arithmetic import Array, is_power_of_two, round_up
+from swizgen.arithmetic import Array, round_up
 from swizgen.banks.access import Access
 from swizgen.banks.model import INACTIVE
 from swizgen.banks.ops import Instruction
 from swizgen.description import Description
 from swizgen.errors import InputError
-from swizgen.layout.dtypes import parse_dtype
+from swizgen.layout.dtypes import BITS
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.tally import Site
-
-_TYPES = {1: "u8", 2: "u16", 4: "u32", 8: "u64", 16: "c128"}
 
 
 class Tiled(NamedTuple):
@@ -28,7 +26,7 @@ class Tiled(NamedTuple):
 def tiled(array: Shared, sites: Sequence[Site], widest_unseen: int) -> Tiled:
     """Raises InputError, with words that follow "since", if the solver cannot take it."""
     size = array.element_bytes
-    if not is_power_of_two(size) or size > max(_TYPES):
+    if size not in BITS:
         raise InputError(f"its elements are {size} bytes, and not 1, 2, 4, 8 or 16.")
     recorded = [(site, site.requests) for site in sites if site.requests]
     offsets = [
@@ -56,9 +54,7 @@ def tiled(array: Shared, sites: Sequence[Site], widest_unseen: int) -> Tiled:
     )
     shape = prod(sides[:-1]), sides[-1] * size // unit
     chunk = max(size, widest_unseen)
-    return Tiled(
-        Description(parse_dtype(_TYPES[unit]), shape, chunk, accesses=accesses), sides, size // unit
-    )
+    return Tiled(Description(BITS[unit], shape, chunk, accesses=accesses), sides, size // unit)
 
 
 def _keep_to_one(offsets: Array, span: int) -> bool:

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swizgen.banks.access import Access
-from swizgen.banks.ops import parse_op
+from swizgen.banks.walks import unit_access
 from swizgen.description import Description
 from swizgen.errors import InputError
-from swizgen.hardware import HOPPER, VECTOR_BYTES, Arch
+from swizgen.hardware import HOPPER, Arch
 from swizgen.kernels.call import Call, Step
 from swizgen.kernels.matmul import mma
 from swizgen.kernels.matmul.mma import SIDE
@@ -116,10 +115,10 @@ def call(dtype: DType) -> Call:
 
 
 def tiled(description: Description) -> Description:
-    portable, size = mma.tiled(description), description.element.bytes
+    portable = mma.tiled(description)
     own = (
-        Access("load and store", parse_op("tma"), VECTOR_BYTES, {"index": "0"}),
-        Access("multiply", parse_op("wgmma"), size, {"index": "0"}),
+        unit_access("load and store", "tma", description.element),
+        unit_access("multiply", "wgmma", description.element),
         mma.access(
             "write result",
             "stmatrix.x4",

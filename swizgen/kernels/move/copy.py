@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from swizgen.arithmetic import pieces
 from swizgen.kernels.move.launch import Kernel, Launch
-from swizgen.kernels.move.problem import BITS, Problem, Types
+from swizgen.kernels.move.problem import Problem, Types
+from swizgen.layout.dtypes import BITS
 
 THREADS = 1024
 

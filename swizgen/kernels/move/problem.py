@@ -8,12 +8,9 @@ from typing import NamedTuple
 from swizgen.description.values import MAX_AXES
 from swizgen.errors import InputError
 from swizgen.hardware import SECTOR, VECTOR_BYTES
-from swizgen.layout.dtypes import DType, parse_dtype
+from swizgen.layout.dtypes import BITS, DType
 
 MAX_RANK = MAX_AXES  # once they are merged
-
-# What a move that converts nothing sees, for each size.
-BITS = {dtype.bytes: dtype for dtype in map(parse_dtype, ("u8", "u16", "u32", "u64", "c128"))}
 
 
 class Axis(NamedTuple):

@@ -10,9 +10,8 @@ from swizgen.expression.c_syntax import to_c
 from swizgen.expression.evaluate import constant
 from swizgen.expression.parse import parse
 from swizgen.expression.tree import Expr, Named
-from swizgen.layout.cute import Xor, read_cute, read_swizzle
+from swizgen.layout.cute import Xor
 from swizgen.layout.formula import ChunkFormula
-from swizgen.layout.gluon import read_gluon
 from swizgen.layout.layout import (
     COL,
     ROW,
@@ -25,6 +24,8 @@ from swizgen.layout.layout import (
     segmented,
     slabs,
 )
+from swizgen.layout.notation.cute import read_cute, read_swizzle
+from swizgen.layout.notation.gluon import read_gluon
 from swizgen.layout.storage import storage
 from swizgen.layout.tma import tma
 
