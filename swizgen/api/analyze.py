@@ -45,13 +45,7 @@ class Analysis:
         }
 
 
-def analyze(
-    description: Source = None,
-    *,
-    kernel: str | None = None,
-    design: str | None = None,
-    **flags: Unpack[Flags],
-) -> Analysis:
+def analyze(description: Source = None, **flags: Unpack[Flags]) -> Analysis:
     """Check the layout in use against each access, and count the wavefronts.
 
     With no layout given, that is row-major, or for a kernel the one it would be emitted with.
@@ -61,7 +55,7 @@ def analyze(
     >>> analysis.wavefronts, analysis.ideal, analysis.accesses[1].worst.bank
     (1056, 64, 0)
     """
-    described, plan = planned(describe(description, **flags), kernel, design)
+    described, plan = planned(describe(description, **flags))
     if not (plan or described.layout or described.swizzle_size):
         described = replace(described, layout="row-major")
     return analysis_of(described, layout_for(described, chunk=1)[0])

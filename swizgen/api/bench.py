@@ -11,7 +11,7 @@ from swizgen.gpu.contests import contest_for, device_copy
 from swizgen.gpu.device import Device, current_device, present_arch
 from swizgen.gpu.timing import median_seconds
 from swizgen.hardware import ROOMIEST, Arch
-from swizgen.kernels import family_named
+from swizgen.kernels import family_of
 from swizgen.kernels.plan import Family
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.pipeline.build import Build, build
@@ -52,8 +52,6 @@ class Benchmark:
 def bench(
     description: Source = None,
     *,
-    kernel: str | None = None,
-    design: str | None = None,
     target: str = "cuda",
     **flags: Unpack[Flags],
 ) -> Benchmark:
@@ -64,10 +62,10 @@ def bench(
     """
     target, described = parse_target(target, to_run=True), describe(description, **flags)
     described = replace(described, dtype=described.dtype or parse_dtype("f32"))
-    dtype, family = described.element, family_named(kernel or "transpose")
-    shape = _size(described, family, design)
+    dtype, family = described.element, family_of(described)
+    shape = _size(described, family)
     described, arch = replace(described, size=shape if family.sized else None), present_arch()
-    builds = _contenders(described, family, design, arch)
+    builds = _contenders(replace(described, kernel=family.name), family, arch)
     notes = [*_drop_too_large(builds, arch), *_drop_inexpressible(builds, target)]
     device, timings = current_device(), list[Timing]()
     try:
@@ -86,9 +84,9 @@ def bench(
     return Benchmark(device.name, family.name, dtype.name, shape, tuple(timings), tuple(notes))
 
 
-def _size(description: Description, family: Family, design: str | None) -> tuple[int, ...]:
+def _size(description: Description, family: Family) -> tuple[int, ...]:
     """A batch that is left out is 1. By default it is several times any L2 cache."""
-    size = description.size
+    size, design = description.size, description.design
     if family.sized or not (call := family.plan(replace(description, size=None), design).call):
         side = 8192 if description.element.bytes >= 4 else 16384
         rank, least, size = family.rank, 1, size or (side, side)
@@ -111,23 +109,22 @@ def _problems(builds: dict[str, Build], family: Family) -> dict[str, dict[str, B
     return groups
 
 
-def _contenders(
-    description: Description, family: Family, design: str | None, arch: Arch
-) -> dict[str, Build]:
+def _contenders(description: Description, family: Family, arch: Arch) -> dict[str, Build]:
     builds = {}
-    designs = family.designs_for(description, design)
+    designs = family.designs_for(description)
     served = [each for each in designs if family.serves(description, each, arch)]
     for each in served or designs[-1:]:  # whose refusal says why
         plan = family.plan(description, each, arch)
         each = plan.design if family.obstacle else each  # or the default would go by the layout
+        given = replace(description, design=each)
         for layout in ("row-major", "padded", "swizzled") if plan.description.shape else ():
-            variant = replace(description, layout=layout, swizzle_size=None)
+            variant = replace(given, layout=layout, swizzle_size=None)
             if family.serves(variant, each, arch):
-                builds[f"{plan.design} {layout}"] = build(variant, family.name, each)
+                builds[f"{plan.design} {layout}"] = build(variant)
         if description.layout or description.swizzle_size:
-            builds[f"{plan.design} as given"] = build(description, family.name, each)
+            builds[f"{plan.design} as given"] = build(given)
         elif not plan.description.shape:
-            builds[plan.design] = build(description, family.name, each)
+            builds[plan.design] = build(given)
     for built in builds.values():
         built.require_proof()
     return builds

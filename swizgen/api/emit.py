@@ -50,8 +50,6 @@ def emit(
     description: Source = None,
     *,
     out: str | os.PathLike[str],
-    kernel: str | None = None,
-    design: str | None = None,
     target: str = "cuda",
     arch: str = "sm_90",
     force: bool = False,
@@ -64,15 +62,15 @@ def emit(
     """
     target, architecture = parse_target(target), parse_arch(arch)
     described = describe(description, **flags)
-    built = build(described, kernel, design, architecture)
+    built = build(described, architecture)
     files = files_for(built, target, architecture)
     notes = [*built.plan.notes] if built.plan else []
-    if built.plan and not design:
+    if built.plan and not described.design:
         notes += _design_notes(built.plan, described, architecture)
     if built.checked:
         notes += [*_memory_notes(built, target, architecture), *_conflict_notes(built)]
     notes += _target_notes(built, target, built.compiled_for(architecture), files)
-    if kernel and (described.accesses or described.threads != Description.threads):
+    if built.plan and (described.accesses or described.threads != Description.threads):
         notes.append("The kernel has its own threads and accesses; the description's are not used.")
     paths = write_files(Path(out), files, force=force)
     verdict = (built.solved.optimal, built.solved.family) if built.solved else (None, None)

@@ -18,8 +18,6 @@ def prove(
     description: Source = None,
     *,
     against: str | None = None,
-    kernel: str | None = None,
-    design: str | None = None,
     **flags: Unpack[Flags],
 ) -> Proof:
     """Prove a layout, or find a counterexample. Look at `.proved`: a failure does not raise.
@@ -33,7 +31,7 @@ def prove(
     >>> prove(dtype="f16", tile="64x32", layout="tma:64", against="triton:8,1,4").against.element
     (1, 0)
     """
-    built = build(describe(description, **flags), kernel, design)
+    built = build(describe(description, **flags))
     if against is None:
         return built.proof
     return replace(built.proof, against=_compared(built.description, built.layout, against))

@@ -66,8 +66,6 @@ def show(
     mark: str | None = None,
     request: int | str | None = None,
     force: bool = False,
-    kernel: str | None = None,
-    design: str | None = None,
     **flags: Unpack[Flags],
 ) -> Picture:
     """Draw the tile by bank, in the given or row-major layout and in the solved one.
@@ -77,7 +75,7 @@ def show(
     """
     if out is not None and Path(out).suffix.lower() != ".svg":
         raise InputError(f"{out}: the picture is an SVG. Give a name that ends in .svg.")
-    described, _ = planned(describe(description, **flags), kernel, design)
+    described, _ = planned(describe(description, **flags))
     before, notes = _before(described)
     built, _ = solved_build(described)
     sides = {"before": before} if before.wavefronts is not None else {}

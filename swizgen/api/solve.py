@@ -37,13 +37,7 @@ class Solution(Analysis):
         }
 
 
-def solve(
-    description: Source = None,
-    *,
-    kernel: str | None = None,
-    design: str | None = None,
-    **flags: Unpack[Flags],
-) -> Solution:
+def solve(description: Source = None, **flags: Unpack[Flags]) -> Solution:
     """Find the layout with the fewest weighted wavefronts, then bytes, then address instructions.
 
     A layout that the description gives is only compared with it.
@@ -52,7 +46,7 @@ def solve(
     >>> solution.layout.notation, solution.wavefronts, solution.optimal, solution.family
     ('Swizzle<2,3,3>', 192, True, 'any layout')
     """
-    described, _ = planned(describe(description, **flags), kernel, design)
+    described, _ = planned(describe(description, **flags))
     given = (
         None if is_open(described) else analysis_of(described, layout_for(described, chunk=1)[0])
     )

@@ -14,11 +14,12 @@ from swizgen.gpu.probe import find_misplaced
 from swizgen.gpu.replay import AccessTiming, replay
 from swizgen.gpu.tma import BARRIER_BYTES, find_misplaced_by_tma
 from swizgen.hardware import ROOMIEST, TMA_SINCE
-from swizgen.kernels import FAMILIES, family_named
+from swizgen.kernels import FAMILIES, family_of
 from swizgen.kernels.plan import Family
 from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.layout.gluon import ELEMENT_BITS
 from swizgen.pipeline.build import Build, build, solved_build
+from swizgen.pipeline.sources import cuda_files
 from swizgen.pipeline.targets import files_for, launcher, parse_target, stem, writes
 
 _ONE_OF_EACH_SIZE = ("u8", "f16", "f32", "f64", "c128")
@@ -67,8 +68,6 @@ class Verification:
 def verify(
     description: Source = None,
     *,
-    kernel: str | None = None,
-    design: str | None = None,
     target: str = "cuda",
     **flags: Unpack[Flags],
 ) -> Verification:
@@ -82,7 +81,7 @@ def verify(
     Raises UnavailableError if there is no GPU.
     """
     target = parse_target(target, to_run=True)
-    builds = list(_subjects(describe(description, **flags), kernel, design, target))
+    builds = list(_subjects(describe(description, **flags), target))
     for built in builds:
         built.require_proof()
         if target == "triton":  # so that a refusal needs no GPU
@@ -95,38 +94,33 @@ def verify(
     return Verification(device.name, checks, replays, notes)
 
 
-def _subjects(
-    description: Description, kernel: str | None, design: str | None, target: str
-) -> Iterator[Build]:
-    if not (kernel or design) and (description.shape or description.swizzle_size):
-        yield build(description, None, None)
+def _subjects(description: Description, target: str) -> Iterator[Build]:
+    named = description.kernel or description.design
+    if not named and (description.shape or description.swizzle_size):
+        yield build(description)
         return
-    # A design, a tile or a layout with no kernel is the transpose's.
-    if kernel or design or description.layout or description.chunk:
-        families = [family_named(kernel or "transpose")]
+    if named or description.layout or description.chunk:
+        families = [family_of(description)]
     else:
         families = [family for family in FAMILIES.values() if writes(target, family.name)]
         suited = [f for f in families if not description.dtype or f.takes(description.dtype)]
         families = suited or families  # whose refusal says why
     arch = present_arch()
     subjects = [
-        (replace(description, dtype=dtype), family, each)
+        replace(description, dtype=dtype, kernel=family.name, design=design)
         for family in families
-        for each in family.designs_for(description, design)
-        for dtype in _samples(description, family, design, target)
+        for design in family.designs_for(description)
+        for dtype in _samples(description, family, target)
     ]
-    served = [(typed, f, each) for typed, f, each in subjects if f.serves(typed, each, arch)]
-    for typed, family, each in served or subjects[-1:]:  # whose refusal says why
-        yield build(typed, family.name, each, arch)
+    served = [each for each in subjects if family_of(each).serves(each, each.design, arch)]
+    yield from (build(each, arch) for each in served or subjects[-1:])  # whose refusal says why
 
 
-def _samples(
-    description: Description, family: Family, design: str | None, target: str
-) -> list[DType]:
+def _samples(description: Description, family: Family, target: str) -> list[DType]:
     """With no type given: one of each size, for a move, and otherwise each that NumPy has."""
     if description.dtype:
         return [description.dtype]
-    if family.usual and family.designs_for(description, design) == (None,):  # a layout is for one
+    if family.usual and family.designs_for(description) == (None,):  # a layout is for one
         return [parse_dtype(family.usual)]
     names = [name for name in family.dtypes if name != "bf16"] or _ONE_OF_EACH_SIZE
     return [d for d in map(parse_dtype, names) if target != "triton" or d.bits in ELEMENT_BITS]
@@ -139,13 +133,13 @@ def _replays(device: Device, built: Build) -> Iterator[Replay]:
         return
     with suppress(InputError):
         plain = replace(description, layout="row-major")
-        before = build(plain, None, None) if built.solved else built
+        before = build(plain) if built.solved else built
         sides |= {"before": before} if before.proof.proved else {}  # wgmma cannot read row-major
     with suppress(InputError):
         sides["after"] = built if built.solved else solved_build(description)[0]
     for when, side in sides.items():
         if description.requests and side.layout.bytes <= device.arch.shared_bytes:
-            header = side.files[f"{side.name}.cuh"]
+            header = cuda_files(side)[f"{side.name}.cuh"]
             try:
                 timings = replay(device, side.name, header, side.layout, description.requests)
             except device.failures as error:
@@ -184,7 +178,12 @@ def _probes(device: Device, built: Build, target: str) -> dict[str, Callable[[],
     if _is_for_tma(built) and not _tma_obstacle(device, built):
         aligned = _aligned_for_tma(built)
         assert aligned.tensor_map is not None
-        loaded = built.name, aligned.files[f"{built.name}.cuh"], aligned.layout, aligned.tensor_map
+        loaded = (
+            built.name,
+            cuda_files(aligned)[f"{built.name}.cuh"],
+            aligned.layout,
+            aligned.tensor_map,
+        )
         probes["tma"] = partial(find_misplaced_by_tma, device, *loaded)
     return probes
 

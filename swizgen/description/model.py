@@ -32,7 +32,9 @@ class Description:
     threads: Threads = (WARP, 1, 1)
     constants: Mapping[str, int] = field(default_factory=dict)
     accesses: tuple[Access, ...] = ()
-    size: tuple[int, ...] | None = None  # of a kernel's input
+    kernel: str | None = None
+    design: str | None = None
+    size: tuple[int, ...] | None = None  # of the kernel's input
     axes: tuple[int, ...] | None = None
     path: str | None = None
     places: Mapping[str, str] = field(default_factory=dict)  # for keys that are a file's to give

@@ -19,7 +19,8 @@ T = TypeVar("T")
 
 _LAYOUT_KEYS = ("layout", "chunk", "swizzle_size")
 _TILE_KEYS = ("dtype", "shape", "stages", "extra_memory", "name")
-_KEYS = (*_TILE_KEYS, *_LAYOUT_KEYS, "threads", "constants", "access", "size", "axes")
+_KERNEL_KEYS = ("kernel", "design", "size", "axes")
+_KEYS = (*_TILE_KEYS, *_LAYOUT_KEYS, "threads", "constants", "access", *_KERNEL_KEYS)
 _ALIASES = {"tile": "shape", "accesses": "access"}
 
 
@@ -37,6 +38,8 @@ class Flags(TypedDict, total=False):
     threads: str | int | Sequence[int] | None
     constants: Mapping[str, str | int] | None  # each overrides the description's
     access: str | Sequence[str | Mapping[str, Any]] | None
+    kernel: str | None
+    design: str | None
     size: str | int | Sequence[int] | None
     axes: str | Sequence[int] | None
 
@@ -102,6 +105,8 @@ def _checked(given: Mapping[str, Any], places: Mapping[str, str]) -> Description
         extra_memory=read("extra_memory", values.allowance, constants) or 0,
         threads=read("threads", values.threads, constants) or Description.threads,
         constants=constants,
+        kernel=read("kernel", values.text),
+        design=read("design", values.text),
         size=read("size", values.array_size, constants),
         axes=read("axes", values.axes, constants),
         places=places,

@@ -31,7 +31,7 @@ def find_misplaced(device: Device, name: str, header: str, layout: Layout) -> st
 
 
 def probe_source(name: str, layout: Layout) -> str:
-    return render("cuda/probe.cu", layout, name=name, packed=packed(layout))
+    return render("cuda/verify/probe.cu", layout, name=name, packed=packed(layout))
 
 
 def first_misplaced(

@@ -53,7 +53,7 @@ def replay_source(name: str, layout: Layout, accesses: Sequence[Access]) -> str:
     """A kernel for the instruction of each of `accesses`."""
     instructions = list(map(_ptx, accesses))
     sizes = {"threads": _THREADS, "unrolled": _UNROLLED, "rounds": _ROUNDS}
-    return render("cuda/replay.cu", layout, name=name, instructions=instructions, **sizes)
+    return render("cuda/verify/replay.cu", layout, name=name, instructions=instructions, **sizes)
 
 
 def _timing(

@@ -38,7 +38,7 @@ def find_misplaced_by_tma(
 
 
 def tma_probe_source(name: str, layout: Layout, skew: int) -> str:
-    return render("cuda/tma_probe.cu", layout, name=name, skew=skew)
+    return render("cuda/verify/tma_probe.cu", layout, name=name, skew=skew)
 
 
 def encode(device: Device, tensor_map: TensorMap, matrix: Any, shape: tuple[int, int]) -> Array:

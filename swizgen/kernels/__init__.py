@@ -1,5 +1,6 @@
 """One planner for each kernel family. A planner declares accesses; it never chooses a swizzle."""
 
+from swizgen.description import Description
 from swizgen.errors import unknown
 from swizgen.kernels import convolve2d, copy, matmul, permute, sum, transpose
 from swizgen.kernels.plan import Family
@@ -9,7 +10,10 @@ _MODULES = (transpose, permute, copy, matmul, convolve2d, sum)
 FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in _MODULES}
 
 
-def family_named(name: str) -> Family:
-    if name.lower() not in FAMILIES:
-        raise unknown("kernel", name, FAMILIES)
-    return FAMILIES[name.lower()]
+def family_of(description: Description) -> Family:
+    """The one that it names. A command that needs a kernel takes the transpose by default."""
+    name = (description.kernel or transpose.FAMILY.name).lower()
+    with description.at("kernel"):
+        if name not in FAMILIES:
+            raise unknown("kernel", description.kernel, FAMILIES)
+    return FAMILIES[name]

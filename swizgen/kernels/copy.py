@@ -22,7 +22,7 @@ def plan(description: Description, design: str | None) -> Plan:
     lengths = {0, 1, vector - 1, vector, vector + 1, block - 1, block, block + 1, 70 * block - 1}
     cases = tuple(Case((length,)) for length in sorted(lengths))
     described = kernel.described(description)
-    return Plan(FAMILY, design, described, {"k": kernel, "dtype": dtype}, cases, dtype, lambda x: x)
+    return Plan(FAMILY, design, described, {"k": kernel}, cases, dtype, lambda x: x)
 
 
 FAMILY = Family("copy", tuple(_WIDTHS), plan)

@@ -56,7 +56,6 @@ def plan(description: Description, design: str | None) -> Plan:
         "blocks": launch.blocks,
         "shape": size,
         "axes": axes,
-        "dtype": dtype,
         "dynamic": bool(described.shape),  # at any size: the kernel may have a shared table too
     }
     return Plan(

@@ -71,10 +71,10 @@ class Family:
     def takes(self, dtype: DType) -> bool:
         return dtype.name in self.dtypes if self.dtypes else dtype.bits >= 8
 
-    def designs_for(self, description: Description, design: str | None) -> tuple[str | None, ...]:
+    def designs_for(self, description: Description) -> tuple[str | None, ...]:
         """All of them, unless one is named. For a given tile, layout or size: the default."""
-        if design:
-            return (design,)
+        if description.design:
+            return (description.design,)
         given = description.shape, description.layout, description.chunk, description.swizzle_size
         return (None,) if any(given) or description.size else self.designs
 
@@ -87,7 +87,8 @@ class Family:
     def plan(self, description: Description, design: str | None, arch: Arch = ROOMIEST) -> Plan:
         design = design and design.lower()
         if design and design not in self.designs and not self.design_for:
-            raise unknown("design", design, self.designs)
+            with description.at("design"):
+                raise unknown("design", design, self.designs)
         if not self.sized:
             description.refuse_size(f"the {self.name} kernel takes any size")
         if (self.usual or len(self.dtypes) == 1) and description.dtype is None:

@@ -10,6 +10,7 @@ from swizgen.kernels.move.launch import Kernel
 from swizgen.kernels.plan import Plan
 from swizgen.layout.tma import Encoding
 from swizgen.pipeline.build import Build
+from swizgen.pipeline.sources import cuda_files
 from swizgen.proof.enumeration import prove_quickly
 from swizgen.solver.choice import layout_for
 
@@ -28,16 +29,16 @@ def source_of(kernel: Kernel, layout: str) -> Source:
     if tile is None:
         return Source(text, {}, f"{name}_kernel", 0)
     built = _built(replace(tile, name=name, layout=layout), None)
-    return Source(text, built.files, f"{name}_kernel", built.layout.bytes)
+    return Source(text, cuda_files(built), f"{name}_kernel", built.layout.bytes)
 
 
 def call_source(plan: Plan, step: Step, entry: str) -> Source:
     """What `emit` writes, with only that entry compiled."""
     built = _built(plan.description, plan)
     name, only = built.name, f"#define SWIZGEN_ONLY\n#define SWIZGEN_ONLY_{entry}\n"
-    text, shared = only + built.files[f"{name}.cu"], built.dynamic_bytes(step)
+    files, shared = cuda_files(built), built.dynamic_bytes(step)
     encoding = built.tensor_map.encoding if step.hopper and built.tensor_map else None
-    return Source(text, built.files, f"{name}_{entry}", shared, encoding)
+    return Source(only + files[f"{name}.cu"], files, f"{name}_{entry}", shared, encoding)
 
 
 def _built(tile: Description, plan: Plan | None) -> Build:

@@ -1,22 +1,18 @@
-"""The road that every command takes: description, plan, layout, proof, source."""
+"""The road that every command takes: description, plan, layout, proof."""
 
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from swizgen.banks.report import AccessCost, count
-from swizgen.codegen.render import fill, layout_context
-from swizgen.codegen.stamp import stamp
 from swizgen.description import Description
 from swizgen.errors import InputError, SwizgenError
 from swizgen.hardware import HOPPER, ROOMIEST, STATIC_SHARED_BYTES, VECTOR_BYTES, WORD, Arch
-from swizgen.kernels import family_named
+from swizgen.kernels import family_of
 from swizgen.kernels.call import Step
 from swizgen.kernels.plan import Plan
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import TensorMap
-from swizgen.pipeline.call_context import call_context
 from swizgen.proof.steps import Proof, with_accesses
 from swizgen.solver.choice import layout_for, staged
 from swizgen.solver.solution import Solved, best_layout
@@ -84,48 +80,6 @@ class Build:
     def costs(self) -> tuple[AccessCost, ...]:
         return count(self.layout, self.description.requests) if self.checked else ()
 
-    @cached_property
-    def files(self) -> dict[str, str]:
-        """The text of each CUDA file, by name. There is none for a layout that is not proved."""
-        self.require_proof()
-        templates = {f"{self.name}.cuh": "cuda/accessor.cuh" if self.checked else "cuda/plain.cuh"}
-        if self.plan:
-            templates[f"{self.name}.cu"] = f"cuda/{self.plan.frame}.cu"
-            templates[f"{self.name}.py"] = f"python/{self.plan.frame}.py"
-        return self.filled(templates, "cuda")
-
-    @cached_property
-    def context(self) -> dict[str, object]:
-        """What every template may use."""
-        context: dict[str, object] = {
-            "name": self.name,
-            "kernel": self.plan and self.plan.family.name,
-            "frame": self.plan and self.plan.frame,
-            "call": self.plan and self.plan.call,
-            **(call_context(self.plan.call) if self.plan and self.plan.call else {}),
-            "dynamic": self.shared_bytes > STATIC_SHARED_BYTES,
-            "dynamic_bytes": self.dynamic_bytes,
-            "shared_bytes": self.shared_bytes,
-            **(self.plan.parameters if self.plan else {}),
-        }
-        if self.checked:
-            context["chunk"], context["method"] = self.description.vector, self.proof.method
-            context["alignment"], context["tensor_map"] = self.alignment, self.tensor_map
-            context |= layout_context(self.layout)
-        return context
-
-    def filled(
-        self, templates: Mapping[str, str], target: str, arch: Arch | None = None, **more: object
-    ) -> dict[str, str]:
-        """Each file from its template, stamped. `arch` is given where the text depends on it."""
-        context = {**self.context, "target": target, "arch": arch, **more}
-        flags = {"target": target} if target != "cuda" else {}
-        command = self._command(flags | ({"arch": arch.name} if arch else {}))
-        return {
-            file: stamp(file, fill(template, **context), command)
-            for file, template in templates.items()
-        }
-
     def compiled_for(self, arch: Arch) -> Arch:
         """A kernel with wgmma in it needs Hopper's own instructions."""
         return HOPPER if self.plan and "wgmma" in self.description.units else arch
@@ -140,36 +94,10 @@ class Build:
             what = f"{self.layout.tile} ({self.layout.notation})"
             arch.require_room(what, self.layout.bytes, bool(self.plan and self.plan.call))
 
-    def _command(self, targeting: dict[str, str]) -> str:
-        """Spells out every choice, so that it needs no file and does not depend on a search."""
-        plan = self.plan
-        flags = {"kernel": plan.family.name, "design": plan.design} if plan else {}
-        flags["dtype"] = (plan.dtype if plan else self.layout.tile.dtype).name
-        if plan and plan.flags:
-            flags |= plan.flags
-        elif self.checked and not (plan and plan.call):
-            flags["tile"] = f"{self.layout.tile.rows}x{self.layout.tile.cols}"
-        flags |= (self._layout_flags() if self.checked else {}) | {"name": self.name}
-        flags |= targeting
-        words = [word for flag, value in flags.items() for word in (f"--{flag}", value)]
-        return shlex.join(["swizgen", "emit", *words, "-o", "."])
 
-    def _layout_flags(self) -> dict[str, str]:
-        layout, dtype, formula = self.layout, self.layout.tile.dtype, self.layout.formula
-        flags = {"stages": str(layout.stages)} if layout.stages > 1 and not self.plan else {}
-        if self.description.units and not self.plan:
-            flags["access"] = ",".join(self.description.units)
-        flags["chunk"] = str(dtype.bytes_in(formula.v if formula else self.description.vector))
-        if formula:
-            return flags | {"swizzle-size": str(dtype.bytes_in(formula.nx))}
-        return flags | {"layout": layout.notation}
-
-
-def build(
-    description: Description, kernel: str | None, design: str | None, arch: Arch = ROOMIEST
-) -> Build:
+def build(description: Description, arch: Arch = ROOMIEST) -> Build:
     """Plan the kernel if there is one, settle the layout, and prove it."""
-    description, plan = _planned(description, kernel, design, arch)
+    description, plan = _planned(description, arch)
     if plan and not description.shape:
         return Build(description, plan, None, None)
     built = build_with(description, *layout_for(description, description.vector), plan)
@@ -191,21 +119,14 @@ def build_with(
 ) -> Build:
     proof = proved(description, layout, description.vector)
     # The claim about chunks is one about rows, so it does not cover these.
-    flat = (
-        [requests for requests in description.requests if requests.flat]
-        if description.accesses
-        else []
-    )
-    if flat:
+    if description.accesses and (flat := [each for each in description.requests if each.flat]):
         proof = with_accesses(proof, count(layout, flat, one_to_one=False))
     return Build(description, plan, proof, solved)
 
 
-def planned(
-    description: Description, kernel: str | None, design: str | None
-) -> tuple[Description, Plan | None]:
+def planned(description: Description) -> tuple[Description, Plan | None]:
     """The description as a kernel's planner fills it in, if one is named. It must have a tile."""
-    description, plan = _planned(description, kernel, design, ROOMIEST)
+    description, plan = _planned(description, ROOMIEST)
     if plan and not description.shape:
         raise _no_tile()
     return description, plan
@@ -215,15 +136,14 @@ def _no_tile() -> InputError:
     return InputError("this kernel uses no shared memory, so it has no layout.")
 
 
-def _planned(
-    description: Description, kernel: str | None, design: str | None, arch: Arch
-) -> tuple[Description, Plan | None]:
-    if not kernel:
+def _planned(description: Description, arch: Arch) -> tuple[Description, Plan | None]:
+    if not description.kernel:
         description.refuse_size("no kernel is named")
-        if design:
-            raise InputError("a design belongs to a kernel. Add --kernel transpose.")
+        if description.design:
+            with description.at("design"):
+                raise InputError("a design belongs to a kernel. Add --kernel transpose.")
         return description, None
-    plan = family_named(kernel).plan(description, design, arch)
+    plan = family_of(description).plan(description, description.design, arch)
     if plan.description.shape:  # before any search
         arch.require_room(plan.description.tile, plan.description.tile.bytes)
     return plan.description, plan

@@ -7,7 +7,7 @@ from swizgen.arithmetic import width
 from swizgen.codegen.ptx import shortest
 from swizgen.codegen.triton_syntax import statements
 from swizgen.codegen.typed import typed
-from swizgen.errors import InputError, unknown
+from swizgen.errors import InputError, located, unknown
 from swizgen.gpu.gluon import on_cupy_arrays, triton_module
 from swizgen.gpu.launcher import imported
 from swizgen.gpu.ptx import portable_ptx
@@ -16,9 +16,8 @@ from swizgen.kernels import FAMILIES
 from swizgen.layout.strides import cosize_of, size_of
 from swizgen.pipeline.build import Build
 from swizgen.pipeline.offer import refusal
+from swizgen.pipeline.sources import Files, cuda_files, filled
 from swizgen.resources import TEMPLATES
-
-Files = dict[str, str]
 
 _GLUON_TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 _GLUON_TYPES |= {"f8e4m3": "float8e4nv", "f8e5m2": "float8e5"}
@@ -27,9 +26,10 @@ _GLUON_TYPES |= {"f8e4m3": "float8e4nv", "f8e5m2": "float8e5"}
 def parse_target(text: str, to_run: bool = False) -> str:
     target = str(text).strip().lower().replace("gluon", "triton")
     if target not in _WRITERS:
-        raise unknown("target", text, _WRITERS)
+        with located("target"):
+            raise unknown("target", text, _WRITERS)
     if to_run and target == "cute":
-        raise InputError("--target cute is a type, with nothing to run. Its header checks itself.")
+        raise InputError("target: cute is a type, with nothing to run. Its header checks itself.")
     return target
 
 
@@ -39,7 +39,7 @@ def files_for(built: Build, target: str, arch: Arch) -> Files:
     if built.plan and not writes(target, built.plan.family.name):
         written = ", ".join(name for name in FAMILIES if writes(target, name))
         mend = f"Its kernels are: {written}." if written else "Leave out --kernel, for a layout."
-        raise InputError(f"--target {target} has no {built.plan.family.name} kernel. {mend}")
+        raise InputError(f"target: {target} has no {built.plan.family.name} kernel. {mend}")
     return _WRITERS[target](built, arch)
 
 
@@ -69,13 +69,14 @@ def launcher(built: Build, target: str, arch: Arch) -> Iterator[Callable[..., ob
 def _ptx(built: Build, arch: Arch) -> Files:
     if built.plan:
         name, frame, arch = built.name, built.plan.frame, built.compiled_for(arch)
-        source = built.files[f"{name}.cu"], {f"{name}.cuh": built.files[f"{name}.cuh"]}
+        cuda = cuda_files(built)
+        source = cuda[f"{name}.cu"], {f"{name}.cuh": cuda[f"{name}.cuh"]}
         templates = {f"{name}.ptx": "ptx/kernel.ptx", f"{name}_ptx.py": f"python/{frame}.py"}
-        return built.filled(templates, "ptx", arch, ptx=portable_ptx(*source, arch).strip())
+        return filled(built, templates, "ptx", arch, ptx=portable_ptx(*source, arch).strip())
     layout, names = built.layout, built.proof.names
     equals = [each.layout(layout.tile) for each in (names.cute, *names.gluon) if each]
     templates = {f"{built.name}.ptx": "ptx/offset.ptx", f"{built.name}_ptx.cuh": "ptx/inline.cuh"}
-    return built.filled(templates, "ptx", arch, program=shortest([layout, *equals]))
+    return filled(built, templates, "ptx", arch, program=shortest([layout, *equals]))
 
 
 def _cute(built: Build, _: Arch) -> Files:
@@ -83,7 +84,8 @@ def _cute(built: Build, _: Arch) -> Files:
     if cute is None:
         obstacle = built.proof.names.obstacles["cute"]
         raise refusal(built, "CuTe", obstacle, lambda other: bool(other.proof.names.cute))
-    return built.filled(
+    return filled(
+        built,
         {f"{built.name}_cute.cuh": "cute/layout.cuh"},
         "cute",
         cute=cute,
@@ -96,8 +98,8 @@ def _triton(built: Build, _: Arch) -> Files:
     template = f"triton/{built.plan.family.name if built.plan else 'layout'}.py"
     if obstacle := _gluon_obstacle(built):
         raise refusal(built, "Gluon", obstacle, lambda other: not _gluon_obstacle(other))
-    return built.filled(
-        {f"{built.name}_triton.py": template}, "triton", None, **_gluon_context(built)
+    return filled(
+        built, {f"{built.name}_triton.py": template}, "triton", None, **_gluon_context(built)
     )
 
 
@@ -135,7 +137,7 @@ def _gluon_obstacle(built: Build) -> str | None:
 
 
 _WRITERS: dict[str, Callable[[Build, Arch], Files]] = {
-    "cuda": lambda built, _: built.files,
+    "cuda": lambda built, _: cuda_files(built),
     "ptx": _ptx,
     "triton": _triton,
     "cute": _cute,

@@ -1,0 +1,34 @@
+"""The command that writes a build's files again, for the comment that opens each of them."""
+
+import shlex
+
+from swizgen.hardware import Arch
+from swizgen.pipeline.build import Build
+
+
+def command_for(built: Build, target: str, arch: Arch | None) -> str:
+    """It spells out every choice, so that it needs no file and does not depend on a search."""
+    plan = built.plan
+    flags = {"kernel": plan.family.name, "design": plan.design} if plan else {}
+    flags["dtype"] = (plan.dtype if plan else built.layout.tile.dtype).name
+    if plan and plan.flags:
+        flags |= plan.flags
+    elif built.checked and not (plan and plan.call):
+        flags["tile"] = f"{built.layout.tile.rows}x{built.layout.tile.cols}"
+    flags |= (_layout_flags(built) if built.checked else {}) | {"name": built.name}
+    flags |= {"target": target} if target != "cuda" else {}
+    flags |= {"arch": arch.name} if arch else {}
+    words = [word for flag, value in flags.items() for word in (f"--{flag}", value)]
+    return shlex.join(["swizgen", "emit", *words, "-o", "."])
+
+
+def _layout_flags(built: Build) -> dict[str, str]:
+    layout, description = built.layout, built.description
+    dtype, formula = layout.tile.dtype, layout.formula
+    flags = {"stages": str(layout.stages)} if layout.stages > 1 and not built.plan else {}
+    if description.units and not built.plan:
+        flags["access"] = ",".join(description.units)
+    flags["chunk"] = str(dtype.bytes_in(formula.v if formula else description.vector))
+    if formula:
+        return flags | {"swizzle-size": str(dtype.bytes_in(formula.nx))}
+    return flags | {"layout": layout.notation}
