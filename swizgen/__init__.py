@@ -12,7 +12,7 @@ from swizgen.api.verify import Verification, verify
 from swizgen.banks.model import wavefronts
 from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.pipeline.build import ProofError
-from swizgen.proof.steps import Proof
+from swizgen.proof.result import Proof
 from swizgen.tracer.report import Trace
 
 __version__ = "0.1.0"

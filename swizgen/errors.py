@@ -32,6 +32,13 @@ def located(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
+def missing(what: str, extra: str | None = None) -> UnavailableError:
+    """An error for something that comes with an extra: by default, with that for running."""
+    mend = f'Install swizgen\'s extra, as with pip install ".[{extra or "cuda13"}]" in its checkout'
+    other = "" if extra else "; or cuda12, to match the CUDA in nvidia-smi"
+    return UnavailableError(f"{what} is not installed.\n{mend}{other}.")
+
+
 def unknown(kind: str, word: object, known: Iterable[str]) -> InputError:
     """An error for a word outside `known`, with the nearest known one.
 

@@ -51,7 +51,7 @@ def cured(name, folder):
         path, kernel=name, block=launch["block"], args=launch.get("args"), solve=True
     )
     for array in trace.arrays:
-        pastes.append(array.remedy.paste)
+        pastes.append(array.paste)
         use = rf"(?<!float )(?<!int )\b{re.escape(array.name)}" + r"\[([^]]*)\]" * len(
             array.shape or [0]
         )

@@ -1,48 +1,33 @@
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Unpack
+from dataclasses import dataclass, field, replace
+from typing import Unpack
 
-from swizgen.banks.report import AccessCost, count, totals
+from swizgen.api.counts import Counts
+from swizgen.banks.report import AccessCost, count
 from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout
-from swizgen.pipeline.build import planned, proved
-from swizgen.proof.steps import Proof, with_accesses
+from swizgen.pipeline.build import notes_on, planned, proved
+from swizgen.proof.result import Proof, with_accesses
 from swizgen.solver.choice import layout_for
 
 
-@dataclass(frozen=True)
-class Analysis:
+@dataclass(frozen=True, repr=False)
+class Analysis(Counts):
     """A layout, whether it is sound, and what each access costs under it."""
+
+    _KEYS = f"{Counts._KEYS} extra_bytes"
 
     proof: Proof
     accesses: tuple[AccessCost, ...]
+    notes: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
     def layout(self) -> Layout:
         return self.proof.layout
 
     @property
-    def wavefronts(self) -> int | None:
-        """None if the layout loses data, or fails an access."""
-        return totals(self.accesses)[0]
-
-    @property
-    def ideal(self) -> int:
-        return totals(self.accesses)[1]
-
-    @property
-    def conflict_free(self) -> bool:
-        """What `--check` requires."""
-        return self.proof.proved and self.wavefronts == self.ideal
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `swizgen analyze --json` prints."""
-        return {
-            **self.proof.to_dict(),
-            "wavefronts": self.wavefronts,
-            "ideal": self.ideal,
-            "accesses": [asdict(cost) for cost in self.accesses],
-        }
+    def extra_bytes(self) -> int:
+        return self.layout.spare_bytes
 
 
 def analyze(description: Source = None, **flags: Unpack[Flags]) -> Analysis:
@@ -58,11 +43,12 @@ def analyze(description: Source = None, **flags: Unpack[Flags]) -> Analysis:
     described, plan = planned(describe(description, **flags))
     if not (plan or described.layout or described.swizzle_size):
         described = replace(described, layout="row-major")
-    return analysis_of(described, layout_for(described, chunk=1)[0])
+    return replace(analysis_of(described), notes=notes_on(described, plan))
 
 
-def analysis_of(description: Description, layout: Layout) -> Analysis:
-    """Only `chunk` is claimed of the whole tile. Each access is checked where its lanes go."""
+def analysis_of(description: Description, layout: Layout | None = None) -> Analysis:
+    """Of its own layout, by default. Only `chunk` is claimed of the whole tile; not the vectors."""
+    layout = layout or layout_for(description, chunk=1)[0]
     if not description.requests:
         with description.at("access"):
             raise InputError(f"a {layout.tile} tile is too large to walk. Give its accesses.")

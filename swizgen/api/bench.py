@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Unpack
 
@@ -15,19 +15,20 @@ from swizgen.kernels import family_of
 from swizgen.kernels.plan import Family
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.pipeline.build import Build, build
-from swizgen.pipeline.targets import files_for, launcher, parse_target
+from swizgen.pipeline.targets import files_for, launcher, obstacle_in, parse_target
+from swizgen.results import Result
 from swizgen.words import joined
 
 
 @dataclass(frozen=True)
 class Timing:
-    """One contender. The layout and its counts are None where there is no tile of ours."""
+    """One contender. The notation and the counts are None where there is no tile of ours."""
 
     name: str
     seconds: float
     gb_per_s: float  # bytes read plus bytes written
     of_copy: float  # the share of a device copy's speed
-    layout: str | None = None
+    notation: str | None = None
     shared_bytes: int | None = None
     wavefronts: int | None = None  # predicted for one block, on aligned rows
     ideal: int | None = None
@@ -35,18 +36,19 @@ class Timing:
     tflops: float | None = None  # where arithmetic is counted
 
 
-@dataclass(frozen=True)
-class Benchmark:
+@dataclass(frozen=True, repr=False)
+class Benchmark(Result):
+    """One kernel's timings in each layout, with its peers'."""
+
+    _KEYS = "device kernel dtype size timings notes"
+    _SHOWN = "device kernel dtype size"
+
     device: str
     kernel: str
     dtype: str
     size: tuple[int, ...]
     timings: tuple[Timing, ...]
     notes: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `swizgen bench --json` prints."""
-        return asdict(self)
 
 
 def bench(
@@ -66,7 +68,8 @@ def bench(
     shape = _size(described, family)
     described, arch = replace(described, size=shape if family.sized else None), present_arch()
     builds = _contenders(replace(described, kernel=family.name), family, arch)
-    notes = [*_drop_too_large(builds, arch), *_drop_inexpressible(builds, target)]
+    notes = [*dict.fromkeys(note for built in builds.values() for note in built.notes)]
+    notes += _drop_paddings(builds, target, arch)
     device, timings = current_device(), list[Timing]()
     try:
         for prefix, group in _problems(builds, family).items():
@@ -130,21 +133,16 @@ def _contenders(description: Description, family: Family, arch: Arch) -> dict[st
     return builds
 
 
-def _drop_too_large(builds: dict[str, Build], arch: Arch) -> Iterator[str]:
-    """Only the padding that swizgen chose is passed over. For any other layout it is an error."""
+def _drop_paddings(builds: dict[str, Build], target: str, arch: Arch) -> Iterator[str]:
+    """A padding that swizgen chose is passed over if it cannot run. Any other layout must."""
     for name, built in list(builds.items()):
         if name.endswith(" padded") and built.shared_bytes > arch.shared_bytes:
             del builds[name]
             yield f"{name} is left out: {arch.name} has no room for {built.shared_bytes:,} bytes."
-
-
-def _drop_inexpressible(builds: dict[str, Build], target: str) -> Iterator[str]:
-    """Gluon may lack the best padding. Any other layout that it lacks is an error."""
-    for name, built in list(builds.items()) if target == "triton" else ():
-        if name.endswith(" padded") and not built.proof.names.gluon:
+        elif name.endswith(" padded") and obstacle_in(built, target):
             del builds[name]
             yield f"{name} is left out: Gluon cannot express {built.layout.notation}."
-        else:
+        elif target == "triton":  # so that a refusal needs no GPU
             files_for(built, target, ROOMIEST)
 
 
@@ -176,6 +174,6 @@ def _time(
 
 
 def _facts(built: Build | None) -> tuple[Any, ...]:
-    if built is None or not built.checked:
+    if built is None or not built.has_tile:
         return ()
     return built.layout.notation, built.layout.bytes, *totals(built.costs)

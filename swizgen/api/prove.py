@@ -10,14 +10,14 @@ from swizgen.layout.layout import Layout
 from swizgen.layout.notation import parse_layout
 from swizgen.pipeline.build import build
 from swizgen.proof.names import Comparison
-from swizgen.proof.steps import Proof
+from swizgen.proof.result import Proof
 from swizgen.solver.choice import layout_for
 
 
 def prove(
     description: Source = None,
     *,
-    against: str | None = None,
+    against: str | Layout | None = None,
     **flags: Unpack[Flags],
 ) -> Proof:
     """Prove a layout, or find a counterexample. Look at `.proved`: a failure does not raise.
@@ -32,26 +32,22 @@ def prove(
     (1, 0)
     """
     built = build(describe(description, **flags))
-    if against is None:
-        return built.proof
-    return replace(built.proof, against=_compared(built.description, built.layout, against))
+    compared = None if against is None else _compared(built.description, built.layout, against)
+    return replace(built.proof, against=compared, notes=built.notes if built.solved else ())
 
 
-def _compared(description: Description, layout: Layout, against: str) -> Comparison:
+def _compared(description: Description, layout: Layout, against: str | Layout) -> Comparison:
     from swizgen.proof.equality import first_difference  # it needs SymPy, which is slow to import
 
     with located("against"):
-        text = values.text(against)
+        text = values.layout(against)
     places = {**description.places, "layout": "against"}
     asked = replace(description, shape=(layout.tile.rows, layout.tile.cols), places=places)
     other, _ = layout_for(replace(asked, layout=text, swizzle_size=None), chunk=1)
     with located("against"):
         element = first_difference(layout, other)
     if element is None and layout.stages > 1 and layout.stage_bytes != other.stage_bytes:
-        ours, theirs = (
-            each.tile.dtype.elements_in(each.stage_bytes) + each.offset(0, 0)
-            for each in (layout, other)
-        )
+        ours, theirs = (each.stage_size + each.offset(0, 0) for each in (layout, other))
         return Comparison(other, (0, 0), (ours, theirs), ("They agree within a stage.",), stage=1)
     if element is None:
         return Comparison(other, None, None, tuple(_caveats(layout, other)))
@@ -62,14 +58,15 @@ def _compared(description: Description, layout: Layout, against: str) -> Compari
         if first_difference(swapped, rest) is None
     )
     offsets = layout.offset(*element), other.offset(*element)
-    return Comparison(other, element, offsets, tuple(hints))
+    return Comparison(other, element, offsets, tuple(hints), stage=0)
 
 
 def _caveats(layout: Layout, other: Layout) -> Iterator[str]:
     """Equal offsets are not all that a writer and a reader must agree on."""
-    stricter, looser = sorted((layout, other), key=lambda each: -each.alignment)
-    if stricter.alignment > max(looser.alignment, 16):
-        yield f"That holds only if the tile starts on a multiple of {stricter.alignment:,} bytes."
+    stricter, looser = sorted((layout, other), key=lambda each: -each.address_alignment)
+    if stricter.address_alignment > max(looser.address_alignment, 16):
+        needed = stricter.address_alignment
+        yield f"That holds only if the tile starts on a multiple of {needed:,} bytes."
 
 
 def _in_other_units(layout: Layout) -> Iterator[tuple[tuple[str, str], Layout]]:

@@ -1,34 +1,57 @@
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 from swizgen.api.analyze import Analysis, analysis_of
 from swizgen.banks.panel import Panel, panel
-from swizgen.banks.report import AccessCost
+from swizgen.banks.report import AccessCost, RequestCost
 from swizgen.codegen import drawing
 from swizgen.codegen.files import write_files
 from swizgen.codegen.stamp import stamp_picture
 from swizgen.description import Description, Flags, Source, describe, values
 from swizgen.errors import InputError, located, unknown
 from swizgen.layout.layout import row_major
-from swizgen.pipeline.build import planned, solved_build
-from swizgen.solver.choice import is_open, layout_for
+from swizgen.pipeline.build import notes_on, planned, solved_build
+from swizgen.results import Result
+from swizgen.solver.choice import is_open
+
+
+@dataclass(frozen=True)
+class Drawn(RequestCost):
+    """The request that is marked, under one layout."""
+
+    notation: str
 
 
 @dataclass(frozen=True, repr=False)
-class Picture:
+class Picture(Result):
     """One request on the tile, before and after solving. Jupyter displays it."""
 
-    access: AccessCost
+    _KEYS = "access before after files notes"
+    _SHOWN = "heading"
+
+    marked: AccessCost
     panels: Mapping[str, Panel]  # "before", unless no layout can stand for it, and "after"
     notes: tuple[str, ...]
-    file: Path | None = None
+    files: tuple[Path, ...] = ()
+
+    @property
+    def access(self) -> str:
+        return self.marked.name
+
+    @property
+    def before(self) -> Drawn | None:
+        return _drawn(self.panels["before"]) if "before" in self.panels else None
+
+    @property
+    def after(self) -> Drawn:
+        return _drawn(self.panels["after"])
 
     @property
     def heading(self) -> str:
-        cost, access = self.panels["after"].cost, self.access
+        cost, access = self.after, self.marked
         when = "".join(f", {name} = {value}" for name, value in cost.loop.items())
         what = f"{drawing.shortened(access.name)} ({access.op}, {access.bytes} B a lane)"
         return f"{self.panels['after'].layout.tile}: {what}, warp {cost.warp}{when}"
@@ -39,24 +62,6 @@ class Picture:
 
     def _repr_svg_(self) -> str:
         return self.svg
-
-    def __repr__(self) -> str:
-        return f"<Picture of {self.heading}>"
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `swizgen show --json` prints."""
-        panels = {
-            key: {"notation": each.layout.notation, **asdict(each.cost)}
-            for key, each in self.panels.items()
-        }
-        files = [str(self.file)] if self.file else []
-        return {
-            "access": self.access.name,
-            "before": None,
-            **panels,
-            "files": files,
-            "notes": list(self.notes),
-        }
 
 
 def show(
@@ -73,34 +78,37 @@ def show(
     The lanes marked are those of `request` of the access named `mark`: by default the worst request
     of the access with the most conflicts. With `out`, the picture is also written there as an SVG.
     """
-    if out is not None and Path(out).suffix.lower() != ".svg":
-        raise InputError(f"{out}: the picture is an SVG. Give a name that ends in .svg.")
-    described, _ = planned(describe(description, **flags))
+    file = None if out is None else values.path(out, "out")
+    if file and file.suffix.lower() != ".svg":
+        raise InputError(f"out: the picture is an SVG. Give a name that ends in .svg, not {file}.")
+    described, plan = planned(describe(description, **flags))
     before, notes = _before(described)
     built, _ = solved_build(described)
     sides = {"before": before} if before.wavefronts is not None else {}
     sides["after"] = Analysis(built.proof, built.costs)
 
     with located("mark"):
-        chosen = _marked([side.accesses for side in sides.values()], mark)
+        chosen = _marked([side.accesses for side in sides.values()], mark and values.text(mark))
     costs = [side.accesses[chosen] for side in sides.values()]
     with located("request"):
         number = _request(costs, request)
     requests = built.description.requests[chosen]
     panels = {key: panel(side.layout, requests, number) for key, side in sides.items()}
-    picture = Picture(costs[-1], panels, notes)
-    if out is None:
+    picture = Picture(costs[-1], panels, (*notes_on(described, plan), *notes))
+    if file is None:
         return picture
-    [file] = write_files(
-        Path(out).parent, {Path(out).name: stamp_picture(picture.svg)}, force=force
-    )
-    return replace(picture, file=file)
+    files = write_files(file.parent, {file.name: stamp_picture(picture.svg)}, force=force)
+    return replace(picture, files=files)
+
+
+def _drawn(panel: Panel) -> Drawn:
+    return Drawn(**vars(panel.cost), notation=panel.layout.notation)
 
 
 def _before(description: Description) -> tuple[Analysis, tuple[str, ...]]:
     notes: tuple[str, ...] = ()
     if not is_open(description):
-        given = analysis_of(description, layout_for(description, chunk=1)[0])
+        given = analysis_of(description)
         if given.proof.proved:
             return given, notes
         notes = ("The given layout is not drawn: it fails its proof. `swizgen analyze` says why.",)
@@ -127,7 +135,7 @@ def _excess(cost: AccessCost) -> float:
 def _request(costs: list[AccessCost], request: int | str | None) -> int:
     if request is None:
         worst = [cost.worst for cost in costs if cost.worst]
-        return max(worst, key=lambda each: each.wavefronts - each.ideal).request
+        return max(worst, key=lambda each: each.wavefronts - each.ideal).request or 0
     number = values.integer(request, {})
     if not 0 <= number < costs[0].requests:
         raise InputError(

@@ -1,18 +1,24 @@
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 from swizgen.api.analyze import Analysis, analysis_of
 from swizgen.description import Flags, Source, describe
 from swizgen.layout.layout import row_major
-from swizgen.pipeline.build import planned, solved_build
-from swizgen.solver.choice import is_open, layout_for, staged
+from swizgen.pipeline.build import notes_on, planned, solved_build
+from swizgen.proof.result import Proof
+from swizgen.results import plain_dict
+from swizgen.solver.choice import is_open, staged
 from swizgen.solver.clash import Clash, find_clash
 from swizgen.solver.padding import best_padding
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Solution(Analysis):
     """The best layout, analysed, and the others that it is measured against."""
+
+    _KEYS = f"{Analysis._KEYS} optimal family lower_bound clash"
+    _SHOWN = f"{Analysis._SHOWN} optimal"
 
     optimal: bool  # nothing in `family` has fewer weighted wavefronts
     family: str  # or, where it is not optimal, the family that was searched in part
@@ -23,18 +29,8 @@ class Solution(Analysis):
     padding: Analysis | None  # the best; None where any would split a vector, or for TMA and wgmma
 
     def to_dict(self) -> dict[str, Any]:
-        """What `swizgen solve --json` prints."""
-        return {
-            **super().to_dict(),
-            "optimal": self.optimal,
-            "family": self.family,
-            "lower_bound": self.lower_bound,
-            "extra_bytes": self.layout.spare_bytes,
-            "clash": self.clash and asdict(self.clash),
-            "row_major": _summary(self.row_major),
-            "given": self.given and _summary(self.given),
-            "padding": self.padding and _summary(self.padding),
-        }
+        others = {"row_major": self.row_major, "given": self.given, "padding": self.padding}
+        return super().to_dict() | {key: each and _summary(each) for key, each in others.items()}
 
 
 def solve(description: Source = None, **flags: Unpack[Flags]) -> Solution:
@@ -46,10 +42,8 @@ def solve(description: Source = None, **flags: Unpack[Flags]) -> Solution:
     >>> solution.layout.notation, solution.wavefronts, solution.optimal, solution.family
     ('Swizzle<2,3,3>', 192, True, 'any layout')
     """
-    described, _ = planned(describe(description, **flags))
-    given = (
-        None if is_open(described) else analysis_of(described, layout_for(described, chunk=1)[0])
-    )
+    described, plan = planned(describe(description, **flags))
+    given = None if is_open(described) else analysis_of(described)
     built, solved = solved_build(described)
     described = built.description
     padding = None
@@ -65,17 +59,21 @@ def solve(description: Source = None, **flags: Unpack[Flags]) -> Solution:
         analysis_of(described, staged(row_major(described.tile), described)),
         given,
         analysis_of(described, staged(padding, described)) if padding else None,
+        notes=(*notes_on(described, plan), *_dialect_notes(built.proof)),
     )
 
 
+def _dialect_notes(proof: Proof) -> Iterator[str]:
+    """So that it is known before any file is written."""
+    for dialect, target in (("Gluon", "triton"), ("CuTe", "cute")):
+        if dialect.lower() in proof.inexpressible:
+            yield f"{dialect} has no equal of it. `emit --target {target}` offers the best it has."
+
+
 def _summary(analysis: Analysis) -> dict[str, Any]:
-    proof = analysis.proof
+    """Without the other notations, which take long to find."""
     return {
-        "notation": proof.layout.notation,
-        "proved": proof.proved,
-        "bijective": proof.bijective,
-        "layout": proof.layout_dict(),
-        "wavefronts": analysis.wavefronts,
-        "accesses": [asdict(cost) for cost in analysis.accesses],
-        "extra_bytes": proof.layout.spare_bytes,
+        "layout": analysis.proof.layout_dict(),
+        **plain_dict(analysis.proof, "notation proved bijective"),
+        **plain_dict(analysis, "wavefronts accesses extra_bytes"),
     }

@@ -1,6 +1,5 @@
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from swizgen.description import values
@@ -38,7 +37,7 @@ def trace(
     from swizgen.tracer.program import program_in
     from swizgen.tracer.tracing import trace_of
 
-    folders = [Path(each) for each in _listed(include)]
+    folders = [values.path(each, "include") for each in _listed(include)]
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"include: {folder} is not a folder.")
@@ -48,9 +47,12 @@ def trace(
         }
     with located("args"):
         args = values.table(args or {})
-    options = Options(arch and _arch(arch), folders, macros, _listed(compiler_flags))
-    with located(os.fspath(file)):
-        found = program_in(Path(file), options, kernel).kernel(kernel)
+    flags, path = _listed(compiler_flags), values.path(file, "file")
+    if {"-G", "--device-debug"} & set(flags):
+        raise InputError("compiler_flags: code built with -G cannot be traced. Leave it out.")
+    options = Options(arch and _arch(arch), folders, macros, flags)
+    with located(str(path)):
+        found = program_in(path, options, kernel).kernel(kernel)
         if arch and found.program.cubin.arch != parse_arch(arch).number:
             raise InputError(f"it is for sm_{found.program.cubin.arch}, so leave out --arch.")
         return trace_of(found, block, args, grid, block_index, solve, _listed(arrays), steps)

@@ -1,8 +1,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 from swizgen.description import Description, Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
@@ -15,12 +15,13 @@ from swizgen.gpu.replay import AccessTiming, replay
 from swizgen.gpu.tma import BARRIER_BYTES, find_misplaced_by_tma
 from swizgen.hardware import ROOMIEST, TMA_SINCE
 from swizgen.kernels import FAMILIES, family_of
-from swizgen.kernels.plan import Family
+from swizgen.kernels.plan import IGNORED, Family
 from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.layout.gluon import ELEMENT_BITS
 from swizgen.pipeline.build import Build, build, solved_build
 from swizgen.pipeline.sources import cuda_files
 from swizgen.pipeline.targets import files_for, launcher, parse_target, stem, writes
+from swizgen.results import Result
 
 _ONE_OF_EACH_SIZE = ("u8", "f16", "f32", "f64", "c128")
 
@@ -31,7 +32,7 @@ class Check:
 
     name: str
     design: str | None
-    layout: str | None
+    notation: str | None
     cases: int
     faults: tuple[str, ...]
     filled_by: tuple[str, ...] = ()  # what wrote the layout that was read back: the target, "tma"
@@ -42,12 +43,17 @@ class Replay:
     """A tile's accesses, timed under one layout."""
 
     when: str  # "before" or "after" solving
-    layout: str
+    notation: str
     accesses: tuple[AccessTiming, ...]
 
 
-@dataclass(frozen=True)
-class Verification:
+@dataclass(frozen=True, repr=False)
+class Verification(Result):
+    """What ran on the GPU, and what it got wrong. It is true if `verify` exits 0."""
+
+    _KEYS = "passed device checks replays notes"
+    _SHOWN = "device passed"
+
     device: str
     checks: tuple[Check, ...]
     replays: tuple[Replay, ...] = ()
@@ -60,9 +66,8 @@ class Verification:
             timing.agrees is not False for timing in timings
         )
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `swizgen verify --json` prints."""
-        return {"passed": self.passed, **asdict(self)}
+    def __bool__(self) -> bool:
+        return self.passed
 
 
 def verify(
@@ -89,9 +94,10 @@ def verify(
     device, first = current_device(), builds[0]
     checks = tuple(_check(device, built, target) for built in builds)
     obstacle = _is_for_tma(first) and _tma_obstacle(device, first)
-    notes = (f"The tile was not loaded by TMA. {obstacle}",) if obstacle else ()
+    notes = [note for note in first.notes if note == IGNORED or not first.plan]
+    notes += [f"The tile was not loaded by TMA. {obstacle}"] if obstacle else []
     replays = () if first.plan or checks[0].faults else tuple(_replays(device, first))
-    return Verification(device.name, checks, replays, notes)
+    return Verification(device.name, checks, replays, tuple(notes))
 
 
 def _subjects(description: Description, target: str) -> Iterator[Build]:
@@ -149,7 +155,7 @@ def _replays(device: Device, built: Build) -> Iterator[Replay]:
 
 def _check(device: Device, built: Build, target: str) -> Check:
     built.require_fit(device.arch)
-    probes = _probes(device, built, target) if built.checked else {}
+    probes = _probes(device, built, target) if built.has_tile else {}
     faults = []
     try:
         for writer, probe in probes.items():
@@ -160,7 +166,7 @@ def _check(device: Device, built: Build, target: str) -> Check:
     except device.failures as error:
         faults.append(f"CUDA failed, and the check stopped: {error}")
     design, cases = (built.plan.design, len(built.plan.cases)) if built.plan else (None, 0)
-    layout = built.layout.notation if built.checked else None
+    layout = built.layout.notation if built.has_tile else None
     return Check(built.name, design, layout, cases, tuple(faults), tuple(probes))
 
 
@@ -195,7 +201,9 @@ def _is_for_tma(built: Build) -> bool:
 def _aligned_for_tma(built: Build) -> Build:
     """The header has its TMA part only where the layout is aligned for it."""
     assert built.proof.tensor_map is not None
-    layout = replace(built.layout, alignment=built.proof.tensor_map.layout.alignment)
+    layout = replace(
+        built.layout, address_alignment=built.proof.tensor_map.layout.address_alignment
+    )
     return (
         built if built.tensor_map else replace(built, checked=replace(built.proof, layout=layout))
     )
@@ -203,7 +211,7 @@ def _aligned_for_tma(built: Build) -> Build:
 
 def _tma_obstacle(device: Device, built: Build) -> str | None:
     if built.proof.tensor_map is None:
-        return built.proof.names.obstacles["tma"]
+        return built.proof.inexpressible["tma"]
     if device.arch.number < TMA_SINCE:
         return f"{device.arch.name} has no TMA."
     if _aligned_for_tma(built).layout.bytes + BARRIER_BYTES > device.arch.shared_bytes:

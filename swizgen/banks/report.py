@@ -17,7 +17,7 @@ _ELEMENTS_AT_ONCE = 2**18
 class RequestCost:
     """One request, and the lanes that meet in the busiest bank of its busiest phase."""
 
-    request: int  # among the access's requests, turn by turn and within a turn warp by warp
+    request: int | None  # among the access's, turn by turn and then warp by warp; None if traced
     warp: int
     loop: Mapping[str, int]
     wavefronts: int
@@ -25,7 +25,9 @@ class RequestCost:
     phase: int
     bank: int  # the first, for lanes that cover several
     lanes: tuple[int, ...]
-    elements: tuple[tuple[int, int], ...]  # the row and column of each of those lanes
+    elements: tuple[
+        tuple[int, ...], ...
+    ]  # the row and column, or if traced the subscripts, of each
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def weighted(access_costs: Sequence[AccessCost]) -> float:
 
 def ranked(layouts: Iterable[Layout], accesses: Sequence[Requests]) -> list[Layout]:
     """The cheapest first, and then the smallest. Equals keep their order."""
-    return sorted(layouts, key=lambda layout: (weighted(count(layout, accesses)), layout.size))
+    return sorted(layouts, key=lambda layout: (weighted(count(layout, accesses)), layout.slots))
 
 
 def addresses(layout: Layout, requests: Requests, indices: Array) -> Array:
@@ -131,7 +133,7 @@ def _faults(layout: Layout, requests: Requests) -> tuple[str | None, str | None]
     step, found = _ELEMENTS_AT_ONCE // vector, []
     for part in range(0, len(starts) or 1, step):
         offsets = layout.at(starts[part : part + step, None] + np.arange(vector))
-        outside = (offsets.min(axis=1) < 0) | (offsets.max(axis=1) >= layout.size)
+        outside = (offsets.min(axis=1) < 0) | (offsets.max(axis=1) >= layout.slots)
         found.append([offsets[:, 0] % vector != 0, (np.diff(offsets) != 1).any(axis=1), outside])
     misaligned, split, astray = np.concatenate(found, axis=1)
 
@@ -144,5 +146,5 @@ def _faults(layout: Layout, requests: Requests) -> tuple[str | None, str | None]
 
     return (
         first(misaligned, "is misaligned") or first(split, "is split"),
-        first(astray, f"leaves the tile's {layout.size} slots"),
+        first(astray, f"leaves the tile's {layout.slots} slots"),
     )

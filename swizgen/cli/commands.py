@@ -1,15 +1,15 @@
 """Each command calls one function of the API, prints the result and sets the exit status."""
 
 import gc
-import inspect
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 import swizgen
-from swizgen.cli import report
-from swizgen.cli.options import assignments, common_parameters, definitions, trace_parameters
+from swizgen.cli import options, report
+from swizgen.cli.options import FORCE, JSON, RUN_TARGET, Flag
 
 app = typer.Typer(
     help="A shared-memory layout compiler for NVIDIA GPUs.",
@@ -21,8 +21,8 @@ app = typer.Typer(
 )
 
 Command = Callable[..., tuple[report.Result, bool]]  # the result, and whether its checks passed
-Force = Annotated[bool, typer.Option("--force", help="Replace files that swizgen did not write.")]
-Runnable = Annotated[str, typer.Option(help="Whose code to run: cuda, ptx or triton.")]
+
+_USAGE_ERROR: Any = typer.BadParameter.__base__  # Click's, which newer Typers keep to themselves
 
 
 def main() -> None:
@@ -30,7 +30,12 @@ def main() -> None:
     # arrive and again at exit, would take a third of a command's time.
     gc.set_threshold(200_000)
     try:
-        app(prog_name="swizgen")
+        sys.exit(app(prog_name="swizgen", standalone_mode=False))
+    except _USAGE_ERROR as error:  # as a plain line, like any other
+        if message := error.format_message():
+            command = error.ctx.command_path if error.ctx else "swizgen"
+            report.print_error(f"{message}\nSee `{command} --help`.")
+        sys.exit(swizgen.InputError.exit_status)
     finally:
         gc.freeze()
 
@@ -50,122 +55,106 @@ def _top_level(
     pass
 
 
-def _finish(call: Command, json: bool) -> None:
+def _command(on_kernel_file: bool = False, **own: Flag) -> Callable[[Command], Command]:
+    """Register a function that takes these flags, and those of a description or a kernel's file."""
+    if on_kernel_file:
+        file = options.file_argument("file", "A .cu, .ptx or .cubin file.", required=True)
+        panels = {"Launch": options.LAUNCH, "Compiling": options.COMPILING}
+    else:
+        file = options.file_argument("description", "A TOML file. Flags win over it.", False)
+        panels = {"Tile": options.TILE, "Kernel": options.KERNEL}
+    signature = options.signature(file, {None: {**own, "json": JSON}} | panels)
+
+    def register(function: Command) -> Command:
+        def run(**given: Any) -> None:
+            raise typer.Exit(_status(function, given.pop("json"), given))
+
+        run.__signature__ = signature  # type: ignore[attr-defined]
+        app.command(function.__name__, help=function.__doc__)(run)
+        return function
+
+    return register
+
+
+def _status(function: Command, as_json: bool, given: dict[str, Any]) -> int:
     try:
-        result, passed = call()
+        result, passed = function(**options.keywords(given))
     except swizgen.SwizgenError as error:
-        if json and isinstance(error, swizgen.ProofError):
-            report.print_result(swizgen.Emission(error.proof), json)
-        report.print_error(error)
-        raise typer.Exit(error.exit_status) from None
-    report.print_result(result, json)
-    raise typer.Exit(0 if passed else 1)
+        if as_json and isinstance(error, swizgen.ProofError):
+            report.print_refutation(error.proof, function.__name__)
+        report.print_error(str(error))
+        return error.exit_status
+    report.print_result(result, as_json)
+    return 0 if passed else 1
 
 
-def _command(function: Command) -> Command:
-    """Register `function`, with the common arguments in place of its `**common`."""
+@_command(
+    on_kernel_file=True,
+    solve=Flag("--solve", None, "Find the best layout for each array that has conflicts."),
+    arrays=Flag(
+        "--array",
+        "NAME=T:SHAPE[@BYTES]",
+        "Reshape an array, or name a part of dynamic memory.",
+        repeats=True,
+    ),
+    check=Flag("--check", None, "Exit 1 on any conflict, or any access that is unknown."),
+)
+def trace(check: bool, **given: Any) -> tuple[swizgen.Trace, bool]:
+    """Count the conflicts of an existing kernel by source line, and find layouts that cure them."""
+    result = swizgen.trace(**given)
+    return result, result.conflict_free or not check
 
-    def run(**arguments: Any) -> None:
-        def call() -> tuple[report.Result, bool]:
-            arguments["constants"] = definitions(arguments["constants"])
-            arguments["access"] = arguments["access"] or None
-            return function(**arguments)
 
-        _finish(call, arguments.pop("json"))
-
-    *own, _ = inspect.signature(function).parameters.values()
-    run.__signature__ = inspect.Signature([*own, *common_parameters()])  # type: ignore[attr-defined]
-    app.command(function.__name__, help=function.__doc__)(run)
-    return function
-
-
-@_command
-def analyze(
-    check: Annotated[bool, typer.Option("--check", help="Exit 1 on any conflict.")] = False,
-    **common: Any,
-) -> tuple[swizgen.Analysis, bool]:
+@_command(check=Flag("--check", None, "Exit 1 on any conflict."))
+def analyze(check: bool, **given: Any) -> tuple[swizgen.Analysis, bool]:
     """Check the layout in use, count each access's wavefronts, and name the lanes that collide."""
-    analysis = swizgen.analyze(**common)
+    analysis = swizgen.analyze(**given)
     return analysis, analysis.conflict_free if check else analysis.proof.proved
 
 
-@_command
-def solve(**common: Any) -> tuple[swizgen.Solution, bool]:
+@_command()
+def solve(**given: Any) -> tuple[swizgen.Solution, bool]:
     """Find the best layout for the accesses, and say how sure that is and what still clashes."""
-    return swizgen.solve(**common), True
+    return swizgen.solve(**given), True
 
 
-@_command
-def show(
-    out: Annotated[
-        str | None, typer.Option("-o", "--out", metavar="FILE.svg", help="Write an SVG instead.")
-    ] = None,
-    mark: Annotated[
-        str | None,
-        typer.Option(metavar="ACCESS", help="Whose lanes to mark. By default the worst access's."),
-    ] = None,
-    request: Annotated[
-        str | None,
-        typer.Option(metavar="N", help="Which of its requests, from 0. By default the worst."),
-    ] = None,
-    force: Force = False,
-    **common: Any,
-) -> tuple[swizgen.Picture, bool]:
+@_command(
+    out=Flag("-o --out", "FILE.svg", "Write an SVG instead."),
+    mark=Flag("--mark", "ACCESS", "Whose lanes to mark. By default the worst access's."),
+    request=Flag("--request", "N", "Which of its requests, from 0. By default the worst."),
+    force=FORCE,
+)
+def show(**given: Any) -> tuple[swizgen.Picture, bool]:
     """Draw the tile by bank, with one request's lanes marked, before and after solving."""
-    return swizgen.show(out=out, mark=mark, request=request, force=force, **common), True
+    return swizgen.show(**given), True
 
 
-@_command
-def emit(
-    out: Annotated[str, typer.Option("-o", "--out", metavar="DIR", help="Where to write.")],
-    target: Annotated[str, typer.Option(help="What to write: cuda, ptx, triton or cute.")] = "cuda",
-    arch: Annotated[
-        str, typer.Option(help="Whose shared-memory limit applies, and what PTX is written for.")
-    ] = "sm_90",
-    force: Force = False,
-    **common: Any,
-) -> tuple[swizgen.Emission, bool]:
-    """Prove a layout, then write it in one dialect, with --kernel inside a whole kernel."""
-    return swizgen.emit(out=out, target=target, arch=arch, force=force, **common), True
-
-
-@_command
-def prove(
-    against: Annotated[
-        str | None,
-        typer.Option(metavar="LAYOUT", help="Another layout. Exit 1 unless it is the same map."),
-    ] = None,
-    **common: Any,
-) -> tuple[swizgen.Proof, bool]:
+@_command(against=Flag("--against", "LAYOUT", "Another layout. Exit 1 unless it is the same map."))
+def prove(**given: Any) -> tuple[swizgen.Proof, bool]:
     """Prove that a layout loses no data, or name the elements that break it; list its equals."""
-    proof = swizgen.prove(against=against, **common)
-    return proof, proof.proved and (proof.against is None or proof.against.same)
+    proof = swizgen.prove(**given)
+    return proof, bool(proof)
 
 
-@_command
-def verify(target: Runnable = "cuda", **common: Any) -> tuple[swizgen.Verification, bool]:
+@_command(
+    out=Flag("-o --out", "DIR", "Where to write.", required=True),
+    target=Flag("--target", "TARGET", "cuda, the default; ptx; triton, which is Gluon; or cute."),
+    arch=Flag("--arch", "ARCH", "Whose shared memory it must fit, and PTX's. sm_90 by default."),
+    force=FORCE,
+)
+def emit(**given: Any) -> tuple[swizgen.Emission, bool]:
+    """Prove a layout, then write it in one dialect, with --kernel inside a whole kernel."""
+    return swizgen.emit(**given), True
+
+
+@_command(target=RUN_TARGET)
+def verify(**given: Any) -> tuple[swizgen.Verification, bool]:
     """On a GPU, time a tile's accesses against the prediction, or check kernels against NumPy."""
-    verification = swizgen.verify(target=target, **common)
+    verification = swizgen.verify(**given)
     return verification, verification.passed
 
 
-@_command
-def bench(target: Runnable = "cuda", **common: Any) -> tuple[swizgen.Benchmark, bool]:
+@_command(target=RUN_TARGET)
+def bench(**given: Any) -> tuple[swizgen.Benchmark, bool]:
     """On a GPU, time a kernel row-major, padded and swizzled, beside a copy, CuPy and PyTorch."""
-    return swizgen.bench(target=target, **common), True
-
-
-def trace(json: bool, check: bool, **given: Any) -> None:
-    """Count the conflicts of an existing kernel by source line, and find layouts that cure them."""
-
-    def call() -> tuple[swizgen.Trace, bool]:
-        given["args"] = assignments("--arg", given["args"])
-        given["defines"] = assignments("-D", given["defines"], bare="1")
-        result = swizgen.trace(**{key: value for key, value in given.items() if value is not None})
-        return result, result.conflict_free or not check
-
-    _finish(call, json)
-
-
-trace.__signature__ = inspect.Signature(trace_parameters())  # type: ignore[attr-defined]
-app.command()(trace)
+    return swizgen.bench(**given), True

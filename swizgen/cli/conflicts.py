@@ -6,7 +6,7 @@ from swizgen.api.analyze import Analysis
 from swizgen.api.solve import Solution
 from swizgen.banks.ops import parse_op
 from swizgen.banks.report import AccessCost, RequestCost, weighted
-from swizgen.cli.lines import BLANK, Line, layout_lines, table, text
+from swizgen.cli.lines import BLANK, Line, last_notes, layout_lines, table, text
 from swizgen.solver.clash import Clash
 from swizgen.words import counted, first_few, listed, ranges
 
@@ -41,6 +41,7 @@ def analysis(result: Analysis) -> Iterator[Line]:
             BLANK,
             text("`swizgen solve` finds the best layout, and `swizgen show` draws it."),
         )
+    yield from last_notes(result.notes)
 
 
 def solution(result: Solution) -> Iterator[Line]:
@@ -54,8 +55,7 @@ def solution(result: Solution) -> Iterator[Line]:
     yield _comparison(result)
     yield BLANK
     if result.given and not result.given.proof.proved:
-        failure = next(step for step in result.given.proof.steps if not step.holds)
-        yield text(f"The given layout is broken. {failure.claim}", "red")
+        yield text(f"The given layout is broken. {result.given.proof.failure.claim}", "red")
     yield text(_padding(result))
     if not result.optimal:
         yield text(
@@ -63,7 +63,8 @@ def solution(result: Solution) -> Iterator[Line]:
             f"No layout takes fewer than {result.lower_bound} wavefronts."
         )
     if result.clash:
-        yield from (BLANK, *_clash(result.clash, result.lower_bound > result.ideal))
+        yield from (BLANK, *_clash(result.clash, result.lower_bound != result.ideal))
+    yield from last_notes(result.notes)
 
 
 def _comparison(result: Solution) -> Line:
@@ -115,7 +116,7 @@ def _worst(name: str, worst: RequestCost) -> Iterator[Line]:
     )
     yield text(
         f"  In phase {worst.phase}, lanes {ranges(worst.lanes)} meet in bank {worst.bank}, "
-        f"at {first_few(worst.elements, _ELEMENTS_SHOWN)}"
+        f"at {first_few([*dict.fromkeys(worst.elements)], _ELEMENTS_SHOWN)}"
     )
 
 

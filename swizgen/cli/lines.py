@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from swizgen.proof.steps import Proof
+from swizgen.proof.result import Proof
 from swizgen.words import printable
 
 Line = Text | Table
@@ -37,6 +37,10 @@ def layout_lines(proof: Proof, verdict: str, colour: str) -> Iterator[Line]:
 
 def notes(sentences: Iterable[str]) -> Iterator[Line]:
     return (text(f"note: {sentence}", "yellow") for sentence in sentences)
+
+
+def last_notes(sentences: Sequence[str]) -> list[Line]:
+    return [BLANK, *notes(sentences)] if sentences else []
 
 
 def table(labels: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

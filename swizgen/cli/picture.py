@@ -18,10 +18,10 @@ _QUEUES_SHOWN = 4
 
 def lines(picture: Picture) -> Iterator[Line]:
     yield text(picture.heading, "bold")
-    if picture.file:
+    if picture.files:
         for key, panel in picture.panels.items():
             yield text(f"{key}: {panel.layout.notation}: {drawing.verdict(panel)}")
-        yield from (*notes(picture.notes), text(f"wrote {picture.file}"))
+        yield from (*notes(picture.notes), text(f"wrote {picture.files[0]}"))
         return
     terminal = Console()
     coloured = terminal.color_system in ("256", "truecolor") and not terminal.no_color

@@ -10,21 +10,21 @@ from swizgen.api.show import Picture
 from swizgen.api.solve import Solution
 from swizgen.api.verify import Replay, Verification
 from swizgen.cli import conflicts, picture, traces
-from swizgen.cli.lines import BLANK, Line, headline, notes, print_lines, table, text
+from swizgen.cli.lines import BLANK, Line, headline, last_notes, notes, print_lines, table, text
 from swizgen.proof.names import Comparison
-from swizgen.proof.steps import Proof
+from swizgen.proof.result import Proof
 from swizgen.tracer.report import Trace
 from swizgen.words import joined
 
 Result = Proof | Analysis | Picture | Emission | Verification | Benchmark | Trace
 
 _DIALECTS = {
-    "c": ("C", None),
-    "cute": ("CuTe, on elements", "cute"),
-    "cute_bytes": ("CuTe, on bytes", None),
-    "gluon": ("Gluon", "triton"),
-    "triton": ("Triton", None),
-    "tma": ("TMA", "tma"),
+    "c": "C",
+    "cute": "CuTe, on elements",
+    "cute_bytes": "CuTe, on bytes",
+    "gluon": "Gluon",
+    "triton": "Triton",
+    "tma": "TMA",
 }
 
 
@@ -51,8 +51,14 @@ def print_result(result: Result, as_json: bool) -> None:
             print_lines(traces.lines(result))
 
 
-def print_error(error: Exception) -> None:
-    print_lines(map(text, str(error).split("\n")), stderr=True)
+def print_refutation(proof: Proof, command: str) -> None:
+    """The JSON of a command that a failed proof has stopped."""
+    found = Emission(proof) if command == "emit" else proof
+    print(json.dumps(found.to_dict() | ({"passed": False} if command == "verify" else {})))
+
+
+def print_error(message: str) -> None:
+    print_lines(map(text, message.split("\n")), stderr=True)
 
 
 def _proof(proof: Proof) -> Iterator[Line]:
@@ -66,6 +72,7 @@ def _proof(proof: Proof) -> Iterator[Line]:
         yield from (text(f"   {reason}") for reason in step.reasons)
     if proof.proved:
         yield from (BLANK, text("The same map, as --layout reads it:", "bold"), *_notations(proof))
+    yield from last_notes(proof.notes)
 
 
 def _comparison(notation: str, against: Comparison) -> Iterator[Line]:
@@ -74,7 +81,7 @@ def _comparison(notation: str, against: Comparison) -> Iterator[Line]:
         yield text(f"{notation} and {other} are the same map.", "green")
     else:
         ours, theirs = against.offsets
-        stage = " of stage 1" * against.stage
+        stage = " of stage 1" * bool(against.stage)
         where = f"{notation} puts it at {ours}, and {other} at {theirs}"
         yield text(f"The layouts DIFFER, first at {against.element}{stage}: {where}.", "bold red")
     yield from notes(against.notes)
@@ -83,16 +90,17 @@ def _comparison(notation: str, against: Comparison) -> Iterator[Line]:
 def _notations(proof: Proof) -> Iterator[Line]:
     """A dialect that has no equal says why. The other notations are only special cases."""
     for key, notation in proof.notations.items():
-        label, dialect = _DIALECTS[key]
+        label = _DIALECTS[key]
         if notation:
             detail = f"   ({proof.tensor_map})" if key == "tma" else ""
             yield text(f"   {label:<20}{notation}{detail}")
-        elif dialect:
-            yield text(f"   {label:<20}none. {proof.names.obstacles[dialect]}", "dim")
+        elif key in proof.inexpressible:
+            yield text(f"   {label:<20}none. {proof.inexpressible[key]}", "dim")
 
 
 def _emission(emission: Emission) -> Iterator[Line]:
-    yield from headline(emission.proof) if emission.proof else [text("No shared memory is used.")]
+    proof = emission.proof
+    yield from [text("No shared memory is used.")] if proof is None else headline(proof)
     if emission.accesses:
         yield BLANK
         yield table(
@@ -118,7 +126,7 @@ def _verification(verification: Verification) -> Iterator[Line]:
         ["name", "design", "layout read back", "filled by"],
         ["shapes", "faults"],
         [
-            (c.name, c.design, c.layout, ", ".join(c.filled_by), c.cases, len(c.faults))
+            (c.name, c.design, c.notation, ", ".join(c.filled_by), c.cases, len(c.faults))
             for c in checks
         ],
     )
@@ -133,7 +141,7 @@ def _replays(replays: tuple[Replay, ...]) -> Iterator[Line]:
     verdicts = {True: "agrees", False: "DISAGREES", None: "not comparable"}
     for replay in replays:
         yield BLANK
-        yield text(f"{replay.when} solving: {replay.layout}", "bold")
+        yield text(f"{replay.when} solving: {replay.notation}", "bold")
         rows = []
         for t in replay.accesses:
             measured = None if t.measured is None else f"{t.measured:.1f}"
@@ -142,7 +150,7 @@ def _replays(replays: tuple[Replay, ...]) -> Iterator[Line]:
         yield table(["access", "op"], ["requests", "predicted cycles", "measured", ""], rows)
     timings = replays[-1].accesses if replays else ()
     left_out = [f"{t.name}: {t.not_comparable}." for t in timings if t.not_comparable]
-    yield from [BLANK, *notes(left_out)] if left_out else []
+    yield from last_notes(left_out)
 
 
 def _benchmark(benchmark: Benchmark) -> Iterator[Line]:
@@ -153,7 +161,7 @@ def _benchmark(benchmark: Benchmark) -> Iterator[Line]:
     for t in benchmark.timings:
         speed = [f"{t.of_copy:.3f}", t.of_peer and f"{t.of_peer:.3f}", f"{t.gb_per_s:.0f}"]
         speed += [*[t.tflops and f"{t.tflops:.1f}"] * counted, f"{t.seconds * 1e6:.1f}"]
-        rows.append((t.name, t.layout, t.shared_bytes, t.wavefronts, t.ideal, *speed))
+        rows.append((t.name, t.notation, t.shared_bytes, t.wavefronts, t.ideal, *speed))
     speeds = ["of copy", "of best peer", "GB/s", *["TFLOP/s"] * counted, "us"]
     yield table(["", "layout"], ["shared", "wavefronts", "ideal", *speeds], rows)
     yield from notes(benchmark.notes)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from swizgen.cli.lines import BLANK, Line, notes, table, text
-from swizgen.tracer.report import Remedy, Trace, TracedAccess, TracedArray
+from swizgen.cli.lines import BLANK, Line, last_notes, table, text
+from swizgen.tracer.report import Trace, TracedAccess, TracedArray
 from swizgen.words import counted, first_few, joined, ranges
 
 _EXPLAINED = 3  # accesses, those with the most to gain
@@ -32,10 +32,10 @@ def lines(trace: Trace) -> Iterator[Line]:
     details = [*map(_worst, conflicted[:_EXPLAINED]), *(text(each, "yellow") for each in unknown)]
     yield from [BLANK, *details] if details else []
     for array in trace.arrays:
-        yield from [BLANK, *_remedy(array, array.remedy)] if array.remedy else []
-    if conflicted and not any(array.remedy for array in trace.arrays):
+        yield from [BLANK, *_remedy(array)] if array.paste or array.obstacle else []
+    if any(x.wavefronts > x.ideal and not (x.paste or x.obstacle) for x in trace.arrays):
         yield from (BLANK, text("--solve finds the best layout for each array."))
-    yield from [BLANK, *notes(trace.notes)] if trace.notes else []
+    yield from last_notes(trace.notes)
 
 
 def _verdict(trace: Trace) -> tuple[str, str]:
@@ -57,7 +57,8 @@ def _excess(access: TracedAccess) -> int:
 def _worst(access: TracedAccess) -> Line:
     worst = access.worst
     assert worst is not None
-    elements = [f"{access.array}{''.join(f'[{k}]' for k in each)}" for each in worst.elements]
+    different = dict.fromkeys(worst.elements)
+    elements = [f"{access.array}{''.join(f'[{k}]' for k in each)}" for each in different]
     ending = f", at {first_few(elements, _ELEMENTS_SHOWN)}" if elements else "."
     return text(
         f"{access.name}: in warp {worst.warp}, lanes {ranges(worst.lanes)} "
@@ -65,34 +66,19 @@ def _worst(access: TracedAccess) -> Line:
     )
 
 
-def _remedy(array: TracedArray, remedy: Remedy) -> Iterator[Line]:
+def _remedy(array: TracedArray) -> Iterator[Line]:
     sides = "".join(f"[{side}]" for side in array.shape) if array.shape is not None else "[]"
     declared = f"{array.type or 'char'} {array.name}{sides}"
-    if remedy.proof:
-        sure = f"optimal over {remedy.family}" if remedy.optimal else "not proved optimal"
-        gain = f"{remedy.wavefronts} wavefronts instead of {array.wavefronts}"
-        yield text(f"{declared}: {remedy.proof.layout.notation} takes {gain}; {sure}", "green")
+    if array.paste:
+        sure = f"optimal over {array.family}" if array.optimal else "not proved optimal"
+        short = f", for an ideal of {array.ideal}" * (array.solved != array.ideal)
+        gain = f"{array.solved} wavefronts instead of {array.wavefronts}{short}"
+        yield text(f"{declared}: {array.notation} takes {gain}; {sure}", "green")
         yield text("Make every use of it go through this, and trace it again:")
-        yield text(f"  {remedy.paste}")
-        if remedy.vector > 1:
-            yield text(
-                f"It keeps vectors of {remedy.vector} whole. If the compiler made those, "
-                "it may stop: then cast to a vector type."
-            )
-        if array.shape is None:
-            yield text(
-                f"That holds for the {remedy.proof.layout.size} elements that this block reaches."
-            )
-        if array.type is None:
-            yield text("Its type is not known, so this gives an address, which you must cast.")
-        if array.shape is None or array.type is None:
-            yield text(
-                "If it has another type or shape, or holds several arrays, say so with --array."
-            )
+        yield text(f"  {array.paste}")
     else:
-        yield text(f"{declared}: there is no swizzle, since {remedy.obstacle}", "yellow")
-    if remedy.padding:
-        elements, wavefronts = remedy.padding
-        yield text(
-            f"Padding each row by {counted(elements, 'element')} takes {wavefronts} wavefronts."
-        )
+        yield text(f"{declared}: there is no swizzle, since {array.obstacle}", "yellow")
+    yield from map(text, array.notes)
+    if padding := array.padding:
+        elements = counted(padding.elements, "element")
+        yield text(f"Padding each row by {elements} takes {padding.wavefronts} wavefronts.")

@@ -32,6 +32,8 @@ def shorthand(text: str) -> dict[str, str]:
 def preset(text: str, op: str | None, size: int | None, description: Description) -> Access:
     """The access that `text` names, with another instruction or width if one is given."""
     name = _ALIASES.get(text.lower(), text.lower())
+    if name.startswith("cp.async"):
+        name, op = "fill", op or name
     if name.partition(".")[0] in _FRAGMENTS:
         if op:
             raise InputError(f"the preset is its own op. Write {name.partition('.')[0]}.x2 or so.")

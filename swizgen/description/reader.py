@@ -13,6 +13,7 @@ from swizgen.description.model import Description
 from swizgen.description.names import checked_name, name_from
 from swizgen.description.toml_file import read_toml
 from swizgen.errors import InputError, located, unknown
+from swizgen.layout.layout import Layout
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 T = TypeVar("T")
@@ -21,7 +22,7 @@ _LAYOUT_KEYS = ("layout", "chunk", "swizzle_size")
 _TILE_KEYS = ("dtype", "shape", "stages", "extra_memory", "name")
 _KERNEL_KEYS = ("kernel", "design", "size", "axes")
 _KEYS = (*_TILE_KEYS, *_LAYOUT_KEYS, "threads", "constants", "access", *_KERNEL_KEYS)
-_ALIASES = {"tile": "shape", "accesses": "access"}
+_ALIASES = {"tile": "shape", "block": "threads", "accesses": "access"}
 
 
 class Flags(TypedDict, total=False):
@@ -31,7 +32,7 @@ class Flags(TypedDict, total=False):
     tile: str | int | Sequence[int] | None
     chunk: str | int | None
     swizzle_size: str | int | None
-    layout: str | None
+    layout: str | Layout | None
     name: str | None
     stages: str | int | None
     extra_memory: str | int | None
@@ -83,7 +84,7 @@ def _texts(value: object) -> str:
 def _load(source: Source) -> tuple[dict[str, Any], Path | None]:
     if not isinstance(source, str | os.PathLike):
         return values.keyed({} if source is None else source, _KEYS, _ALIASES), None
-    path = Path(source)
+    path = values.path(source, "description")
     with located(str(path)):
         return values.keyed(read_toml(path), _KEYS, _ALIASES), path
 
@@ -99,7 +100,7 @@ def _checked(given: Mapping[str, Any], places: Mapping[str, str]) -> Description
         shape=read("shape", values.shape, constants),
         chunk=read("chunk", values.chunk, constants),
         swizzle_size=read("swizzle_size", values.byte_count, constants),
-        layout=read("layout", values.text),
+        layout=read("layout", values.layout),
         name=read("name", lambda name: checked_name(values.text(name))),
         stages=read("stages", values.positive, constants) or 1,
         extra_memory=read("extra_memory", values.allowance, constants) or 0,

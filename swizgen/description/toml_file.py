@@ -12,6 +12,8 @@ MAX_FILE_BYTES = 2**18
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() in (".cu", ".cuh", ".ptx", ".cubin"):
+        raise InputError("is a kernel, and not a description. Give it to `swizgen trace`.")
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)

@@ -1,9 +1,12 @@
 """The values in a description, from the ways people write them to one checked form."""
 
+import os
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from math import prod
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from swizgen.arithmetic import is_power_of_two
@@ -11,7 +14,7 @@ from swizgen.errors import InputError, unknown
 from swizgen.expression.evaluate import constant
 from swizgen.hardware import MAX_THREADS, Threads
 from swizgen.layout.dtypes import DType, parse_dtype, type_bytes
-from swizgen.layout.layout import MAX_BYTES
+from swizgen.layout.layout import MAX_BYTES, Layout
 
 MAX_AXES = 8
 
@@ -49,6 +52,21 @@ def text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise InputError(f"expected some text, found {value!r:.60}.")
     return value.strip()
+
+
+def path(value: object, key: str) -> Path:
+    """One that the operating system can be asked about."""
+    with suppress(TypeError, ValueError):
+        if b"\0" not in (name := os.fsencode(value)):  # type: ignore[arg-type]
+            return Path(os.fsdecode(name))
+    raise InputError(f"{key}: expected a path, found {value!r:.60}.")
+
+
+def layout(value: object) -> str:
+    """Its text, or a result's `layout`. The chunk formula's notation is only for people."""
+    if isinstance(value, Layout):
+        return value.expression if value.formula else value.notation
+    return text(value)
 
 
 def integer(value: object, constants: Constants) -> int:
@@ -90,7 +108,9 @@ def shape(value: object, constants: Constants) -> tuple[int, int]:
     >>> shape("64x96", {}), shape(["N / 2", "0x10"], {"N": 8}), shape(1024, {})
     ((64, 96), (4, 16), (1, 1024))
     """
-    rows, cols = [1, *array_size(value, constants, most=2)][-2:]
+    *more, rows, cols = 1, *array_size(value, constants)
+    if more[1:]:
+        raise InputError("a tile has one or two sizes. For several copies of it, give its stages.")
     return rows, cols
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from swizgen.arithmetic import Array
-from swizgen.errors import UnavailableError
+from swizgen.errors import missing
 from swizgen.gpu.arrays import Guarded, complement
 from swizgen.gpu.device import Device
 from swizgen.hardware import VECTOR_BYTES
@@ -109,7 +109,7 @@ def array_type(dtype: DType) -> np.dtype[Any]:
         try:
             import ml_dtypes  # noqa: F401 (it gives NumPy the type)
         except ImportError:
-            raise UnavailableError("CuPy has bfloat16 only with ml_dtypes. Install it.") from None
+            raise missing("ml_dtypes, which gives CuPy bfloat16,") from None
     return np.dtype(ARRAY_NAMES[dtype.name])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from swizgen.errors import UnavailableError
+from swizgen.errors import UnavailableError, missing
 from swizgen.gpu.nvrtc import compile_cubin
 from swizgen.hardware import ROOMIEST, Arch
 
@@ -53,11 +53,10 @@ def current_device() -> Device:
         raise _no_gpu("the NVIDIA driver is not installed") from None
     try:
         import cupy
+    except ModuleNotFoundError:
+        raise missing("CuPy") from None
     except ImportError as error:
-        raise UnavailableError(
-            f"CuPy cannot be imported: {str(error).strip()}\n"
-            "Install swizgen with the cuda13 or cuda12 extra, to match the CUDA in nvidia-smi."
-        ) from None
+        raise UnavailableError(f"CuPy cannot be imported: {str(error).strip()}") from None
     try:
         found = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
     except cupy.cuda.runtime.CUDARuntimeError as error:
@@ -75,4 +74,6 @@ def present_arch() -> Arch:
 
 
 def _no_gpu(cause: str) -> UnavailableError:
-    return UnavailableError(f"no GPU: {cause}.\nOnly `swizgen verify` and `bench` need one.")
+    return UnavailableError(
+        f"no GPU: {cause}.\nOf the commands, only `verify` and `bench` need one."
+    )

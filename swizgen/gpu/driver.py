@@ -5,7 +5,7 @@ from ctypes import string_at
 from functools import cache, partial
 from typing import Any
 
-from swizgen.errors import SwizgenError, UnavailableError
+from swizgen.errors import SwizgenError, missing
 from swizgen.layout.tma import Encoding
 
 MAP_BYTES = 128
@@ -106,9 +106,7 @@ def _driver() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError:
-        raise UnavailableError(
-            "cuda-bindings is not installed. Install swizgen with the cuda13 or cuda12 extra."
-        ) from None
+        raise missing("cuda-bindings") from None
     return driver
 
 

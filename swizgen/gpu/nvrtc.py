@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from swizgen.errors import SwizgenError, UnavailableError
+from swizgen.errors import SwizgenError, missing
 
 OPTIONS = ("--std=c++17",)
 
@@ -68,9 +68,7 @@ def load_nvrtc() -> Any:
 
         nvrtc.nvrtcVersion()  # the first call loads the library
     except (ImportError, RuntimeError):
-        raise UnavailableError(
-            "NVRTC is not installed. Install swizgen with the nvrtc, cuda13 or cuda12 extra."
-        ) from None
+        raise missing("NVRTC", "nvrtc") from None
     return nvrtc
 
 

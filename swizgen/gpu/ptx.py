@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from swizgen.errors import SwizgenError, UnavailableError
+from swizgen.errors import SwizgenError, UnavailableError, missing
 from swizgen.gpu.nvrtc import compile_ptx
 from swizgen.hardware import Arch
 
@@ -40,7 +40,7 @@ def assemble(modules: list[str], arch: str, options: Sequence[str] = ()) -> byte
 
         linker = nvjitlink.create(1 + len(options), [f"-arch={arch}", *options])
     except (ImportError, RuntimeError):
-        raise UnavailableError("nvJitLink is not installed. The nvrtc extra has it.") from None
+        raise missing("nvJitLink", "nvrtc") from None
     except nvjitlink.nvJitLinkError:
         raise UnavailableError(f"this nvJitLink does not know {arch}.") from None
     try:

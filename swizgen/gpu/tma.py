@@ -21,7 +21,11 @@ def find_misplaced_by_tma(
     """How TMA's placement differs from `layout`; None if it does not."""
     cupy, itemsize = device.cupy, layout.tile.dtype.bytes
     needed = layout.bytes + BARRIER_BYTES
-    skew = layout.alignment if layout.alignment + needed <= device.arch.shared_bytes else 0
+    skew = (
+        layout.address_alignment
+        if layout.address_alignment + needed <= device.arch.shared_bytes
+        else 0
+    )
     source, headers = tma_probe_source(name, layout, skew), {f"{name}.cuh": header}
     [kernel] = device.kernels(source, headers, ["swizgen_probe"], skew + needed)
 

@@ -11,6 +11,8 @@ from swizgen.kernels.call import Call
 from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.words import joined
 
+IGNORED = "The kernel has its own threads and accesses; the description's are not used."
+
 
 @dataclass(frozen=True)
 class Case:
@@ -112,4 +114,6 @@ class Family:
                 raise InputError(f"the {design} design of {self.name} {obstacle}{next(mends, '')}")
         plan = self.planner(description, design)
         name = plan.description.name or f"{self.name}_{dtype.name}"
-        return replace(plan, description=replace(plan.description, name=name))
+        ignored = description.accesses or description.threads != Description.threads
+        notes = *plan.notes, *[IGNORED] * bool(ignored)
+        return replace(plan, description=replace(plan.description, name=name), notes=notes)

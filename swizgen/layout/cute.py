@@ -104,7 +104,7 @@ class CuteLayout:
         layout = strided(tile, self.rows, self.cols, modes_text(self.rows, self.cols))
         if all(isinstance(step, Xor) for step in self.steps):
             return replace(mapped(layout, _joined(self.steps)), notation=str(self))
-        tree, size, bits = layout.tree, layout.size, width(layout.size)
+        tree, size, bits = layout.tree, layout.slots, width(layout.slots)
         for number, (swizzles, group) in enumerate(groupby(self.steps, is_xor)):
             steps: tuple[Any, ...] = tuple(group)
             if swizzles:

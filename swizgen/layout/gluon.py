@@ -70,7 +70,7 @@ class GluonLayout:
             layout = mapped(strided(tile, *modes, "pieces"), swizzle)
         mode = arguments.get("swizzle_byte_width")
         alignment = 1 if mode is None else alignment_for(mode)
-        return replace(layout, notation=self.notation(tile), alignment=alignment)
+        return replace(layout, notation=self.notation(tile), address_alignment=alignment)
 
 
 def pieces_of(tile: Tile) -> list[Tile]:

@@ -47,7 +47,7 @@ class Tile:
         return self.dtype.bytes_in(self.elements)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Layout:
     """A placement (rows at a pitch, or column slabs) followed by a swizzle; or a user's expression.
 
@@ -64,26 +64,39 @@ class Layout:
 
     tile: Tile
     tree: Expr  # the offset, in elements
-    size: int  # elements of storage for one stage, gaps included
+    slots: int  # elements of storage for one stage, gaps included
     notation: str  # what a user would call it
     swizzle: Swizzle | None = None  # set where the layout is this map of the row-major index
     formula: ChunkFormula | None = None  # set where it was asked for by swizzle size
-    alignment: int = 1  # bytes that the notation itself asks of the tile's address
+    address_alignment: int = 1  # bytes that the notation itself asks of the tile's address
     stages: int = 1  # copies of the tile, one after another
 
     def __post_init__(self) -> None:
         _check_size(self.bytes)
 
+    def __repr__(self) -> str:
+        return f"<Layout {self.tile}, {self.notation}>"
+
     @property
     def stage_bytes(self) -> int:
         """From one stage to the next. Each starts in bank 0, and where the notation asks."""
-        size = self.tile.dtype.bytes_in(self.size)
-        return round_up(size, max(LINE, self.alignment)) if self.stages > 1 else size
+        size = self.tile.dtype.bytes_in(self.slots)
+        return round_up(size, max(LINE, self.address_alignment)) if self.stages > 1 else size
 
     @property
     def bytes(self) -> int:
         """The shared memory to allocate, for all stages."""
         return self.stages * self.stage_bytes
+
+    @property
+    def stage_size(self) -> int:
+        """Elements from one stage to the next."""
+        return self.tile.dtype.elements_in(self.stage_bytes) if self.stages > 1 else self.slots
+
+    @property
+    def size(self) -> int:
+        """The elements to allocate, for all stages."""
+        return self.stages * self.stage_size
 
     @property
     def spare_bytes(self) -> int:
@@ -95,7 +108,7 @@ class Layout:
         return to_c(self.tree)
 
     def offset(self, row: Any, col: Any) -> Any:
-        """The offset of one element, or an array of them for arrays of coordinates."""
+        """Within its stage: of one element, or an array of them for arrays of coordinates."""
         rows, cols = np.asarray(row), np.asarray(col)
         for values, extent in ((rows, self.tile.rows), (cols, self.tile.cols)):
             if values.dtype.kind not in "iu" or ((values < 0) | (values >= extent)).any():
@@ -170,7 +183,7 @@ def mapped(placement: Layout, swizzle: Swizzle, flip: int = 0) -> Layout:
     """`swizzle` applied to the offsets of `placement`, and the result XORed with `flip`."""
     if placement.notation == "row-major" and not flip:
         return swizzled(placement.tile, swizzle)
-    tree = swizzle_of(placement.tree, swizzle.images[: width(placement.size)], "index")
+    tree = swizzle_of(placement.tree, swizzle.images[: width(placement.slots)], "index")
     if flip:
         return followed_by(placement, xor_of([tree, Const(flip, hex=True)]))
     return placement if tree == placement.tree else followed_by(placement, tree, swizzle.cute)
@@ -181,7 +194,7 @@ def followed_by(placement: Layout, tree: Expr, name: str | None = None) -> Layou
     notation = name or to_c(tree, names=True)
     if placement.notation != "row-major":
         notation = f"{placement.notation} then {notation}"
-    return Layout(placement.tile, tree, placement.size, notation)
+    return Layout(placement.tile, tree, placement.slots, notation)
 
 
 def segmented(tile: Tile, segment: int, swizzle: Swizzle, notation: str) -> Layout:
@@ -192,10 +205,10 @@ def segmented(tile: Tile, segment: int, swizzle: Swizzle, notation: str) -> Layo
     """
     if tile.cols <= segment:
         size = round_up(tile.elements, segment)
-        return replace(swizzled(tile, swizzle), size=size, notation=notation)
+        return replace(swizzled(tile, swizzle), slots=size, notation=notation)
     placed = slabs(tile, segment)
-    tree = swizzle_of(placed.tree, swizzle.images[: width(placed.size)], "i")
-    return Layout(tile, tree, placed.size, notation)
+    tree = swizzle_of(placed.tree, swizzle.images[: width(placed.slots)], "i")
+    return Layout(tile, tree, placed.slots, notation)
 
 
 def _pitched(pitch: int, col: Expr = COL) -> Expr:

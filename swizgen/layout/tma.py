@@ -95,7 +95,7 @@ class TensorMap:
         boxes = f"{self.boxes} boxes" if self.boxes > 1 else "one box"
         return (
             f"{self.swizzle}, {boxes} of {self.box_rows}x{self.box_cols}, "
-            f"base aligned to {self.layout.alignment:,} bytes"
+            f"base aligned to {self.layout.address_alignment:,} bytes"
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -106,7 +106,7 @@ class TensorMap:
             "box_shape": [self.box_rows, self.box_cols],
             "boxes": self.boxes,
             "box_bytes": self.box_bytes,
-            "alignment": self.layout.alignment,
+            "alignment": self.layout.address_alignment,
         }
 
 
@@ -126,7 +126,9 @@ def tma(tile: Tile, mode: int) -> Layout:
         raise InputError(f"tma:{mode} aligns each slab only if the rows are a multiple of 8.")
     chunk = tile.dtype.elements_in(CHUNK_BYTES)
     swizzle = Swizzle.from_cute(width(mode // CHUNK_BYTES), width(chunk), 3)
-    return replace(segmented(tile, segment, swizzle, f"tma:{mode}"), alignment=alignment_for(mode))
+    return replace(
+        segmented(tile, segment, swizzle, f"tma:{mode}"), address_alignment=alignment_for(mode)
+    )
 
 
 def alignment_for(mode: int) -> int:
@@ -142,17 +144,19 @@ def tensor_maps(tile: Tile) -> Iterator[TensorMap]:
     chunk = tile.dtype.elements_in(CHUNK_BYTES)
     widest = tile.dtype.elements_in(MAX_BOX * min(tile.dtype.bytes, 8))
     if tile.cols % chunk == 0 and tile.cols <= widest:
-        yield from _boxed(replace(row_major(tile), alignment=LINE), None, tile.cols)
+        yield from _boxed(replace(row_major(tile), address_alignment=LINE), None, tile.cols)
     for bit in reversed(range(width(chunk), min(width(tile.cols), widest.bit_length()))):
         with suppress(InputError):  # rounded up, it is too large
-            yield from _boxed(replace(slabs(tile, 1 << bit), alignment=LINE), None, 1 << bit)
+            yield from _boxed(
+                replace(slabs(tile, 1 << bit), address_alignment=LINE), None, 1 << bit
+            )
 
 
 def _boxed(layout: Layout, mode: int | None, cols: int) -> Iterator[TensorMap]:
     """With the tallest box that divides the rows and starts each box aligned, if there is one."""
     for rows in range(min(layout.tile.rows, MAX_BOX), 0, -1):
         found = TensorMap(layout, mode, rows, cols)
-        aligned = found.boxes == 1 or found.box_bytes % layout.alignment == 0
+        aligned = found.boxes == 1 or found.box_bytes % layout.address_alignment == 0
         if layout.tile.rows % rows == 0 and aligned:
             yield found
             return

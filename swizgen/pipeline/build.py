@@ -13,16 +13,17 @@ from swizgen.kernels.call import Step
 from swizgen.kernels.plan import Plan
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import TensorMap
-from swizgen.proof.steps import Proof, with_accesses
+from swizgen.proof.result import Proof, with_accesses
 from swizgen.solver.choice import layout_for, staged
 from swizgen.solver.solution import Solved, best_layout
+from swizgen.words import counted
 
 
 class ProofError(SwizgenError):
     """A layout failed its proof, so nothing was made from it. `proof` has the counterexample."""
 
     def __init__(self, place: str, proof: Proof, path: str | None = None) -> None:
-        failure = next(step for step in proof.steps if not step.holds)
+        failure = proof.failure
         command = shlex.join(["swizgen", "solve", *filter(None, [path])])
         mend = f"Run `{command}` for a layout that fits."
         super().__init__("\n".join([f"{place}: {failure.claim}", *failure.reasons, mend]))
@@ -43,6 +44,10 @@ class Build:
         return self.description.name or "tile"
 
     @property
+    def has_tile(self) -> bool:
+        return self.checked is not None
+
+    @property
     def proof(self) -> Proof:
         if self.checked is None:
             raise _no_tile()
@@ -50,7 +55,7 @@ class Build:
 
     @property
     def shared_bytes(self) -> int:
-        return self.layout.bytes if self.checked else 0
+        return self.layout.bytes if self.has_tile else 0
 
     @property
     def layout(self) -> Layout:
@@ -63,12 +68,16 @@ class Build:
         # Vectors wider than a chunk can still run across the ends of uneven rows.
         uneven = tile.rows > 1 and tile.cols % tile.dtype.elements_in(VECTOR_BYTES)
         chunk = tile.dtype.bytes_in(self.description.vector)
-        return max(VECTOR_BYTES if uneven else WORD, chunk, self.layout.alignment)
+        return max(VECTOR_BYTES if uneven else WORD, chunk, self.layout.address_alignment)
 
     @property
     def tensor_map(self) -> TensorMap | None:
         wanted = not self.plan or (self.plan.call and self.plan.call.mapped)
         return self.proof.tensor_map if wanted and self.proof.is_for_tma else None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return notes_on(self.description, self.plan)
 
     def dynamic_bytes(self, step: Step) -> int:
         """The shared memory that a step's launch must supply."""
@@ -78,19 +87,19 @@ class Build:
 
     @cached_property
     def costs(self) -> tuple[AccessCost, ...]:
-        return count(self.layout, self.description.requests) if self.checked else ()
+        return count(self.layout, self.description.requests) if self.has_tile else ()
 
     def compiled_for(self, arch: Arch) -> Arch:
         """A kernel with wgmma in it needs Hopper's own instructions."""
         return HOPPER if self.plan and "wgmma" in self.description.units else arch
 
     def require_proof(self) -> None:
-        if self.checked and not self.proof.proved:
+        if self.has_tile and not self.proof.proved:
             key = "swizzle_size" if self.layout.formula else "layout"
             raise ProofError(self.description.place(key), self.proof, self.description.path)
 
     def require_fit(self, arch: Arch) -> None:
-        if self.checked:
+        if self.has_tile:
             what = f"{self.layout.tile} ({self.layout.notation})"
             arch.require_room(what, self.layout.bytes, bool(self.plan and self.plan.call))
 
@@ -130,6 +139,19 @@ def planned(description: Description) -> tuple[Description, Plan | None]:
     if plan and not description.shape:
         raise _no_tile()
     return description, plan
+
+
+def notes_on(description: Description, plan: Plan | None) -> tuple[str, ...]:
+    """What the counts rest on, where that is not what the user described."""
+    if plan:
+        return plan.notes
+    if description.accesses or not description.requests:
+        return ()
+    size = description.requests[0].access.bytes
+    return (
+        "No access is given, so walks along rows and down columns are assumed, "
+        f"{counted(size, 'byte')} a lane. Give your kernel's, such as --access fill,ldmatrix.",
+    )
 
 
 def _no_tile() -> InputError:

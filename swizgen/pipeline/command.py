@@ -13,13 +13,21 @@ def command_for(built: Build, target: str, arch: Arch | None) -> str:
     flags["dtype"] = (plan.dtype if plan else built.layout.tile.dtype).name
     if plan and plan.flags:
         flags |= plan.flags
-    elif built.checked and not (plan and plan.call):
+    elif built.has_tile and not (plan and plan.call):
         flags["tile"] = f"{built.layout.tile.rows}x{built.layout.tile.cols}"
-    flags |= (_layout_flags(built) if built.checked else {}) | {"name": built.name}
+    flags |= (_layout_flags(built) if built.has_tile else {}) | {"name": built.name}
     flags |= {"target": target} if target != "cuda" else {}
     flags |= {"arch": arch.name} if arch else {}
     words = [word for flag, value in flags.items() for word in (f"--{flag}", value)]
     return shlex.join(["swizgen", "emit", *words, "-o", "."])
+
+
+def layout_flags_in(command: str) -> dict[str, str]:
+    """Those that give the layout, as a description's keys. A kernel's are not enough: none."""
+    words = shlex.split(command)[2:]
+    flags = {flag.lstrip("-"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
+    wanted = ("dtype", "tile", "stages", "chunk", "swizzle-size", "layout")
+    return {} if "kernel" in flags else {key: flags[key] for key in wanted if key in flags}
 
 
 def _layout_flags(built: Build) -> dict[str, str]:

@@ -23,7 +23,7 @@ def cuda_files(built: Build) -> Files:
     """The header; and for a kernel, its source and its launcher. None unless it is proved."""
     built.require_proof()
     name, plan = built.name, built.plan
-    templates = {f"{name}.cuh": f"cuda/header/{'accessor' if built.checked else 'plain'}.cuh"}
+    templates = {f"{name}.cuh": f"cuda/header/{'accessor' if built.has_tile else 'plain'}.cuh"}
     if plan:
         templates[f"{name}.cu"] = f"cuda/{plan.frame}.cu"
         templates[f"{name}.py"] = f"python/{plan.frame}.py"
@@ -61,7 +61,7 @@ def _context(built: Build) -> dict[str, object]:
         "shared_bytes": built.shared_bytes,
         **(plan.parameters if plan else {}),
     }
-    if built.checked:
+    if built.has_tile:
         context["chunk"], context["method"] = built.description.vector, built.proof.method
         context["alignment"], context["tensor_map"] = built.alignment, built.tensor_map
         context |= layout_context(built.layout)

@@ -40,7 +40,17 @@ def files_for(built: Build, target: str, arch: Arch) -> Files:
         written = ", ".join(name for name in FAMILIES if writes(target, name))
         mend = f"Its kernels are: {written}." if written else "Leave out --kernel, for a layout."
         raise InputError(f"target: {target} has no {built.plan.family.name} kernel. {mend}")
+    if obstacle := obstacle_in(built, target):
+        dialect = {"cute": "CuTe", "triton": "Gluon"}[target]
+        raise refusal(built, dialect, obstacle, lambda other: not obstacle_in(other, target))
     return _WRITERS[target](built, arch)
+
+
+def obstacle_in(built: Build, target: str) -> str | None:
+    """Why the target has no exact equal of the layout."""
+    if target == "triton":
+        return _gluon_obstacle(built)
+    return built.proof.inexpressible.get("cute") if target == "cute" else None
 
 
 def writes(target: str, kernel: str) -> bool:
@@ -81,9 +91,7 @@ def _ptx(built: Build, arch: Arch) -> Files:
 
 def _cute(built: Build, _: Arch) -> Files:
     cute, tile = built.proof.names.cute, built.layout.tile
-    if cute is None:
-        obstacle = built.proof.names.obstacles["cute"]
-        raise refusal(built, "CuTe", obstacle, lambda other: bool(other.proof.names.cute))
+    assert cute is not None
     return filled(
         built,
         {f"{built.name}_cute.cuh": "cute/layout.cuh"},
@@ -96,8 +104,6 @@ def _cute(built: Build, _: Arch) -> Files:
 
 def _triton(built: Build, _: Arch) -> Files:
     template = f"triton/{built.plan.family.name if built.plan else 'layout'}.py"
-    if obstacle := _gluon_obstacle(built):
-        raise refusal(built, "Gluon", obstacle, lambda other: not _gluon_obstacle(other))
     return filled(
         built, {f"{built.name}_triton.py": template}, "triton", None, **_gluon_context(built)
     )
@@ -127,10 +133,10 @@ def _gluon_context(built: Build) -> dict[str, object]:
 def _gluon_obstacle(built: Build) -> str | None:
     layout, gluon = built.layout, built.proof.gluon
     if gluon is None:
-        return built.proof.names.obstacles["triton"]
+        return built.proof.inexpressible["gluon"]
     if built.plan and gluon.piece != (layout.tile.rows, layout.tile.cols):
         return "The kernel takes its tile in one piece, whose sides must be powers of two."
-    size = layout.tile.dtype.bytes_in(gluon.layout(layout.tile).size)
+    size = layout.tile.dtype.bytes_in(gluon.layout(layout.tile).slots)
     if layout.stages > 1 and size != layout.stage_bytes:
         return f"Its stages are {layout.stage_bytes:,} bytes apart, and Gluon's would be {size:,}."
     return None

@@ -28,7 +28,7 @@ def names_of(layout: Layout) -> Names:
             obstacles[dialect] = str(obstacle)
             return None
 
-    cute, gluon = found("cute", in_cute), found("triton", in_gluon)
+    cute, gluon = found("cute", in_cute), found("gluon", in_gluon)
     return Names(cute, gluon or (), found("tma", _tensor_map), obstacles)
 
 
@@ -47,13 +47,13 @@ def tma_mode(layout: Layout) -> int | None:
     for mode in TMA_MODES:
         with suppress(InputError):  # the tile does not suit this mode
             candidate = tma(layout.tile, mode)
-            if candidate.size == layout.size and same_map(layout, candidate):
+            if candidate.slots == layout.slots and same_map(layout, candidate):
                 return mode
     return None
 
 
 def _tensor_map(layout: Layout) -> TensorMap:
-    fitting = (each for each in tensor_maps(layout.tile) if each.layout.size <= layout.size)
+    fitting = (each for each in tensor_maps(layout.tile) if each.layout.slots <= layout.slots)
     if found := next((each for each in fitting if same_map(layout, each.layout)), None):
         return found
     if mode := tma_mode(layout):

@@ -8,7 +8,8 @@ from swizgen.expression.evaluate import evaluate
 from swizgen.expression.tree import Op, Var, variables, walk
 from swizgen.layout.layout import Layout
 from swizgen.proof import steps
-from swizgen.proof.steps import Claims, Element, Proof, Step
+from swizgen.proof.result import Proof
+from swizgen.proof.steps import Claims, Element, Step
 
 MAX_ELEMENTS = 2**22
 
@@ -43,7 +44,7 @@ def prove_by_enumeration(layout: Layout, chunk: int, obstacle: str) -> tuple[Ste
     cols = np.arange(tile.cols)
     starts = offsets[:, cols - cols % chunk]
     broken = first((starts % chunk != 0) | (offsets != starts + cols % chunk))
-    outside = first((offsets < 0) | (offsets >= layout.size))
+    outside = first((offsets < 0) | (offsets >= layout.slots))
 
     claims = Claims(
         steps.collision(layout, one, other, *_advice(layout))

@@ -11,7 +11,8 @@ from swizgen.layout.layout import Tile
 from swizgen.layout.strides import repeated
 from swizgen.layout.tma import CHUNK_BYTES, PATTERN_ROWS, TMA_MODES, alignment_for
 from swizgen.proof.equality import same_map
-from swizgen.proof.steps import Proof, Step
+from swizgen.proof.result import Proof
+from swizgen.proof.steps import Step
 
 _WGMMA_RULE = "It reads whole groups of 8 lines: in a swizzle mode, or else 16 bytes long."
 
@@ -19,15 +20,17 @@ _WGMMA_RULE = "It reads whole groups of 8 lines: in a swizzle mode, or else 16 b
 def with_hardware(proof: Proof, units: Sequence[str]) -> Proof:
     """`proof` with a step for each of "tma" and "wgmma" in `units`."""
     verdicts = [(_tma if unit == "tma" else _wgmma)(proof) for unit in units]
-    alignment = max(proof.layout.alignment, *(needed for _, needed in verdicts))
+    alignment = max(proof.layout.address_alignment, *(needed for _, needed in verdicts))
     steps = (*proof.steps, *(step for step, _ in verdicts))
-    return replace(proof, layout=replace(proof.layout, alignment=alignment), steps=steps)
+    return replace(proof, layout=replace(proof.layout, address_alignment=alignment), steps=steps)
 
 
 def _tma(proof: Proof) -> tuple[Step, int]:
     if found := proof.tensor_map:
-        return Step("TMA can fill this layout.", True, (f"It is {found}.",)), found.layout.alignment
-    reasons = tuple(filter(None, [proof.names.obstacles.get("tma")]))
+        return Step(
+            "TMA can fill this layout.", True, (f"It is {found}.",)
+        ), found.layout.address_alignment
+    reasons = tuple(filter(None, [proof.inexpressible.get("tma")]))
     return Step("There is no tensor map for this layout.", False, reasons), 1
 
 
@@ -36,7 +39,7 @@ def _wgmma(proof: Proof) -> tuple[Step, int]:
     for name, size, tiled in _tiled_atoms(layout.tile):
         with suppress(InputError):  # rounded up, it is too large
             other = tiled.layout(layout.tile)
-            if other.size <= layout.size and same_map(layout, other):
+            if other.slots <= layout.slots and same_map(layout, other):
                 step = Step("wgmma can read this layout.", True, (f"It is tiled from {name}.",))
                 return step, alignment_for(size)
     reasons = "It is tiled from none of CuTe's Hopper atoms.", _WGMMA_RULE

@@ -8,6 +8,7 @@ from swizgen.layout.cute import CuteLayout
 from swizgen.layout.gluon import SWIZZLED, GluonLayout
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import TensorMap
+from swizgen.results import plain_dict
 
 
 class InexpressibleError(Exception):
@@ -19,7 +20,7 @@ class Names:
     cute: CuteLayout | None = None
     gluon: tuple[GluonLayout, ...] = ()  # the most particular first
     tensor_map: TensorMap | None = None
-    obstacles: Mapping[str, str] = field(default_factory=dict)  # for "cute", "triton" and "tma"
+    obstacles: Mapping[str, str] = field(default_factory=dict)  # for "cute", "gluon" and "tma"
 
     def notations(self, layout: Layout) -> dict[str, str | None]:
         tile, cute = layout.tile, self.cute
@@ -44,18 +45,15 @@ class Comparison:
     element: tuple[int, int] | None  # the first, in row-major order, on which they differ
     offsets: tuple[int, int] | None  # its offset in the layout, and in `other`
     notes: tuple[str, ...]
-    stage: int = 0  # of that element: 1 if they agree within a stage, but not on where the next is
+    stage: int | None = None  # of that element: 1 if they agree within a stage, but not on the next
+
+    @property
+    def notation(self) -> str:
+        return self.other.notation
 
     @property
     def same(self) -> bool:
         return self.element is None
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "notation": self.other.notation,
-            "same": self.same,
-            "element": self.element,
-            "stage": None if self.same else self.stage,
-            "offsets": self.offsets,
-            "notes": list(self.notes),
-        }
+        return plain_dict(self, "notation same element stage offsets notes")

@@ -7,7 +7,7 @@ from swizgen.proof.derivation import derive
 from swizgen.proof.dialects import cute_name, tma_mode
 from swizgen.proof.enumeration import prove_by_enumeration
 from swizgen.proof.form import NotLinearError
-from swizgen.proof.steps import Proof
+from swizgen.proof.result import Proof
 from swizgen.proof.symbolic import prove_symbolically
 
 

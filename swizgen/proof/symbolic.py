@@ -117,7 +117,7 @@ class _Argument:
         highest, peak = self.largest_i, dict[str, int]()
         if self.swizzle is not None:
             highest, peak = self.space.maximum(self.swizzle, "i")
-        if highest < self.layout.size:
+        if highest < self.layout.slots:
             reason = f"Maximising bit by bit, from the top, gives at most {highest}."
             return steps.in_bounds(self.layout, reason)
         suspects = [self.element_at(peak["i"])] if peak else []

@@ -47,13 +47,13 @@ class Frame:
     @cached_property
     def bits(self) -> int:
         """Those of a grain's number."""
-        offset_bits = min(width(self.placement.size), self.span)
+        offset_bits = min(width(self.placement.slots), self.span)
         return min(max(offset_bits - width(self.grain), self.bank_bits), MAX_BITS)
 
     @cached_property
     def block_bits(self) -> int:
         """The tile is a whole number of blocks of this many bits, which a map may permute."""
-        return min(max(trailing_zeros(self.placement.size) - width(self.grain), 0), self.bits)
+        return min(max(trailing_zeros(self.placement.slots) - width(self.grain), 0), self.bits)
 
     @property
     def ragged(self) -> bool:
@@ -68,7 +68,7 @@ class Frame:
         """What each map would XOR into a last, partial line. XORing it in again undoes that."""
         if not self.ragged:
             return np.zeros(len(maps), np.int64)
-        last = self.placement.size // self.grain
+        last = self.placement.slots // self.grain
         bits = [bit for bit in range(self.bank_bits, self.bits) if last >> bit & 1]
         moves = np.bitwise_xor.reduce(maps[:, bits], axis=1).astype(np.int64)
         return np.asarray(moves >> self.block_bits << self.block_bits)
@@ -100,7 +100,7 @@ class Frame:
     @property
     def packable_bits(self) -> int:
         """Those of a chunk's number that a packing may draw on."""
-        offset_bits = min(trailing_zeros(self.placement.size), self.span)
+        offset_bits = min(trailing_zeros(self.placement.slots), self.span)
         return min(max(offset_bits - width(self.chunk), 0), MAX_BITS)
 
     def packings(self, vectors: Sequence[int]) -> Iterator["Frame"]:

@@ -27,7 +27,7 @@ def searched_modes(description: Description) -> list[TensorMap]:
                 f"no mode of {who} suits a {tile} tile and its vectors.\n"
                 "Make the rows a multiple of 8, and their width a multiple of 16 bytes."
             )
-        least = min((each.layout for each in usable), key=lambda layout: layout.size)
+        least = min((each.layout for each in usable), key=lambda layout: layout.slots)
         raise InputError(
             f"every mode of {who} leaves gaps in a {tile} tile, and {least.notation} the fewest.\n"
             f"Let the solver add them with --extra-memory {least.spare_bytes * stages}."

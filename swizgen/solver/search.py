@@ -93,7 +93,7 @@ class Search:
         return list(placements(self.tile, vector, self.flat, self.allowance))
 
     def offer(self, layout: Layout, cost: int, instructions: int) -> None:
-        if (rank := Rank(cost, layout.size, instructions)) < self.rank:
+        if (rank := Rank(cost, layout.slots, instructions)) < self.rank:
             self.rank, self.best = rank, layout
 
     def run(self) -> None:
@@ -104,7 +104,7 @@ class Search:
         lanes = sum(requests.indices.size for _, requests in self._steering)
         tried = self.placements[: max(_PLACED_LANES // lanes, 2)]
         rungs = [(placement, terms) for placement in tried for terms in range(3)]
-        rungs.sort(key=lambda rung: (rung[0].layout.size, rung[0].instructions + _TERM * rung[1]))
+        rungs.sort(key=lambda rung: (rung[0].layout.slots, rung[0].instructions + _TERM * rung[1]))
         for placement, terms in rungs:
             if placement is tried[0] or placement.novel or terms < 2:
                 self._try_terms(placement, terms)
@@ -178,12 +178,12 @@ class Search:
         while self.rank != before and (placement is self.placements[0] or not self.budget.spent):
             before = self.rank
             terms = (self.rank.instructions - 1 - placement.instructions) // _TERM
-            if terms >= 2 and placement.layout.size == self.rank.size:
+            if terms >= 2 and placement.layout.slots == self.rank.size:
                 self._try_terms(placement, terms)
 
     def _limit(self, placement: Placement, instructions: int) -> int:
         """The most that a layout of this kind may cost, and still be the best so far."""
-        leaner = (placement.layout.size, instructions) < (self.rank.size, self.rank.instructions)
+        leaner = (placement.layout.slots, instructions) < (self.rank.size, self.rank.instructions)
         return self.rank.cost - (not leaner)
 
     def _consider(self, placement: Placement, frame: Frame, found: Found | None) -> None:

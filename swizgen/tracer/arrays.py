@@ -70,6 +70,8 @@ def declared_arrays(entry: Entry, ptx: str, declarations: Declarations) -> list[
         round_up(start + used, max([_DYNAMIC_ALIGNMENT, *alignments])) - start,
     ):
         static = [Shared("static", start, None, 1, (len(entry.shared),))]
+    elif static and not dynamic:  # so an address past them is an overrun
+        dynamic = Shared("dynamic", static[-1].end, None, 1, (0,))
     return _distinct([*static, dynamic or Shared("dynamic", entry.shared.stop, None, 1, None)])
 
 
@@ -79,8 +81,12 @@ def with_given(arrays: list[Shared], texts: Iterable[str]) -> list[Shared]:
     for text in texts:
         with located(f"array {text!r:.60}"):
             given.append(_given(text, {each.name: each for each in (*arrays, *given)}, arrays[-1]))
-            if any(x.start < given[-1].end and given[-1].start < x.end for x in given[:-1]):
-                raise InputError("it overlaps another. Say where it starts, as in @4096.")
+            for other in given[:-1]:
+                if other.start < given[-1].end and given[-1].start < other.end:
+                    end = (other.skip or 0) + other.end - other.start
+                    raise InputError(
+                        f"it overlaps {other.name}. Say at which byte it starts, as in @{end}."
+                    )
     return _distinct([*given, *arrays])
 
 

@@ -13,13 +13,18 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from swizgen.errors import InputError, SwizgenError, UnavailableError
+from swizgen.errors import InputError, SwizgenError, UnavailableError, missing
 from swizgen.gpu.nvrtc import compile_forms, compile_ptx
 from swizgen.gpu.ptx import assemble
 from swizgen.hardware import HOPPER
 from swizgen.resources import TEMPLATES
+from swizgen.tracer.names import qualified
 from swizgen.words import decoded
 
+_OTHER_FILES = {
+    ".toml": "For a description, use `swizgen analyze`.",
+    ".py": 'For a Triton kernel, save the .asm["ptx"] of what its launch returns.',
+}
 _WANTED = "swizgen_wanted"
 _ERROR_LINES = 12
 _STATIC_SHARED = re.compile(
@@ -48,13 +53,16 @@ class Compiled:
     links: Mapping[str, str] = field(default_factory=dict)  # folders as the compiler knew them
     instance: str | None = None  # the symbol of the template that was asked for
     not_instantiated: str | None = None  # or why there is none
+    source: str = ""
 
 
 def compiled(path: Path, options: Options, kernel: str | None) -> Compiled:
     try:
         content = path.read_bytes()
     except OSError as error:
-        raise InputError(f"it cannot be read: {error.strerror}.") from None
+        raise InputError(f"cannot be read: {error.strerror}.") from None
+    if hint := _OTHER_FILES.get(path.suffix.lower()):
+        raise InputError(f"trace takes a .cu, .ptx or .cubin file. {hint}")
     if content.startswith(b"\x7fELF") or path.suffix.lower() == ".cubin":
         return Compiled(content)
     with TemporaryDirectory(prefix="swizgen-") as name:
@@ -65,7 +73,7 @@ def compiled(path: Path, options: Options, kernel: str | None) -> Compiled:
         if not (kernel and "<" in kernel):
             return build(None)
         try:  # the file itself may never instantiate it
-            return build(kernel)
+            return build(qualified(kernel, decoded(content)))
         except InputError as error:  # it is not C++ as it stands, but may still name a kernel
             return replace(build(None), not_instantiated=str(error))
 
@@ -74,7 +82,7 @@ def disassembled(cubin: bytes, symbol_number: int | None = None) -> str:
     """One function or all, with line information, inlining included."""
     program = _tool("nvdisasm", packaged_first=True)
     if program is None:
-        raise UnavailableError("nvdisasm is not installed. Install swizgen with the nvrtc extra.")
+        raise missing("nvdisasm", "nvrtc")
     with TemporaryDirectory(prefix="swizgen-") as folder:
         Path(folder, "k.cubin").write_bytes(cubin)
         only = () if symbol_number is None else ("-fun", str(symbol_number))
@@ -134,7 +142,9 @@ def _from_source(
         with suppress(InputError):  # some code compiles only when it is optimised
             _, debug_ptx = debugging.result()
     found = re.search(rf"{_WANTED}\S* = ([\w$]+)", ptx)
-    return Compiled(cubin, "nvcc" if nvcc else "NVRTC", ptx, debug_ptx, links, found and found[1])
+    return Compiled(
+        cubin, "nvcc" if nvcc else "NVRTC", ptx, debug_ptx, links, found and found[1], source=source
+    )
 
 
 def _by_nvcc(

@@ -73,6 +73,10 @@ class Log:
 
         return record
 
+    def has_run(self, instr: Instr) -> bool:
+        """Whether any lane gave it a known address in shared memory."""
+        return bool(len(self.requests(instr).addresses))
+
     def requests(self, instr: Instr) -> Recorded:
         seen, warps = self._seen[instr], self._threads // WARP
         addresses = np.frombuffer(b"".join(seen), np.int32).reshape(-1, WARP).astype(np.int64)

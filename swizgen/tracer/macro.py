@@ -1,5 +1,7 @@
 """The line of C through which a traced array takes on a layout."""
 
+import re
+from itertools import count
 from math import prod
 
 import numpy as np
@@ -10,7 +12,17 @@ from swizgen.layout.layout import ROW, Layout
 from swizgen.tracer.arrays import Shared
 
 
-def macro_for(array: Shared, sides: tuple[int, ...], layout: Layout) -> str:
+def macro_names(array: Shared, source: str) -> tuple[str, str | None]:
+    """A name for its macro, and that of the last one which `source` already has for it."""
+    stem, taken = f"{array.name.replace('.', '_')}_at", None
+    for name in (stem + str(k) * (k > 1) for k in count(1)):
+        if not re.search(rf"#\s*define\s+{re.escape(name)}\(", source):
+            break
+        taken = name
+    return name, taken
+
+
+def macro_for(macro: str, array: Shared, sides: tuple[int, ...], layout: Layout) -> str:
     """It has an argument for each subscript. The layout is of the last `sides`; others repeat it.
 
     It gives an element. For an array with no type it gives an address, which cannot pass for one.
@@ -36,7 +48,7 @@ def macro_for(array: Shared, sides: tuple[int, ...], layout: Layout) -> str:
         result = variable + _subscripts(*names[:-1], to_c(_substituted(within, row, col)))
     else:
         result = f"(&{variable}{_subscripts(*outer, *'0' * len(inner))})[{to_c(offset)}]"
-    return f"#define {array.name.replace('.', '_')}_at({', '.join(names)}) {result}"
+    return f"#define {macro}({', '.join(names)}) {result}"
 
 
 def _subscripts(*texts: str) -> str:

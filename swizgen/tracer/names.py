@@ -9,6 +9,12 @@ from functools import cache
 from swizgen.errors import InputError, unknown
 from swizgen.tracer.cubin import Entry
 
+_OUTLINE = re.compile(
+    r"(?s)(?P<skipped>//[^\n]*|/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'.')"
+    r"|\bnamespace\s+(?P<namespace>[\w:]+)\s*\{|[{}]"
+    r"|\b__global__\b[^;{}]{0,400}?\b(?!__\w+__)(?P<kernel>[A-Za-z_]\w*)\s*\("
+)
+
 
 @cache
 def demangled(symbol: str) -> str:
@@ -38,11 +44,36 @@ def short_name(symbol: str) -> str:
     return text
 
 
-def entry_named(entries: Sequence[Entry], name: str | None) -> Entry:
+def kernels_in(source: str) -> list[str]:
+    """The names of its kernels, with the namespaces that they are written in.
+
+    >>> kernels_in("namespace a { namespace { } template <int N> __global__ void k() {} }")
+    ['a::k']
+    """
+    scopes, found = list[str | None](), []
+    for token in _OUTLINE.finditer(source):
+        if token["kernel"]:
+            found.append("::".join(filter(None, [*scopes, token["kernel"]])))
+        elif token[0].endswith("{") and not token["skipped"]:
+            scopes.append(token["namespace"])
+        elif token[0] == "}" and scopes:
+            scopes.pop()
+    return found
+
+
+def qualified(name: str, source: str) -> str:
+    """A template's name, with the namespaces that were left out, if only one kernel fits."""
+    bare, _, arguments = name.partition("<")
+    fits = {each for each in kernels_in(source) if f"::{each}".endswith(f"::{bare.strip()}")}
+    return f"{fits.pop()}<{arguments}" if len(fits) == 1 else name
+
+
+def entry_named(entries: Sequence[Entry], name: str | None, source: str) -> Entry:
     """Namespaces, template arguments and parameters may be left out, while only one kernel fits."""
     if not entries:
+        example = f"--kernel '{[*kernels_in(source), 'k'][0]}<32>'"
         raise InputError(
-            "it has no kernel. If that is a template, give its arguments, as in --kernel 'k<32>'."
+            f"it has no kernel. If that is a template, give its arguments, as in {example}."
         )
     found = list(entries)
     if name is not None:

@@ -21,6 +21,16 @@ def short(place: Place) -> str:
     return f"{PurePath(place.file).name}:{place.line}"
 
 
+def ends(instr: Instr) -> tuple[Place, ...]:
+    """Its own line, and if that was inlined, the kernel's line that led to it."""
+    places = own_places(instr)
+    return *places[:1], *places[1:][-1:]
+
+
+def label(instr: Instr) -> str:
+    return " < ".join(map(short, ends(instr))) or where(instr)
+
+
 def where(instr: Instr) -> str:
     """Its line, or in code with no line information its address."""
     places = own_places(instr)

@@ -30,7 +30,7 @@ class Program:
 
     def kernel(self, name: str | None) -> "Kernel":
         try:
-            entry = entry_named(self.cubin.entries, self.built.instance or name)
+            entry = entry_named(self.cubin.entries, self.built.instance or name, self.built.source)
         except InputError as error:
             raise InputError(
                 "\n".join(filter(None, [str(error), self.built.not_instantiated]))

@@ -1,24 +1,33 @@
 """The best layout for a traced array, or why there is none."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from math import prod
 
 from swizgen.arithmetic import width
 from swizgen.banks.report import count, weighted
+from swizgen.description import Description
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout, Tile, row_major, swizzled
 from swizgen.layout.notation import parse_layout
 from swizgen.layout.swizzle import Swizzle
-from swizgen.pipeline.build import solved_build
+from swizgen.pipeline.build import proved, solved_build
 from swizgen.solver.padding import best_padding
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.log import Log
-from swizgen.tracer.macro import macro_for
-from swizgen.tracer.report import Remedy
+from swizgen.tracer.macro import macro_for, macro_names
+from swizgen.tracer.names import short_name
+from swizgen.tracer.places import label
+from swizgen.tracer.program import Kernel
+from swizgen.tracer.report import Padding, TracedArray
 from swizgen.tracer.sass import Instr
 from swizgen.tracer.tally import Site
 from swizgen.tracer.tiles import Tiled, tiled
 from swizgen.tracer.touches import units_in
+from swizgen.words import first_few
+
+_LINES_SHOWN = 4
 
 # Libraries that take a pointer, and step on from it by themselves.
 _STEPPERS = {
@@ -28,78 +37,133 @@ _STEPPERS = {
 }
 
 
-def remedy_for(
-    array: Shared, shared: Sequence[Shared], sites: Sequence[Site], code: Sequence[Instr], log: Log
-) -> Remedy:
-    """It must hold for other arguments too, so what did not run this time counts against it."""
-    own = [site for site in sites if array in site.arrays]
-    if obstacle := _obstacle(array, shared, own, code, log):
-        return Remedy(obstacle=obstacle)
-    # Any access that is unknown, or did not run, might be to this array.
-    unseen = {x for x in log.touches if x in log.doubts or not len(log.requests(x).addresses)}
-    files = "\n".join(
-        place.file for x in (*(site.instr for site in own), *unseen) for place in x.places
-    )
-    stepper = next((name for pattern, name in _STEPPERS.items() if re.search(pattern, files)), None)
-    try:
-        found = tiled(array, own, max((log.touches[each].bytes for each in unseen), default=1))
-        if stepper:
-            obstacle = f"{stepper} steps on from a pointer by itself."
-            return Remedy(padding=_padding(found) if stepper == "wmma" else None, obstacle=obstacle)
-        return _solved(array, found)
-    except InputError as error:
-        return Remedy(obstacle=str(error).partition("\n")[0])
+class Remedies:
+    """A layout must hold for other arguments too, so what did not run this time counts as well."""
+
+    def __init__(
+        self, kernel: Kernel, log: Log, shared: Sequence[Shared], sites: Sequence[Site]
+    ) -> None:
+        self.kernel, self.touches, self.shared, self.sites = kernel, log.touches, shared, sites
+        # Any access that is unknown, or did not run, might be to any array.
+        counted = {x for x in log.touches if x not in log.doubts and log.has_run(x)}
+        counted -= {site.instr for site in sites if site.unknown}
+        self.unseen = [instr for instr in log.touches if instr not in counted]
+        self.widest_unseen = max((log.touches[each].bytes for each in self.unseen), default=1)
+
+    def of(self, array: Shared, traced: TracedArray) -> TracedArray:
+        own = [site for site in self.sites if array in site.arrays]
+        if obstacle := self._obstacle(array, own):
+            return replace(traced, obstacle=obstacle)
+        stepper = _stepper([*(site.instr for site in own), *self.unseen])
+        try:
+            found = tiled(array, own, self.widest_unseen)
+            if stepper:
+                obstacle = f"{stepper} steps on from a pointer by itself."
+                padding = _padding(array, found) if stepper == "wmma" else None
+                return replace(traced, padding=padding, obstacle=obstacle)
+            macro, earlier = macro_names(array, self.kernel.program.built.source)
+            traced = _solved(array, found, traced, macro)
+        except InputError as error:
+            return replace(traced, obstacle=str(error).partition("\n")[0])
+        notes = *self._vector_notes(array, own, traced), *self._macro_notes(traced, earlier)
+        return replace(traced, notes=notes)
+
+    def _obstacle(self, array: Shared, own: Sequence[Site]) -> str | None:
+        """Why its own accesses are not enough to go by."""
+        if units := units_in(self.kernel.code):
+            return f"{units[0]} may touch it. Use `swizgen solve --access tma,...`."
+        if array.skip is None and any(
+            x.skip is not None and array.start <= x.start < array.end for x in self.shared
+        ):
+            return "--array names only a part of it. Name the rest too."
+        if any(each.op == "call" for each in self.touches.values()):
+            return "a function that is not followed may touch it."
+        if others := {each.name for site in own for each in site.arrays} - {array.name}:
+            return f"one request reaches both it and {min(others)}."
+        return None
+
+    def _vector_notes(
+        self, array: Shared, own: Sequence[Site], traced: TracedArray
+    ) -> Iterator[str]:
+        """Vectors stay whole, which may be what keeps the ideal out of reach."""
+        plain = (site for site in own if site.touch.op in ("ld", "st"))
+        if wide := [site.instr for site in plain if site.touch.bytes > array.element_bytes]:
+            yield f"Vectors stay whole at {_lines(wide)}" + (
+                " Where the source has single elements there, the compiler merged them, and"
+                " through the macro it may not: cast to a vector type."
+            ) * bool(traced.paste)
+        size = self.widest_unseen
+        if size > max(site.touch.bytes for site in own) and traced.solved != traced.ideal:
+            unseen = (each for each in self.unseen if self.touches[each].bytes == size)
+            yield (
+                f"Vectors of {size} bytes stay whole for code that was not counted, and might "
+                f"touch this array, at {_lines(unseen)}"
+            )
+
+    def _macro_notes(self, traced: TracedArray, earlier: str | None) -> Iterator[str]:
+        if traced.layout is None:
+            if earlier:
+                yield (
+                    f"If {earlier} promised fewer, the compiler has stopped merging accesses "
+                    "through it: cast to a vector type where the bytes have fallen."
+                )
+            return
+        if earlier:
+            yield f"This does not replace {earlier}. Use it inside that, in place of the array."
+        if "<" in short_name(self.kernel.entry.symbol):
+            yield "It is for this instance of the template."
+        if traced.shape is None:
+            yield f"It holds for the {traced.layout.size} elements that this block reaches."
+        if traced.type is None:
+            yield "The type is not known, so it gives an address, which you must cast."
+        if traced.shape is None or traced.type is None:
+            yield "For another type or shape, or for several arrays in one, use --array."
 
 
-def _obstacle(
-    array: Shared, shared: Sequence[Shared], own: Sequence[Site], code: Sequence[Instr], log: Log
-) -> str | None:
-    """Why its own accesses are not enough to go by."""
-    if units := units_in(code):
-        return f"{units[0]} may touch it. Use `swizgen solve --access tma,...`."
-    if array.skip is None and any(
-        x.skip is not None and array.start <= x.start < array.end for x in shared
-    ):
-        return "--array names only a part of it. Name the rest too."
-    if any(each.op == "call" for each in log.touches.values()):
-        return "a function that is not followed may touch it."
-    if others := {each.name for site in own for each in site.arrays} - {array.name}:
-        return f"one request reaches both it and {min(others)}."
-    return None
+def _lines(code: Iterable[Instr]) -> str:
+    return first_few([*dict.fromkeys(map(label, code))], _LINES_SHOWN)
 
 
-def _solved(array: Shared, found: Tiled) -> Remedy:
-    from swizgen.proof.prover import prove_layout  # it needs SymPy, which is slow to import
+def _stepper(code: Iterable[Instr]) -> str | None:
+    files = "\n".join(place.file for instr in code for place in instr.places)
+    return next((name for pattern, name in _STEPPERS.items() if re.search(pattern, files)), None)
 
+
+def _solved(array: Shared, found: Tiled, traced: TracedArray, macro: str) -> TracedArray:
     built, solved = solved_build(found.description)
     best, proof = _cost(found, built.layout), built.proof
     if best >= _cost(found, row_major(built.layout.tile)):
         verb = "is" if solved.optimal else "was found that is"
-        return Remedy(
-            padding=_padding(found), obstacle=f"none {verb} better, among {solved.family}."
-        )
+        obstacle = f"none {verb} better, among {solved.family}."
+        return replace(traced, padding=_padding(array, found), obstacle=obstacle)
     if found.parts > 1:
-        proof = prove_layout(_of_whole_elements(built.layout, found.parts, array), 1)
-    paste, padding = macro_for(array, found.sides, proof.layout), _padding(found, built.layout)
-    vector = found.description.vector // found.parts
-    return Remedy(proof, best, solved.optimal, solved.family, paste, padding, vector=vector)
+        proof = proved(Description(), _of_whole_elements(built.layout, found.parts, array), 1)
+    return replace(
+        traced,
+        proof=proof,
+        solved=best,
+        optimal=solved.optimal,
+        family=solved.family,
+        paste=macro_for(macro, array, found.sides, proof.layout),
+        padding=_padding(array, found, built.layout),
+    )
 
 
 def _cost(found: Tiled, layout: Layout) -> int:
     return int(weighted(count(layout, found.description.requests)))
 
 
-def _padding(found: Tiled, rival: Layout | None = None) -> tuple[int, int] | None:
+def _padding(array: Shared, found: Tiled, rival: Layout | None = None) -> Padding | None:
     """If it beats `rival`, which by default is the array as it is."""
-    description = found.description
-    if description.tile.rows == 1:
+    description, tile = found.description, found.description.tile
+    if tile.rows == 1:
         return None
-    layout = best_padding(description.tile, description.vector, description.requests).layout
-    if layout is None or (cost := _cost(found, layout)) >= _cost(
-        found, rival or row_major(layout.tile)
-    ):
+    layout = best_padding(tile, description.vector, description.requests).layout
+    if layout is None or (cost := _cost(found, layout)) >= _cost(found, rival or row_major(tile)):
         return None
-    return (layout.size // layout.tile.rows - layout.tile.cols) // found.parts, cost
+    elements = (layout.slots // tile.rows - tile.cols) // found.parts
+    extra = prod((array.dims or found.sides)[:-1]) * elements * array.element_bytes
+    return Padding(f"pad:{elements}", elements, cost, extra)
 
 
 def _of_whole_elements(layout: Layout, parts: int, array: Shared) -> Layout:

@@ -1,23 +1,13 @@
 """What a trace finds."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
+from swizgen.banks.report import RequestCost
 from swizgen.hardware import Threads
-from swizgen.proof.steps import Proof
-
-
-@dataclass(frozen=True)
-class Worst:
-    """The first request with the most wavefronts over its ideal, and the lanes that meet in it."""
-
-    warp: int
-    wavefronts: int
-    ideal: int
-    phase: int
-    bank: int
-    lanes: tuple[int, ...]
-    elements: tuple[tuple[int, ...], ...]  # each of those lanes' subscripts in the array
+from swizgen.layout.layout import Layout
+from swizgen.proof.result import Proof
+from swizgen.results import Result, plain_dict
 
 
 @dataclass(frozen=True)
@@ -35,54 +25,59 @@ class TracedAccess:
     requests: int | None = None  # these are None where it is `unknown`
     wavefronts: int | None = None
     ideal: int | None = None
-    worst: Worst | None = None
+    worst: RequestCost | None = None
     unknown: str | None = None  # why it could not be counted
 
 
 @dataclass(frozen=True)
-class Remedy:
-    """Wavefronts are for the requests that were traced."""
-
-    proof: Proof | None = None  # of the best layout, if that is better than the one in use
-    wavefronts: int | None = None
-    optimal: bool | None = None
-    family: str | None = None
-    paste: str | None = None  # a macro to index the array by
-    padding: tuple[int, int] | None = None  # elements after each row, and the wavefronts then
-    obstacle: str | None = None  # why there is no layout
-    vector: int = 1  # elements that some access moves as one, and that the layout keeps together
+class Padding:
+    notation: str
+    elements: int  # after each row
+    wavefronts: int
+    extra_bytes: int
 
 
 @dataclass(frozen=True)
 class TracedArray:
+    """The fields after `ideal` are filled in by `--solve`, for an array that has conflicts."""
+
     name: str
     type: str | None  # as it is declared; None if that is not known, and its elements are bytes
     shape: tuple[int, ...] | None  # None for dynamic memory
     offset: int  # in bytes, from the kernel's first
     wavefronts: int
     ideal: int
-    remedy: Remedy | None  # if it was asked for, and the array has conflicts
+    proof: Proof | None = None  # of the best layout, if that is better than the one in use
+    solved: int | None = None  # the wavefronts that the traced requests would then take
+    optimal: bool | None = None
+    family: str | None = None
+    paste: str | None = None  # a macro to index the array by
+    padding: Padding | None = None
+    obstacle: str | None = None  # why there is no layout
+    notes: tuple[str, ...] = ()
+
+    @property
+    def layout(self) -> Layout | None:
+        return None if self.proof is None else self.proof.layout
+
+    @property
+    def notation(self) -> str | None:
+        return None if self.proof is None else self.proof.notation
 
     def to_dict(self) -> dict[str, Any]:
-        remedy = self.remedy or Remedy()
-        padding = remedy.padding and dict(
-            zip(("elements", "wavefronts"), remedy.padding, strict=True)
-        )
-        return {
-            **{key: value for key, value in vars(self).items() if key != "remedy"},
-            "layout": remedy.proof and remedy.proof.layout_dict(),
-            "solved": remedy.wavefronts,
-            "optimal": remedy.optimal,
-            "family": remedy.family,
-            "paste": remedy.paste,
-            "padding": padding,
-            "obstacle": remedy.obstacle,
-        }
+        keys = "name type shape offset wavefronts ideal"
+        keys += " notation solved optimal family paste padding obstacle notes"
+        layout = None if self.proof is None else self.proof.layout_dict()
+        return {**plain_dict(self, keys), "layout": layout}
 
 
-@dataclass(frozen=True)
-class Trace:
+@dataclass(frozen=True, repr=False)
+class Trace(Result):
     """What one block of a compiled kernel asks of shared memory."""
+
+    _KEYS = """kernel arch compiler block complete wavefronts ideal conflict_free accesses arrays
+        notes"""
+    _SHOWN = "kernel wavefronts ideal"
 
     kernel: str
     arch: str
@@ -115,12 +110,3 @@ class Trace:
     def conflict_free(self) -> bool:
         """What `--check` requires. An access that is unknown fails it."""
         return self.complete and self.wavefronts == self.ideal
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `swizgen trace --json` prints."""
-        return {
-            **{key: getattr(self, key) for key in ("kernel", "arch", "compiler", "block")},
-            **{key: getattr(self, key) for key in ("complete", "wavefronts", "ideal", "notes")},
-            "accesses": [asdict(each) for each in self.accesses],
-            "arrays": [each.to_dict() for each in self.arrays],
-        }

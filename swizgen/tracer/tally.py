@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swizgen.arithmetic import Array
 from swizgen.banks.access import batches
 from swizgen.banks.model import INACTIVE, busiest, costs, ideal_costs
-from swizgen.banks.ops import Instruction
+from swizgen.banks.report import RequestCost
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.log import Log, Recorded
-from swizgen.tracer.places import own_places, short, where
-from swizgen.tracer.report import TracedAccess, Worst
+from swizgen.tracer.places import ends, label, own_places
+from swizgen.tracer.report import TracedAccess
 from swizgen.tracer.sass import Instr
 from swizgen.tracer.touches import Touch
 
@@ -35,13 +34,7 @@ def sites_in(log: Log, arrays: Sequence[Shared]) -> list[Site]:
     groups: dict[object, list[Site]] = {}
     for instr, touch in log.touches.items():
         for site in _sites(log, instr, touch, arrays):
-            key = (
-                own_places(instr) or instr.address,
-                touch.op,
-                touch.bytes,
-                site.arrays,
-                site.unknown,
-            )
+            key = ends(instr) or instr.address, touch.op, touch.bytes, site.arrays, site.unknown
             groups.setdefault(key, []).append(site)
     sites = [
         group[0]._replace(requests=None if group[0].unknown else _joined(group))
@@ -52,8 +45,7 @@ def sites_in(log: Log, arrays: Sequence[Shared]) -> list[Site]:
 
 def counted(site: Site) -> TracedAccess:
     places, (op, model, size, *_) = own_places(site.instr), site.touch
-    ends = (*places[:1], *places[1:][-1:])
-    name = " < ".join(map(short, ends)) or where(site.instr)
+    name = label(site.instr)
     array = site.arrays[0] if len(site.arrays) == 1 else None
     file, line = places[0] if places else (None, None)
     found = TracedAccess(name, op, size, array.name if array else None, file, line, places[1:])
@@ -65,22 +57,16 @@ def counted(site: Site) -> TracedAccess:
         for function in (costs, ideal_costs)
     )
     at = int((each - ideals).argmax())
-    crowd = _crowd(model, size, addresses[at], array)
+    phase, bank, lanes = busiest(model, size, addresses[at])
+    elements = tuple(array.subscripts(int(addresses[at, x])) for x in lanes) if array else ()
+    cost = int(each[at]), int(ideals[at])
     return replace(
         found,
         requests=int(repeats.sum()),
         wavefronts=int(each @ repeats),
         ideal=int(ideals @ repeats),
-        worst=Worst(int(warps[at]), int(each[at]), int(ideals[at]), *crowd),
+        worst=RequestCost(None, int(warps[at]), {}, *cost, phase, bank, tuple(lanes), elements),
     )
-
-
-def _crowd(
-    model: Instruction, size: int, addresses: Array, array: Shared | None
-) -> tuple[int, int, tuple[int, ...], tuple[tuple[int, ...], ...]]:
-    phase, bank, lanes = busiest(model, size, addresses)
-    elements = (array.subscripts(int(addresses[lane])) for lane in lanes) if array else ()
-    return phase, bank, tuple(lanes), tuple(elements)
 
 
 def _sites(log: Log, instr: Instr, touch: Touch, arrays: Sequence[Shared]) -> Iterator[Site]:
@@ -89,12 +75,15 @@ def _sites(log: Log, instr: Instr, touch: Touch, arrays: Sequence[Shared]) -> It
         yield Site(instr, touch, (), None, unknown)
         return
     addresses = requests.addresses
-    ends = np.hstack(
-        [addresses, np.where(addresses == INACTIVE, INACTIVE, addresses + touch.bytes - 1)]
-    )
-    free, reached = ends != INACTIVE, []
+    lasts = np.where(addresses == INACTIVE, INACTIVE, addresses + touch.bytes - 1)
+    edges = np.hstack([addresses, lasts])
+    last = max(arrays, key=lambda array: (array.end, -array.start))
+    if (edges >= last.end).any():
+        yield Site(instr, touch, (), None, f"it runs past the end of {last.name}. Check --block")
+        return
+    free, reached = edges != INACTIVE, []
     for array in arrays:
-        inside = free & (array.start <= ends) & (ends < array.end)
+        inside = free & (array.start <= edges) & (edges < array.end)
         free &= ~inside
         reached.append(inside.any(axis=1))
     patterns = np.transpose(reached)

@@ -1,6 +1,6 @@
 """From a compiled kernel and a launch to a Trace."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from swizgen.description import values
@@ -10,13 +10,14 @@ from swizgen.tracer.geometry import STEPS, Sizes, block_of, grid_of, index_of
 from swizgen.tracer.launch import GRID
 from swizgen.tracer.log import Log
 from swizgen.tracer.names import short_name
-from swizgen.tracer.places import where
+from swizgen.tracer.places import ends, label, where
 from swizgen.tracer.program import Kernel
-from swizgen.tracer.remedy import remedy_for
+from swizgen.tracer.remedy import Remedies
 from swizgen.tracer.report import Trace, TracedArray
 from swizgen.tracer.runner import run_block
-from swizgen.tracer.tally import counted, sites_in
+from swizgen.tracer.tally import Site, counted, sites_in
 from swizgen.tracer.touches import units_in
+from swizgen.words import first_few, listed
 
 
 def trace_of(
@@ -41,17 +42,18 @@ def trace_of(
     _require_arguments(log)
     sites = sites_in(log, shared)
     accesses = tuple(map(counted, sites))
+    remedies = Remedies(kernel, log, shared, sites) if solve else None
     traced, notes = [], list(_notes(kernel, log, grid is None))
     for array in sorted(shared, key=lambda each: each.start):
         own = [each for each in accesses if each.array == array.name]
         sums = sum(x.wavefronts or 0 for x in own), sum(x.ideal or 0 for x in own)
-        wanted = solve and sums[0] > sums[1]
-        remedy = remedy_for(array, shared, sites, kernel.code, log) if wanted else None
         if any(array in site.arrays for site in sites):
             offset = array.start - kernel.entry.shared.start
-            traced.append(TracedArray(array.name, array.type, array.dims, offset, *sums, remedy))
+            found = TracedArray(array.name, array.type, array.dims, offset, *sums)
+            traced.append(remedies.of(array, found) if remedies and sums[0] > sums[1] else found)
         elif array.skip is not None:
             notes.append(f"No access reaches {array.name}, which --array gives.")
+    notes += _coverage_notes(log, sites)
     program = kernel.program
     named = short_name(kernel.entry.symbol), f"sm_{program.cubin.arch}", program.built.compiler
     return Trace(*named, threads, accesses, tuple(traced), tuple(notes))
@@ -71,6 +73,18 @@ def _require_arguments(log: Log) -> None:
             f"the shared accesses depend on {kind} {', '.join(sorted(missing))}, "
             f"first at {places[0]}.\nGive {flags}."
         )
+
+
+def _coverage_notes(log: Log, sites: Sequence[Site]) -> Iterator[str]:
+    """What a wrong block or argument leads to, and `--check` would pass."""
+    for site in sites:
+        if len(site.arrays) > 1:
+            names = listed(array.name for array in site.arrays)
+            yield f"{label(site.instr)} reaches {names} in one request. Does it overrun?"
+    seen = {ends(site.instr) for site in sites}
+    certain = (x for x, touch in log.touches.items() if not (touch.generic or touch.op == "call"))
+    if idle := dict.fromkeys(label(x) for x in certain if x.places and ends(x) not in seen):
+        yield f"With these arguments, the shared accesses never run at {first_few([*idle], 6)}"
 
 
 def _notes(kernel: Kernel, log: Log, has_no_grid: bool) -> Iterator[str]:

@@ -61,7 +61,7 @@ def test_with_no_gpu_they_say_so_and_exit_3(command):
         text=True,
     )
     assert (done.returncode, done.stdout) == (3, "")
-    assert done.stderr.startswith(("no GPU", "CuPy cannot be imported"))
+    assert done.stderr.startswith(("no GPU", "CuPy"))
 
 
 def test_markup_and_control_codes_in_names_and_paths_stay_text(tmp_path):

@@ -16,7 +16,7 @@ def solve(tile, access, dtype="f16", **flags):
 def test_among_equals_the_widest_mode_that_divides_the_row_is_taken(unit, width, mode):
     for accesses in ([unit], [unit, "ldmatrix"]):
         solution = solve((64, width), accesses)
-        assert (solution.proof.tma, solution.layout.alignment) == (mode, 8 * mode)
+        assert (solution.proof.tma, solution.layout.address_alignment) == (mode, 8 * mode)
         assert solution.conflict_free and solution.optimal and not solution.layout.spare_bytes
 
 
@@ -75,7 +75,7 @@ def test_a_layout_that_the_hardware_cannot_use_is_refuted(tmp_path, tile, layout
 )
 def test_wgmma_takes_any_tiling_of_a_hopper_atom(layout, alignment):
     proof = swizgen.prove(dtype="f16", tile="128x128", layout=layout, access="wgmma")
-    assert (proof.proved, proof.layout.alignment) == (True, alignment)
+    assert (proof.proved, proof.layout.address_alignment) == (True, alignment)
 
 
 @pytest.mark.parametrize(

@@ -63,8 +63,8 @@ def test_with_its_macro_pasted_in_a_kernel_has_no_conflicts(name, tmp_path):
 )
 def test_a_macro_gives_each_element_the_place_that_its_layout_says(case, given, holder, tmp_path):
     trace = traced(kernel_of(case), CASES[case], solve=True, arrays=given)
-    array = next(each for each in trace.arrays if each.remedy and each.remedy.paste)
-    layout, paste = array.remedy.proof.layout, array.remedy.paste.replace("smem.", "")
+    array = next(each for each in trace.arrays if each.paste)
+    layout, paste = array.layout, array.paste.replace("smem.", "")
     shape = array.shape or (layout.size,)
     own = f"float {array.name.removeprefix('smem.')}{''.join(f'[{side}]' for side in shape)}"
     declaration, skip = holder or (own, 0)
@@ -80,21 +80,21 @@ def test_a_macro_gives_each_element_the_place_that_its_layout_says(case, given, 
     load_cpp(tmp_path, source).list(np.ctypeslib.as_ctypes(found))
     assert sorted(found) == list(range(found.size))
     assert (found.reshape(-1, layout.size) % layout.size == layout.offsets().ravel()).all()
-    assert array.ideal <= array.remedy.wavefronts < array.wavefronts
+    assert array.ideal <= array.solved < array.wavefronts
 
 
 def test_wmma_is_offered_the_padding_that_the_profiler_confirms():
     before, after = (f"tensor_cores.cu matmul_wmma<{skew}>" for skew in (0, 8))
     first, second, _ = traced(kernel_of(before), CASES[before], solve=True).arrays
-    assert [(x.remedy.paste, x.remedy.padding[0]) for x in (first, second)] == [(None, 8)] * 2
-    gain = sum(x.wavefronts - x.remedy.padding[1] for x in (first, second))
+    assert [(x.paste, x.padding.elements) for x in (first, second)] == [(None, 8)] * 2
+    gain = sum(x.wavefronts - x.padding.wavefronts for x in (first, second))
     assert COUNTS[before] - gain == COUNTS[after]
 
 
 def test_elements_of_12_bytes_get_no_layout_but_a_reason():
     case = "stencils.cu bodies"
     [array] = traced(kernel_of(case), CASES[case], solve=True).arrays
-    assert "12 bytes" in array.remedy.obstacle
+    assert "12 bytes" in array.obstacle
 
 
 def test_the_model_is_a_floor_for_cp_async_and_exact_for_whole_lines_and_for_counting():

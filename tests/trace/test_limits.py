@@ -135,13 +135,13 @@ def test_each_of_two_namesakes_has_its_own_shape_and_a_macro_that_compiles():
     arrays = trace("namesakes", (32, 16), solve=True).arrays
     found = {each.name: each for each in arrays}
     assert {found[name].shape for name in ("s", "s_2")} == {(64, 16), (32, 32)}
-    assert "s_2[" not in found["s_2"].remedy.paste
-    assert found["col"].remedy.paste.startswith("#define col_at(row, col_) col[row][")
+    assert "s_2[" not in found["s_2"].paste
+    assert found["col"].paste.startswith("#define col_at(row, col_) col[row][")
 
 
 def test_a_layout_keeps_the_vectors_of_an_access_that_did_not_run():
     [array] = trace("sometimes_vectors", args={"beta": 0}, solve=True).arrays
-    offsets = array.remedy.proof.layout.offsets()
+    offsets = array.layout.offsets()
     assert (offsets[:, :4] == offsets[:, :1] // 4 * 4 + range(4)).all()
     with pytest.raises(InputError, match="at most 64 threads"):
         trace("sometimes_vectors", 128)
@@ -152,5 +152,5 @@ def test_a_part_of_dynamic_memory_is_reached_through_its_variable():
     given = ["top=tf32:64x32@8192", "far=float3:1@30000"]
     found = trace("strided", 128, args, solve=True, arrays=given)
     rest, top = found.arrays
-    assert "No access reaches far" in found.notes[0] and "Name the rest" in rest.remedy.obstacle
-    assert top.remedy.paste.startswith("#define top_at(row, col) ((float*)((char*)&s + 8192))[")
+    assert "No access reaches far" in found.notes[0] and "Name the rest" in rest.obstacle
+    assert top.paste.startswith("#define top_at(row, col) ((float*)((char*)&s + 8192))[")

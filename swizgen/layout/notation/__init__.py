@@ -57,7 +57,8 @@ def parse_layout(text: str, tile: Tile, constants: Mapping[str, int], chunk: int
     misspelt = re.match(
         r"(swi|pad|tma|sla|nvmma|triton)\w*|(row|col|column)[-_ ]maj", text, re.IGNORECASE
     )
-    if misspelt and misspelt[0] not in constants:
+    stranger = text.isidentifier() and text not in ("row", "col", "index", *constants)
+    if stranger or (misspelt and misspelt[0] not in constants):
         raise unknown("layout", text, _FORMS)
     return from_expression(text, tile, constants)
 
@@ -82,7 +83,9 @@ def _swizzled(placement: Layout, xor: Xor, alignment: int) -> Layout:
     if alignment == 1:
         return layout
     notation = f"{placement.notation} then {xor.on_bytes(placement.tile.dtype.bits)} bytes"
-    return replace(layout, notation=notation.removeprefix("row-major then "), alignment=alignment)
+    return replace(
+        layout, notation=notation.removeprefix("row-major then "), address_alignment=alignment
+    )
 
 
 def from_formula(tile: Tile, formula: ChunkFormula) -> Layout:
@@ -90,7 +93,7 @@ def from_formula(tile: Tile, formula: ChunkFormula) -> Layout:
     size, chunk = tile.dtype.bytes_in(formula.nx), tile.dtype.bytes_in(formula.v)
     notation = f"{size}-byte swizzle of {chunk}-byte chunks"
     layout = segmented(tile, formula.nx, formula.swizzle, notation)
-    return replace(layout, formula=formula, alignment=chunk)
+    return replace(layout, formula=formula, address_alignment=chunk)
 
 
 def from_expression(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout:

@@ -57,7 +57,9 @@ def read_cute(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | N
     layout = cute.layout(tile)
     if alignment == 1:
         return layout
-    return replace(layout, notation=str(cute.on_bytes(tile.dtype.bits)), alignment=alignment)
+    return replace(
+        layout, notation=str(cute.on_bytes(tile.dtype.bits)), address_alignment=alignment
+    )
 
 
 def read_swizzle(text: str, tile: Tile, constants: Mapping[str, int]) -> tuple[Xor, int] | None:
