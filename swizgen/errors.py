@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from swizgen.words import printable
+
 
 class SwizgenError(Exception):
     """The base of swizgen's errors. Raised by itself, it means that a check failed."""
@@ -29,7 +31,7 @@ def located(place: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+        raise InputError(f"{printable(place)}: {error}") from None
 
 
 def missing(what: str, extra: str | None = None) -> UnavailableError:

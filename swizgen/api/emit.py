@@ -71,6 +71,6 @@ def emit_standard(out: str | os.PathLike[str]) -> None:
 
 def _folder(out: str | os.PathLike[str]) -> Path:
     folder = values.path(out, "out")
-    if folder.suffix.lower() in (".cuh", ".cu", ".h", ".py", ".ptx") and not os.path.isdir(folder):  # noqa: PTH112
+    if folder.suffix.lower() in (".cuh", ".cu", ".h", ".py", ".ptx") and not os.path.isdir(folder):
         raise InputError(f"out: {folder} is a file's name. Give a folder, and use --name for that.")
     return folder

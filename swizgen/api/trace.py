@@ -1,5 +1,7 @@
 import os
+import re
 from collections.abc import Iterable, Mapping
+from itertools import starmap
 from typing import Any
 
 from swizgen.description import values
@@ -39,33 +41,38 @@ def trace(
 
     folders = [values.path(each, "include") for each in _listed(include)]
     for folder in folders:
-        if not folder.is_dir():
+        if not os.path.isdir(folder):
             raise InputError(f"include: {folder} is not a folder.")
     with located("defines"):
-        macros = {
-            _macro_name(name): str(text) for name, text in values.table(defines or {}).items()
-        }
+        macros = dict(starmap(_macro, values.table(defines or {}).items()))
     with located("args"):
         args = values.table(args or {})
-    flags, path = _listed(compiler_flags), values.path(file, "file")
+    flags, path = [*map(str, _listed(compiler_flags))], values.path(file, "file")
     if {"-G", "--device-debug"} & set(flags):
         raise InputError("compiler_flags: code built with -G cannot be traced. Leave it out.")
     options = Options(arch and _arch(arch), folders, macros, flags)
+    with located("kernel"):
+        kernel = None if kernel is None else values.text(kernel)
     with located(str(path)):
         found = program_in(path, options, kernel).kernel(kernel)
         if arch and found.program.cubin.arch != parse_arch(arch).number:
             raise InputError(f"it is for sm_{found.program.cubin.arch}, so leave out --arch.")
-        return trace_of(found, block, args, grid, block_index, solve, _listed(arrays), steps)
+        return trace_of(
+            found, block, args, grid, block_index, solve, [*map(str, _listed(arrays))], steps
+        )
 
 
 def _listed(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str | os.PathLike) else list(given or ())
+    many = isinstance(given, Iterable) and not isinstance(given, str)
+    return list(given) if many else [given] * (given is not None)
 
 
-def _macro_name(name: str) -> str:
-    if not name.partition("(")[0].isidentifier():
+def _macro(name: object, value: object) -> tuple[str, str]:
+    if not str(name).partition("(")[0].isidentifier():
         raise InputError(f"{name!r:.60} is not a C name.")
-    return name
+    if re.search(r"[\r\n]|(\\|\?\?/)\s*$|/\*(?!.*\*/)", f"{name} {value}"):
+        raise InputError(f"{name!r:.60} must be defined in one whole line.")
+    return str(name), str(value)
 
 
 def _arch(text: str) -> str:

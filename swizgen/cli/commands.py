@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Callable
+from io import TextIOWrapper
 from typing import Annotated, Any
 
 import typer
@@ -29,6 +30,8 @@ def main() -> None:
     # Importing SymPy makes many objects that live to the end. Scanning them for garbage, as they
     # arrive and again at exit, would take a third of a command's time.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, TextIOWrapper):  # a name may have letters that its encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(prog_name="swizgen", standalone_mode=False))
     except _USAGE_ERROR as error:  # as a plain line, like any other

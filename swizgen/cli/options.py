@@ -94,7 +94,7 @@ def signature(file: inspect.Parameter, panels: dict[str | None, Panel]) -> inspe
 
 
 def file_argument(name: str, text: str, required: bool) -> inspect.Parameter:
-    argument = typer.Argument(help=text, show_default=False)
+    argument = typer.Argument(metavar="FILE", help=text, show_default=False)
     return _parameter(name, Annotated[str | None, argument], required, None)
 
 
@@ -121,7 +121,7 @@ def _assignments(texts: list[str], flag: str, bare: str | None) -> dict[str, str
 def _option(name: str, flag: Flag, panel: str | None) -> inspect.Parameter:
     text = flag.help + " Repeat it for several." * flag.repeats
     option = typer.Option(
-        *flag.spellings.split(), metavar=flag.value, help=text, rich_help_panel=panel
+        *flag.spellings.split(), metavar=flag.value or " ", help=text, rich_help_panel=panel
     )
     if flag.value is None:
         return _parameter(name, Annotated[bool, option], False, False)

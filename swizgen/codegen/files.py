@@ -4,10 +4,12 @@ import os
 import secrets
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from swizgen.codegen.stamp import why_keep
 from swizgen.errors import InputError
+from swizgen.words import printable
 
 
 def write_files(folder: Path, files: Mapping[str, str], *, force: bool = False) -> tuple[Path, ...]:
@@ -24,32 +26,34 @@ def write_files(folder: Path, files: Mapping[str, str], *, force: bool = False) 
             if _needs_writing(folder / name, text.encode(), force)
         }
         if folder.exists() and not folder.is_dir():
-            raise InputError(f"{folder} is a file. Name a folder to write into.")
+            raise InputError(f"{printable(str(folder))} is a file. Name a folder to write into.")
         folder.mkdir(parents=True, exist_ok=True)
         for path, content in changed.items():
-            staged[path] = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+            staged[path] = path.with_name(f".swizgen-{secrets.token_hex(8)}.tmp")
             _stage(staged[path], content, like=path)
         for path, temporary in staged.items():
             temporary.replace(path)
     except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
+        raise InputError(f"cannot write to {printable(str(folder))}: {error.strerror}.") from None
     finally:
         for temporary in staged.values():
-            temporary.unlink(missing_ok=True)
+            with suppress(OSError):
+                temporary.unlink()
     return tuple(folder / name for name in files)
 
 
 def _needs_writing(path: Path, content: bytes, force: bool) -> bool:
     if not os.path.lexists(path):
         return True
+    shown = printable(str(path))
     if not path.is_file():
         raise InputError(
-            f"{path} is in the way, and is not a file. Move it, or choose another name."
+            f"{shown} is in the way, and is not a file. Move it, or choose another name."
         )
     old = path.read_bytes()
     if not force and (reason := why_keep(old)):
         raise InputError(
-            f"{path} {reason}, so nothing was written.\n"
+            f"{shown} {reason}, so nothing was written.\n"
             "Choose another name or folder, or give --force to replace it."
         )
     return old != content

@@ -1,6 +1,5 @@
 """The `[[access]]` tables of a description."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import inf
@@ -15,6 +14,7 @@ from swizgen.errors import InputError, located
 
 MAX_ACCESSES = 1024
 MAX_LOOPS = 16
+MAX_WEIGHT = 1e15
 
 _TILE_KEYS = ("dtype", "shape", "layout", "chunk", "swizzle_size", "stages", "threads", "constants")
 _OWN_KEYS = ("row", "col", "index", "loop", "when")
@@ -28,15 +28,16 @@ def read_accesses(given: object, description: Description) -> tuple[Access, ...]
         entries += entry.split(",") if isinstance(entry, str) else [entry]
     if len(entries) > MAX_ACCESSES:
         raise InputError(f"{len(entries):,} accesses is past the limit of {MAX_ACCESSES:,}.")
-    accesses, seen = [], Counter[str]()
+    accesses: dict[str, Access] = {}
     for number, entry in enumerate(entries, 1):
         with located(f"number {number}"):
             access = _read(entry, f"access {number}", description)
         # Reports refer to accesses by name, so a name that comes again gets its number.
-        seen[access.name] += 1
-        name = access.name if seen[access.name] == 1 else f"{access.name} ({number})"
-        accesses.append(replace(access, name=name))
-    return tuple(accesses)
+        name = access.name
+        while name in accesses:
+            name += f" ({number})"
+        accesses[name] = replace(access, name=name)
+    return tuple(accesses.values())
 
 
 def _read(entry: object, name: str, description: Description) -> Access:
@@ -44,12 +45,13 @@ def _read(entry: object, name: str, description: Description) -> Access:
     if late := [key for key in _TILE_KEYS if key in values.table(table)]:
         raise InputError(f"{late[0]} belongs to the tile. Move it above the first [[access]].")
     given = values.keyed(table, _KEYS, aliases={"column": "col"})
+    with located("op"):
+        op = values.text(given["op"]) if "op" in given else None
     with located("bytes"):
-        size = (
-            values.lane_bytes(given["bytes"], description.constants) if "bytes" in given else None
-        )
+        lane = given.get("bytes")
+        size = None if lane is None else values.lane_bytes(lane, description.constants)
 
-    if "preset" not in given and "op" in given and not (unit := parse_op(given["op"])).lanes:
+    if "preset" not in given and op and not (unit := parse_op(op)).lanes:
         if extra := [key for key in ("bytes", *_OWN_KEYS) if key in given]:
             raise InputError(
                 f"{unit.name} has no lanes, and takes the whole tile. Leave out {extra[0]}."
@@ -60,12 +62,17 @@ def _read(entry: object, name: str, description: Description) -> Access:
     elif extra := [key for key in _OWN_KEYS if key in given]:
         raise InputError(f"a preset walks the whole tile by itself. Leave out {extra[0]}, or it.")
     else:
-        access = preset(values.text(given["preset"]), given.get("op"), size, description)
+        access = preset(values.text(given["preset"]), op, size, description)
 
     weight = given.get("weight", 1)
     if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 <= weight < inf:
         raise InputError(f"weight: expected a number that is not negative, found {weight!r:.60}.")
-    return replace(access, name=str(given.get("name", access.name)), weight=weight)
+    if weight > MAX_WEIGHT:
+        raise InputError(f"weight: {weight:g} is past the limit of {MAX_WEIGHT:g}.")
+    with located("name"):
+        name = given.get("name", access.name)
+        name = values.text(str(name) if isinstance(name, int) else name)
+    return replace(access, name=name, weight=weight)
 
 
 def _written_out(
@@ -101,8 +108,8 @@ def _written_out(
 
 def _turns(turns: object, constants: values.Constants) -> Sequence[int]:
     """A count, or the values themselves."""
-    if isinstance(turns, list | tuple | range) and turns:
-        if len(turns) > MAX_REQUESTS:
-            raise InputError(f"{len(turns):,} turns is past the limit of {MAX_REQUESTS:,}.")
+    if isinstance(turns, list | tuple | range):
+        if not turns or turns[MAX_REQUESTS:]:
+            raise InputError(f"a loop takes from one turn up to the limit of {MAX_REQUESTS:,}.")
         return tuple(values.integer(turn, constants) for turn in turns)
     return range(values.positive(turns, constants))

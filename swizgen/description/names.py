@@ -21,13 +21,15 @@ _CPP = """
     NULL abort abs blockDim blockIdx clock cuda dim3 div exit free getc gridDim half half2 index
     labs linux main malloc max memcpy memset min printf putc puts qsort rand read remove rename
     scanf size_t std stderr stdin stdout system threadIdx uint ulong unix ushort warpSize write
+    BUFSIZ EOF FILE INFINITY NAN atof atoi atol calloc getenv memcmp memmove realloc srand tm
 """
 _RESERVED = {*_CPP.split(), *keyword.kwlist, "cupy", "numpy", "swizgen", "torch"}
 _RESERVED |= {name for name in sys.stdlib_module_names if name.isalpha()}
 
-# CUDA's vector types, its API, and the functions of its math library.
+# CUDA's vector types and its API; and C's limits, and its functions of strings and numbers.
 _FAMILIES = re.compile(
     r"(make_)?(u?(char|short|int|long|longlong)|float|double)[1-4] | (cuda|atomic)[A-Z][^_]*"
+    r"| (U?(CHAR|SHRT|INT|L?LONG)|FLT|DBL|RAND)_(MAX|MIN) | strn?(len|cpy|cat|cmp|dup|chr|str|tok)"
     r"| ( a?(sin|cos|tan)h? | (sin|cos|sincos)pi | sincos | atan2 | exp(2|10|m1)? | log(2|10|1p|b)?"
     r"  | ilogb | r?(sqrt|cbrt|hypot|norm([34]d)?) | erfc?(x|inv)? | normcdf(inv)? | [lt]?gamma"
     r"  | f(abs|dim|divide|ma|max|min|mod) | l{0,2}(round|rint) | ceil | floor | trunc | nearbyint"

@@ -10,6 +10,10 @@ from swizgen.words import decoded
 
 MAX_FILE_BYTES = 2**18
 
+# tomllib takes memory as the square of a dotted key's length.
+_KEY = r"""[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+'"""
+_LONG_KEY = re.compile(rf"(?<![\w\\-])(?:(?:{_KEY})[ \t]*+\.[ \t]*+){{32}}")
+
 
 def read_toml(path: Path) -> dict[str, Any]:
     if path.suffix.lower() in (".cu", ".cuh", ".ptx", ".cubin"):
@@ -22,6 +26,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"is larger than the limit of {MAX_FILE_BYTES // 1024} KiB.")
     text = decoded(data).replace("\N{NO-BREAK SPACE}", " ")
+    if _LONG_KEY.search(text):
+        raise InputError("nests too deeply to be a description.")
     try:
         return tomllib.loads(text)
     except RecursionError:

@@ -18,6 +18,8 @@ from swizgen.layout.layout import MAX_BYTES, Layout
 
 MAX_AXES = 8
 
+_DEEPEST = 16
+
 Constants = Mapping[str, int]
 
 # An x between two sizes; the x of a hex literal is not one.
@@ -33,8 +35,20 @@ def table(value: object) -> Mapping[str, Any]:
     return value
 
 
+def bounded(value: object, depth: int = _DEEPEST) -> None:
+    """Refuses what could not even be quoted in an error."""
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise InputError("a number has more than 64 bits.")
+    if isinstance(value, Mapping | list | tuple):
+        if not depth:
+            raise InputError(f"tables and lists nest deeper than the limit of {_DEEPEST}.")
+        for each in (*value, *value.values()) if isinstance(value, Mapping) else value:
+            bounded(each, depth - 1)
+
+
 def keyed(value: object, known: Collection[str], aliases: Mapping[str, str]) -> dict[str, Any]:
     """A table under its proper keys: any letter case will do, and `-` for `_`. None is absent."""
+    bounded(value)
     result = {}
     for written, item in table(value).items():
         key = re.sub(r"[-\s]", "_", str(written).strip().lower())
@@ -72,8 +86,6 @@ def layout(value: object) -> str:
 def integer(value: object, constants: Constants) -> int:
     """An `int`, or a constant expression for one."""
     if isinstance(value, str) and value.strip():
-        if re.fullmatch(r"\s*0\d+\s*", value):
-            raise InputError(f"C reads {value.strip()} as octal. Leave out the leading zero.")
         value = constant(value, constants)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -94,6 +106,8 @@ def positive(value: object, constants: Constants) -> int:
 def sizes(value: object, constants: Constants, most: int) -> list[int]:
     """One to `most` sizes, from a list, a number, or text such as `64x96`."""
     if isinstance(value, str) and value not in constants:
+        if re.search(r"\d,0\d\d\b", value):
+            raise InputError(f"commas part the sizes in {value!r:.60}. Leave them out of a number.")
         bracketed = re.fullmatch(r"\s*[\[(]([^()]*)[\])]\s*", value)
         value = _TIMES.split(bracketed[1] if bracketed else value)
     parts = value if isinstance(value, list | tuple) else [value]
@@ -144,7 +158,7 @@ def byte_count(value: object, constants: Constants) -> int:
     """A number of bytes, with or without its unit."""
     if isinstance(value, str):
         value = re.sub(r"(?i)^\s*(\d+)\s*(b|bytes?)\s*$", r"\1", value)
-        value = re.sub(r"(?i)^\s*(\d+)\s*k(i?b)?\s*$", r"\1 * 1024", value)
+        value = re.sub(r"(?i)^\s*([1-9]\d*)\s*k(i?b)?\s*$", r"\1 * 1024", value)
     return positive(value, constants)
 
 
@@ -170,7 +184,7 @@ def allowance(value: object, constants: Constants) -> int:
     word = str(value).strip().lower()
     if word in ("true", "any"):
         return MAX_BYTES
-    return 0 if word in ("false", "0") else byte_count(value, constants)
+    return 0 if re.fullmatch(r"false|0\s*(b|bytes?|ki?b?)?", word) else byte_count(value, constants)
 
 
 def variable(name: str, taken: Collection[str]) -> str:

@@ -35,7 +35,10 @@ def to_c(expr: Expr, *, names: bool = False) -> str:
         case Op(op, (left, right)):
             return f"{operand(left, op, left=True)} {op} {operand(right, op)}"
         case Op(_, operands):
-            return "{} ? {} : {}".format(*map(operand, operands))
+            condition, then, otherwise = operands
+            chained = isinstance(otherwise, Op) and otherwise.op == "?:"
+            rest = to_c(otherwise, names=names) if chained else operand(otherwise)
+            return f"{operand(condition)} ? {operand(then)} : {rest}"
 
 
 def definitions(expr: Expr) -> dict[str, str]:

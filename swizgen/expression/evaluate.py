@@ -3,6 +3,7 @@
 A NumPy array's dtype is the C type of its value. What C leaves undefined is an error here.
 """
 
+import re
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -55,7 +56,10 @@ def unchecked(expr: Expr, values: Mapping[str, Array]) -> Array:
 
 def constant(text: str, scope: Scope) -> int:
     """The value of an expression that has no variables, such as `D / 16`."""
-    return int(evaluate(parse(text, scope), {})[0])
+    if re.fullmatch(r"\s*0\d+\s*", text):
+        raise InputError(f"C reads {text.strip():.40} as octal. Leave out the leading zero.")
+    with np.errstate(over="ignore"):
+        return int(_Evaluator({}, (1,)).value(parse(text, scope), np.array([True]))[0])
 
 
 def _promote(value: Array) -> Array:

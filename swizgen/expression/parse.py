@@ -9,17 +9,13 @@ import numpy as np
 from swizgen.errors import InputError, unknown
 from swizgen.expression.tree import C_TYPES, FUNCTIONS, PRECEDENCE, Cast, Const, Expr, Op
 
+MAX_CHARACTERS = 20_000
 MAX_TOKENS = 2000
 MAX_NESTING = 50  # parentheses and unary operators
 MAX_DEPTH = 200  # operators, each applied to the result of the last
 
-_TOKEN = re.compile(
-    r"(?P<skip>\s+|/\*.*?\*/|//[^\n]*)"
-    r"|[0-9][\w.']*"
-    r"|[A-Za-z_]\w*(?:\.\w+)?"
-    r"|<<|>>|<=|>=|==|!=|&&|\|\||\+\+|--|\S",
-    re.DOTALL,
-)
+_COMMENT = re.compile(r"(?s)/\*.*?(?:\*/|(?P<open>\Z))|//(?P<line>[^\r\n]*)")
+_TOKEN = re.compile(r"[0-9][\w.']*|[A-Za-z_]\w*(?:\.\w+)?|<<|>>|<=|>=|==|!=|&&|\|\||\+\+|--|\S")
 _LITERAL = re.compile(
     r"(0x[0-9a-f]{1,16}|0b[01]{1,64}|0[0-7]{0,22}|[1-9][0-9]{0,19})(u?l{0,2}|l{1,2}u)"
 )
@@ -40,18 +36,33 @@ Scope = Mapping[str, Expr | int]
 
 def parse(text: str, scope: Scope) -> Expr:
     """The tree for `text`, with each name replaced by what `scope` gives it."""
-    if "//" in text and _divides(text, scope):
-        raise InputError("in C, // starts a comment. Write / to divide, or /* */ for a comment.")
-    return _parse(text, scope)
+    return _parse(uncommented(text), scope)
 
 
-def _divides(text: str, scope: Scope) -> bool:
-    """Whether the first // reads as Python's division."""
-    for comment in _TOKEN.finditer(text):
-        if comment[0].startswith("//"):
-            with suppress(InputError):
-                return bool(_parse(text[: comment.start()] + text[comment.start() + 1 :], scope))
-            break
+def uncommented(text: str) -> str:
+    """On one line. A `//` that would read as Python's division is refused."""
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"the text is longer than the limit of {MAX_CHARACTERS:,} characters.")
+    text = re.sub(r"\\(\r\n?|\n)", "", text)
+    for comment in _COMMENT.finditer(text):
+        if comment["open"] is not None:
+            raise InputError("a comment that starts with /* is never closed.")
+        ended = text[: comment.start()].rstrip()[-1:] in ";"
+        if comment["line"] and not ended and _is_divisor(comment["line"]):
+            raise InputError(
+                "in C, // starts a comment. Write / to divide, or /* */ for a comment."
+            )
+    return " ".join(_COMMENT.sub(" ", text).split())
+
+
+def _is_divisor(text: str) -> bool:
+    """Whether it could be the rest of an expression, whatever its names mean."""
+    with suppress(InputError):
+        tokens = _tokens(_COMMENT.sub(" ", text))
+        parser = _Parser(tokens, dict.fromkeys(set(tokens) - _TYPE_WORDS, 1))
+        parser.binary(1)
+        ending = parser.peek()  # a number may also end one argument of several
+        return ending in ("", ")") or (ending in ",?:>" and tokens[parser.position - 1].isdigit())
     return False
 
 
@@ -83,18 +94,15 @@ def _too_deep() -> InputError:
 
 
 def _tokens(text: str) -> list[str]:
-    tokens = []
-    for match in _TOKEN.finditer(text):
-        if not match["skip"]:
-            tokens.append(match[0])
-        if len(tokens) > MAX_TOKENS:
-            raise InputError(f"the expression is longer than the limit of {MAX_TOKENS} tokens.")
+    tokens = _TOKEN.findall(text)
+    if len(tokens) > MAX_TOKENS:
+        raise InputError(f"the expression is longer than the limit of {MAX_TOKENS} tokens.")
     return tokens[:-1] if tokens[-1:] == [";"] else tokens
 
 
 def _literal(token: str) -> Const:
     """A literal takes the first type that holds it, among those its base and suffix allow."""
-    match = _LITERAL.fullmatch(token.lower().replace("'", ""))
+    match = _LITERAL.fullmatch(re.sub("(?<=[0-9a-f])'(?=[0-9a-f])", "", token.lower()))
     if not match:
         raise InputError(f"{token!r:.40} is not a C integer.")
     digits, suffix = match.groups()

@@ -14,7 +14,7 @@ from swizgen.errors import InputError, located, unknown
 from swizgen.layout.dtypes import C_NAMES, DType, type_bytes
 from swizgen.tracer.cubin import Entry
 from swizgen.tracer.dwarf import CType, Declarations
-from swizgen.tracer.names import demangled
+from swizgen.tracer.names import as_written, demangled
 from swizgen.tracer.ptx import variables_in, variables_of
 
 _GIVEN = re.compile(r"\s*([\w.]+)\s*=\s*([^:]+):([^@]+)(?:@\s*(?:([A-Za-z_][\w.]*)\s*\+)?(.+))?")
@@ -48,7 +48,9 @@ class Shared:
         )
 
 
-def declared_arrays(entry: Entry, ptx: str, declarations: Declarations) -> list[Shared]:
+def declared_arrays(
+    entry: Entry, ptx: str, declarations: Declarations, source: str
+) -> list[Shared]:
     """A cubin does not name them, so they are placed as ptxas places them. Dynamic memory is last.
 
     If they do not add up to the cubin's size, the static ones are taken as one.
@@ -56,7 +58,8 @@ def declared_arrays(entry: Entry, ptx: str, declarations: Declarations) -> list[
     static, dynamic, start, used = [], None, entry.shared.start, 0
     for symbol, size, alignment in variables_of(entry.symbol, ptx):
         whole, is_part, _ = symbol.partition("_$_")  # the compiler may cut a struct into parts
-        name, ctype = demangled(whole).rpartition("::")[2], declarations.type_of(symbol, size)
+        name = as_written(demangled(whole).rpartition("::")[2], source)
+        ctype = declarations.type_of(symbol, size)
         if size is None:
             dynamic = dynamic or Shared(name, entry.shared.stop, *_element(ctype), None, name)
             continue

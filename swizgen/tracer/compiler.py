@@ -26,6 +26,7 @@ _OTHER_FILES = {
     ".py": 'For a Triton kernel, save the .asm["ptx"] of what its launch returns.',
 }
 _WANTED = "swizgen_wanted"
+_ALIAS = "/swizgen/traced.cu"  # the tools garble a name with quotes, backslashes or accents
 _ERROR_LINES = 12
 _STATIC_SHARED = re.compile(
     r"(?m)^((?:(?!\bextern\b).)*?)(?:static\s+)?__shared__(?![^;\n]*\bextern\b)"
@@ -50,7 +51,7 @@ class Compiled:
     compiler: str | None = None
     ptx: str = ""  # that ptxas was given
     debug_ptx: str = ""  # of a second build, for its names and types
-    links: Mapping[str, str] = field(default_factory=dict)  # folders as the compiler knew them
+    aliases: Mapping[str, str] = field(default_factory=dict)  # paths as the compiler knew them
     instance: str | None = None  # the symbol of the template that was asked for
     not_instantiated: str | None = None  # or why there is none
     source: str = ""
@@ -89,9 +90,9 @@ def disassembled(cubin: bytes, symbol_number: int | None = None) -> str:
         return _output(program, "-c", "-gi", *only, "k.cubin", cwd=Path(folder))
 
 
-def unlinked(text: str, links: Mapping[str, str]) -> str:
-    for link, target in links.items():
-        text = text.replace(f"{link}/", f"{target}/")
+def unaliased(text: str, aliases: Mapping[str, str]) -> str:
+    for alias, path in aliases.items():
+        text = text.replace(alias, path)
     return text
 
 
@@ -116,25 +117,29 @@ def _from_ptx(ptx: str, arch: str | None, folder: Path) -> Compiled:
 def _from_source(
     path: Path, content: bytes, options: Options, folder: Path, template: str | None
 ) -> Compiled:
-    name = re.sub(r'["\\]', r"\\\g<0>", str(path.resolve())).replace("\n", r"\n")
     lines = [f"#define {macro} {value}" for macro, value in (options.defines or {}).items()]
-    lines += [f'#line 1 "{name}"', decoded(content), ""]
+    lines += [f'#line 1 "{_ALIAS}"', decoded(content), ""]
     lines += [f'#line 1 "--kernel"\n__device__ auto {_WANTED} = &{template};\n'] if template else []
     source, arch = "\n".join(lines), options.arch or HOPPER.name
     includes = [each.resolve() for each in (path.resolve().parent, *options.includes)]
     links, nvcc = {}, _tool("nvcc")
+    aliases = {_ALIAS: str(path.resolve())}
     if nvcc:  # it passes names through a shell, so it is given only plain ones
         folder = Path(mkdtemp(dir=folder))
         (folder / "k.cu").write_text(source, "utf-8", "surrogateescape")
         links = {str(folder / f"include{k}"): str(each) for k, each in enumerate(includes)}
         for link, target in links.items():
             Path(link).symlink_to(target)
+        aliases |= {f"{link}/": f"{target}/" for link, target in links.items()}
 
     def build(debug: bool) -> tuple[bytes, str]:
         flags = ["-G" if debug else "-lineinfo", *options.flags]
-        if nvcc:
-            return _by_nvcc(nvcc, arch, flags, links, folder, debug)
-        return _by_nvrtc(source, arch, flags, includes, debug)
+        try:
+            if nvcc:
+                return _by_nvcc(nvcc, arch, flags, [*links], folder, debug)
+            return _by_nvrtc(source, arch, flags, includes, debug)
+        except InputError as error:
+            raise InputError(unaliased(str(error), aliases)) from None
 
     with ThreadPoolExecutor(1) as pool:
         debugging, debug_ptx = pool.submit(build, True), ""
@@ -143,21 +148,24 @@ def _from_source(
             _, debug_ptx = debugging.result()
     found = re.search(rf"{_WANTED}\S* = ([\w$]+)", ptx)
     return Compiled(
-        cubin, "nvcc" if nvcc else "NVRTC", ptx, debug_ptx, links, found and found[1], source=source
+        cubin,
+        "nvcc" if nvcc else "NVRTC",
+        ptx,
+        debug_ptx,
+        aliases,
+        found and found[1],
+        source=source,
     )
 
 
 def _by_nvcc(
-    nvcc: str, arch: str, flags: list[str], links: Mapping[str, str], folder: Path, debug: bool
+    nvcc: str, arch: str, flags: list[str], links: list[str], folder: Path, debug: bool
 ) -> tuple[bytes, str]:
     """The first link is to the file's own folder, which only a quoted name is looked for in."""
     own, *others = links
     command = [nvcc, f"-arch={arch}", f"-Xcompiler=-iquote,{own}", *(f"-I{x}" for x in others)]
     outputs = ["-ptx", "-o", "debug.ptx"] if debug else ["-cubin", "--keep", "-o", "k.cubin"]
-    try:
-        _output(*command, *flags, "k.cu", *outputs, cwd=folder)
-    except InputError as error:
-        raise InputError(unlinked(str(error), links)) from None
+    _output(*command, *flags, "k.cu", *outputs, cwd=folder)
     if not (folder / outputs[-1]).exists():
         raise InputError(f"with these flags, nvcc writes no {outputs[0][1:]}.")
     if debug:

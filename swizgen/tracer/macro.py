@@ -1,28 +1,42 @@
 """The line of C through which a traced array takes on a layout."""
 
 import re
-from itertools import count
+from contextlib import suppress
 from math import prod
 
 import numpy as np
 
+from swizgen.errors import InputError
 from swizgen.expression.c_syntax import to_c
+from swizgen.expression.parse import uncommented
 from swizgen.expression.tree import Cast, Const, Expr, Named, Op, Var
-from swizgen.layout.layout import ROW, Layout
+from swizgen.layout.layout import ROW, Layout, Tile
+from swizgen.layout.notation import from_expression
 from swizgen.tracer.arrays import Shared
 
 
-def macro_names(array: Shared, source: str) -> tuple[str, str | None]:
-    """A name for its macro, and that of the last one which `source` already has for it."""
-    stem, taken = f"{array.name.replace('.', '_')}_at", None
-    for name in (stem + str(k) * (k > 1) for k in count(1)):
-        if not re.search(rf"#\s*define\s+{re.escape(name)}\(", source):
-            break
-        taken = name
-    return name, taken
+def macro_name(array: Shared) -> str:
+    return f"{array.name.replace('.', '_')}_at"
 
 
-def macro_for(macro: str, array: Shared, sides: tuple[int, ...], layout: Layout) -> str:
+def pasted_body(array: Shared, source: str) -> str | None:
+    """What `source` already defines the array's macro as."""
+    definition = rf"(?m)^\s*#\s*define\s+{re.escape(macro_name(array))}\([^)]*\)(.*)"
+    found = re.search(definition, source.replace("\\\n", ""))
+    return found and found[1]
+
+
+def layout_in(body: str, tile: Tile) -> Layout | None:
+    """That of a macro which `macro_for` wrote; None if it is in no form that can be read back."""
+    with suppress(InputError):
+        found = re.search(r"(\[row\])?\[([^][]+)\]$", uncommented(body))
+        if found:
+            offset = re.sub(r"\bi\b", "col", found[2])
+            return from_expression(f"row * cols + ({offset})" if found[1] else offset, tile, {})
+    return None
+
+
+def macro_for(array: Shared, sides: tuple[int, ...], layout: Layout) -> str:
     """It has an argument for each subscript. The layout is of the last `sides`; others repeat it.
 
     It gives an element. For an array with no type it gives an address, which cannot pass for one.
@@ -48,7 +62,7 @@ def macro_for(macro: str, array: Shared, sides: tuple[int, ...], layout: Layout)
         result = variable + _subscripts(*names[:-1], to_c(_substituted(within, row, col)))
     else:
         result = f"(&{variable}{_subscripts(*outer, *'0' * len(inner))})[{to_c(offset)}]"
-    return f"#define {macro}({', '.join(names)}) {result}"
+    return f"#define {macro_name(array)}({', '.join(names)}) {result}"
 
 
 def _subscripts(*texts: str) -> str:

@@ -30,6 +30,12 @@ def demangled(symbol: str) -> str:
     return symbol
 
 
+def as_written(name: str, source: str) -> str:
+    """The compiler spells a letter outside ASCII as `_u00f6`, which a name may also just have."""
+    accented = re.sub("_u([0-9a-f]{4})", lambda code: chr(int(code[1], 16)), name)
+    return accented if name not in source and accented in source else name
+
+
 def short_name(symbol: str) -> str:
     """Without its parameters.
 

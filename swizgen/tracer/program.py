@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from swizgen.errors import InputError
 from swizgen.hardware import TRACED, Threads
 from swizgen.tracer.arguments import bound, fields_of
 from swizgen.tracer.arrays import Shared, declared_arrays
-from swizgen.tracer.compiler import Compiled, Options, compiled, disassembled, unlinked
+from swizgen.tracer.compiler import Compiled, Options, compiled, disassembled, unaliased
 from swizgen.tracer.cubin import Cubin, Entry, read_cubin
 from swizgen.tracer.dwarf import Declarations, declarations_in
 from swizgen.tracer.flow import Flow
@@ -37,9 +37,8 @@ class Program:
             ) from None
         content = self.cubin.content
         listing = self._listing if len(content) < _SMALL else disassembled(content, entry.number)
-        return Kernel(
-            self, entry, *parse_listing(unlinked(listing, self.built.links), entry.symbol)
-        )
+        named = cache(partial(unaliased, aliases=self.built.aliases))
+        return Kernel(self, entry, *parse_listing(listing, entry.symbol, named))
 
     @cached_property
     def _listing(self) -> str:
@@ -66,7 +65,8 @@ class Kernel:
 
     @property
     def arrays(self) -> list[Shared]:
-        return declared_arrays(self.entry, self.program.built.ptx, self.declarations)
+        built = self.program.built
+        return declared_arrays(self.entry, built.ptx, self.declarations, built.source)
 
     def launch(
         self, block: Threads, grid: Threads, index: Threads, given: Mapping[str | int, object]

@@ -13,10 +13,11 @@ from swizgen.layout.layout import Layout, Tile, row_major, swizzled
 from swizgen.layout.notation import parse_layout
 from swizgen.layout.swizzle import Swizzle
 from swizgen.pipeline.build import proved, solved_build
+from swizgen.proof.result import Proof
 from swizgen.solver.padding import best_padding
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.log import Log
-from swizgen.tracer.macro import macro_for, macro_names
+from swizgen.tracer.macro import layout_in, macro_for, macro_name, pasted_body
 from swizgen.tracer.names import short_name
 from swizgen.tracer.places import label
 from swizgen.tracer.program import Kernel
@@ -61,10 +62,11 @@ class Remedies:
                 obstacle = f"{stepper} steps on from a pointer by itself."
                 padding = _padding(array, found) if stepper == "wmma" else None
                 return replace(traced, padding=padding, obstacle=obstacle)
-            macro, earlier = macro_names(array, self.kernel.program.built.source)
-            traced = _solved(array, found, traced, macro)
+            pasted = pasted_body(array, self.kernel.program.built.source)
+            traced = _solved(array, found, traced, pasted)
         except InputError as error:
             return replace(traced, obstacle=str(error).partition("\n")[0])
+        earlier = pasted and macro_name(array)
         notes = *self._vector_notes(array, own, traced), *self._macro_notes(traced, earlier)
         return replace(traced, notes=notes)
 
@@ -109,7 +111,7 @@ class Remedies:
                 )
             return
         if earlier:
-            yield f"This does not replace {earlier}. Use it inside that, in place of the array."
+            yield f"It replaces the {earlier} that is there, which every use must go through."
         if "<" in short_name(self.kernel.entry.symbol):
             yield "It is for this instance of the template."
         if traced.shape is None:
@@ -129,7 +131,7 @@ def _stepper(code: Iterable[Instr]) -> str | None:
     return next((name for pattern, name in _STEPPERS.items() if re.search(pattern, files)), None)
 
 
-def _solved(array: Shared, found: Tiled, traced: TracedArray, macro: str) -> TracedArray:
+def _solved(array: Shared, found: Tiled, traced: TracedArray, pasted: str | None) -> TracedArray:
     built, solved = solved_build(found.description)
     best, proof = _cost(found, built.layout), built.proof
     if best >= _cost(found, row_major(built.layout.tile)):
@@ -138,15 +140,33 @@ def _solved(array: Shared, found: Tiled, traced: TracedArray, macro: str) -> Tra
         return replace(traced, padding=_padding(array, found), obstacle=obstacle)
     if found.parts > 1:
         proof = proved(Description(), _of_whole_elements(built.layout, found.parts, array), 1)
+    if pasted:
+        proof = _after(pasted, proof.layout, macro_name(array))
     return replace(
         traced,
         proof=proof,
         solved=best,
         optimal=solved.optimal,
         family=solved.family,
-        paste=macro_for(macro, array, found.sides, proof.layout),
+        paste=macro_for(array, found.sides, proof.layout),
         padding=_padding(array, found, built.layout),
     )
+
+
+def _after(pasted: str, layout: Layout, macro: str) -> Proof:
+    """The traced addresses have been through the `pasted` macro, so `layout` goes on top of it."""
+    from swizgen.proof.equality import same_map  # it needs SymPy, which is slow to import
+
+    tile = layout.tile
+    if (first := layout_in(pasted, tile)) and first.slots == tile.elements:
+        places = {"row": f"(index / {tile.cols})", "col": f"(index % {tile.cols})"}
+        second = re.sub("row|col", lambda name: places[name[0]], layout.expression)
+        both = parse_layout(second.replace("index", f"({first.expression})"), tile, {})
+        both = replace(both, slots=tile.elements)
+        neat = swizzled(tile, Swizzle(both.images))
+        if proof := proved(Description(), neat if same_map(both, neat) else both, 1):
+            return proof
+    raise InputError(f"{macro} is defined in a way that cannot be built on. Take it out first.")
 
 
 def _cost(found: Tiled, layout: Layout) -> int:

@@ -1,6 +1,7 @@
 """nvdisasm's listing of a kernel, as instructions."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
@@ -67,7 +68,9 @@ class Instr:
         return ".".join((self.op, *self.mods))
 
 
-def parse_listing(listing: str, kernel: str) -> tuple[list[Instr], dict[str, int]]:
+def parse_listing(
+    listing: str, kernel: str, file_named: Callable[[str], str] = str
+) -> tuple[list[Instr], dict[str, int]]:
     """The kernel's code with its subroutines, and the position in that of each label."""
     body = listing.partition(f"\n.text.{kernel}:")[2].partition("\n//-----")[0]
     code: list[Instr] = []
@@ -76,8 +79,8 @@ def parse_listing(listing: str, kernel: str) -> tuple[list[Instr], dict[str, int
         if found["label"]:
             labels[found["label"]] = len(code)
         elif found["line"]:
-            places = [*([] if fresh else places), Place(found["file"], int(found["line"]))]
-            fresh = False
+            place = Place(file_named(found["file"]), int(found["line"]))
+            places, fresh = [*([] if fresh else places), place], False
         else:
             code.append(instruction(int(found["address"], 16), found["text"], tuple(places)))
             fresh = True

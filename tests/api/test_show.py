@@ -58,5 +58,5 @@ def test_a_picture_replaces_only_another_picture(tmp_path):
 
 
 def test_the_readmes_picture_is_current(tmp_path):
-    drawn = swizgen.show(ATTENTION, out=tmp_path / "new.svg").file
+    [drawn] = swizgen.show(ATTENTION, out=tmp_path / "new.svg").files
     assert drawn.read_text() == (ROOT / "docs" / "attention-96.svg").read_text()

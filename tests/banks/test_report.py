@@ -25,8 +25,8 @@ def test_the_worst_request_has_its_warp_turn_phase_bank_and_lanes():
         "ideal": 4,
         "phase": 2,
         "bank": 4,
-        "lanes": (17, 22),
-        "elements": ((2, 4), (5, 4)),
+        "lanes": [17, 22],
+        "elements": [[2, 4], [5, 4]],
     }
 
 

@@ -45,7 +45,11 @@ def test_the_128_byte_mode_as_people_write_it(text):
     read = layout(text)
     assert np.array_equal(read.offsets(), row * 64 + (col ^ row % 8 * 8))
     again = layout(read.notation)
-    assert (again.notation, again.size, again.alignment) == (read.notation, 4096, read.alignment)
+    assert (again.notation, again.size, again.address_alignment) == (
+        read.notation,
+        4096,
+        read.address_alignment,
+    )
 
 
 @pytest.mark.parametrize(("dtype", "bits"), [("u4", 4), ("u8", 8), ("f32", 32), ("c128", 128)])
@@ -53,7 +57,7 @@ def test_a_swizzle_on_bytes_acts_on_the_address_and_asks_for_its_alignment(dtype
     read = layout("Swizzle<2,4,3> bytes", dtype=dtype)
     address = np.arange(4096).reshape(64, 64) * bits
     assert np.array_equal(read.offsets() * bits, address ^ (address >> 10 & 3) << 7)
-    assert read.alignment == 512
+    assert read.address_alignment == 512
 
 
 def test_tritons_phases_run_on_down_any_number_of_rows_and_through_named_pieces():

@@ -114,7 +114,7 @@ def test_functions_casts_and_short_circuits(text, value):
         ("(1 + 2", r"expected '\)'"),
         ("1 2", "expected an operator"),
         ("1.5", "not a C integer"),
-        ("08", "not a C integer"),
+        ("1 + 08", "not a C integer"),
         ("wdth", "Did you mean 'width'"),
         ("__import__('os')", "unknown function"),
         ("min(1)", "takes 2"),

@@ -8,7 +8,7 @@ from swizgen.arithmetic import is_power_of_two, round_up
 from swizgen.errors import InputError, unknown
 from swizgen.expression.c_syntax import to_c
 from swizgen.expression.evaluate import constant
-from swizgen.expression.parse import parse
+from swizgen.expression.parse import Scope, parse, uncommented
 from swizgen.expression.tree import Expr, Named
 from swizgen.layout.cute import Xor
 from swizgen.layout.formula import ChunkFormula
@@ -35,10 +35,14 @@ _FORMS = [*_PLACEMENTS, "swizzled", "padded", "Swizzle<B,M,S>", "tma:128", "trit
 
 def parse_layout(text: str, tile: Tile, constants: Mapping[str, int], chunk: int = 1) -> Layout:
     """The layout that `text` describes. Padding must keep runs of `chunk` elements aligned."""
-    text = text.strip()
-    first, *rest = re.split(r"(?i)\bthen\b(?![^/]*\*/)", text, maxsplit=1)
-    if rest and "//" not in first and "then" not in constants:
-        placement = _placement(first.strip(" ,\t\n"), tile, constants, chunk)
+    text = uncommented(text).replace("\N{RING OPERATOR}", "o")
+    if stray := re.search(r"[^ -~]", text):
+        raise InputError(f"{stray[0]!a} has no meaning here. Type the layout in plain ASCII.")
+    if re.search(r"(?i)(:|\bthen)$", text) and "then" not in constants:
+        raise InputError(f"something must follow {text!r:.60}.")
+    first, *rest = re.split(r"(?i)\bthen\b", text, maxsplit=1)
+    if rest and "then" not in constants:
+        placement = _placement(first.strip(" ,"), tile, constants, chunk)
         if placement is None and first.startswith("("):
             placement = read_cute(first.strip(), tile, constants)
         if placement is None:
@@ -105,7 +109,9 @@ def from_expression(text: str, tile: Tile, constants: Mapping[str, int]) -> Layo
 def _expression(text: str, placement: Layout, constants: Mapping[str, int]) -> Expr:
     index = Named("index", placement.tree)
     extents = {"rows": placement.tile.rows, "cols": placement.tile.cols}
-    return parse(text, {**extents, **constants, "row": ROW, "col": COL, "index": index})
+    scope: Scope = {**extents, **constants, "row": ROW, "col": COL, "index": index}
+    # Printed, it may have more parentheses. Emitted files quote that form, so it must read back.
+    return parse(to_c(parse(text, scope), names=True), scope)
 
 
 def aligned_rows(tile: Tile, pad: int, chunk: int) -> Layout:

@@ -31,7 +31,7 @@ _POINTER = re.compile(r"(?i)smem_ptr(?:\[(\d{1,3})b\])?(?:\(\w*\))?")
 _ATOM = re.compile(
     r"(?i)(?:\w+::)*Layout_(K|MN)_(?:SW(32|64|128)|INTER)_Atom(?:<([\w: ]*)>)?(?:\{\})?"
 )
-_COMPOSED = re.compile(r"\s[o∘]\s(?![^<>]*>)|(?<=>)_(?=smem_ptr)")
+_COMPOSED = re.compile(r"\so\s(?![^<>]*>)|(?<=>)_(?=smem_ptr)")
 _STRIDED = re.compile(r"([\d\s_(),]+):([\d\s_(),]+)")
 
 
@@ -45,6 +45,8 @@ def read_cute(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | N
         raise InputError(
             "C++ is not read. Give what cute::print shows of it, as in Sw<3,3,3> o (8,64):(64,1)."
         )
+    if re.search(r"\)\s*:\s*\([\d\s_(),]*-[\d\s_(),-]*$", text) and "?" not in text:
+        raise InputError("a stride cannot be negative. Write such a layout as a C expression.")
     parts = [part.strip() for part in _COMPOSED.split(text)]
     if not _STRIDED.fullmatch(parts[0]) and not read_swizzle(parts[0], tile, constants):
         return None

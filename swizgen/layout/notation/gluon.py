@@ -18,7 +18,7 @@ _ALIASES = {"swizzlingbytewidth": "swizzle_byte_width"}
 # Other arguments, and the values at which they change nothing.
 _IDLE: dict[str, list[Any]] = {"fp4padded": [False], "hasleadingoffset": [False], "cgalayout": [[]]}
 _IDLE |= {"ctaspercga": [[1, 1]], "ctasplitnum": [[1, 1]], "ctaorder": [[1, 0], [0, 1]]}
-_MAX_TEXT = 4000
+
 _CALL = re.compile(
     rf"(?is)(?:#?\w+\s*=\s*)?#?(?:\w+\.)*?({'|'.join(map(re.escape, _KINDS))})"
     r"\s*(?:\((.*)\)|<\{(.*)\}>)"
@@ -32,8 +32,8 @@ _PIECE = re.compile(r"(?is)(.*)\son\s+(\d{1,10})\s*x\s*(\d{1,10})")
 
 def read_gluon(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | None:
     """The layout that `text` gives in one of Triton's forms; None if it is in none."""
-    named = _PIECE.fullmatch(text[:_MAX_TEXT])
-    head = named[1].strip() if named else text[:_MAX_TEXT]
+    named = _PIECE.fullmatch(text)
+    head = named[1].strip() if named else text
     if bare := _BARE.fullmatch(head):
         head = bare[bare.lastindex or 0].strip()
     call = _CALL.fullmatch(head)
