@@ -1,7 +1,4 @@
-"""Times matmul, convolve2d and sum beside CuPy and PyTorch, and rewrites their tables in the docs.
-
-Run it from the checkout, as `python -m benchmarks.compute`.
-"""
+"""Times matmul, convolve2d and sum beside CuPy and PyTorch, and writes their tables in the docs."""
 
 from functools import partial
 from itertools import product
@@ -10,7 +7,7 @@ import cupy
 import torch
 
 import swizgen
-from benchmarks.markers import rewrite, table
+from benchmarks.markers import rewrite, table, times
 from swizgen.api.bench import Timing
 from swizgen.gpu.device import current_device
 from swizgen.gpu.timing import median_seconds
@@ -26,9 +23,7 @@ def row(title: str, **flags: str) -> tuple[str, list[Timing]]:
     """Ours in each layout, then CuPy and PyTorch."""
     timings = swizgen.bench(**flags).timings
     ends = (*LAYOUTS, "CuPy", "PyTorch")
-    return title.replace("x", "\N{MULTIPLICATION SIGN}"), [
-        next(each for each in timings if each.name.endswith(end)) for end in ends
-    ]
+    return times(title), [next(each for each in timings if each.name.endswith(end)) for end in ends]
 
 
 def figures(measured: list[tuple[str, list[Timing]]], first: str, field: str, digits: int) -> str:

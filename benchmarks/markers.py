@@ -11,11 +11,16 @@ def rewrite(tables: Mapping[str, str]) -> None:
     page = DOCS / "performance.md"
     text = page.read_text("utf-8")
     for name, content in tables.items():
-        print(content, end="\n\n")
-        text = re.sub(f"(?s)(<!-- {name} -->).*?(<!-- end -->)", f"\\1\n{content}\n\\2", text)
+        print(content, end="\n\n", flush=True)
+        before, _, after = re.split(f"(?s)(<!-- {name} -->).*?(?=<!-- end -->)", text)
+        text = f"{before}<!-- {name} -->\n{content}\n{after}"
     page.write_text(text, "utf-8")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def times(size: str) -> str:
+    return size.replace("x", "\N{MULTIPLICATION SIGN}")

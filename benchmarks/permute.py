@@ -1,6 +1,6 @@
 """Times swizgen.ops beside a device copy and its peers, and rewrites the figures in the docs.
 
-python -m benchmarks.permute    # needs a GPU, CuPy, PyTorch, Triton, JAX and Matplotlib
+It needs CuPy, PyTorch, Triton, JAX and Matplotlib.
 """
 
 import math
@@ -19,7 +19,7 @@ import cupy
 import torch
 from rich.progress import track
 
-from benchmarks import peers, report
+from benchmarks import peers, permute_report
 from benchmarks.shapes import CASES, FUSED, Case, random_case
 from swizgen import ops
 from swizgen.gpu.device import current_device
@@ -118,25 +118,39 @@ def first_calls(library: str, array: str) -> list[float]:
         return [float(subprocess.check_output(command, env=environment)) for _ in range(2)]
 
 
-def overheads() -> dict[str, list[float]]:
-    found = {}
-    for name, library, array, half in [
-        ("PyTorch", "torch", "torch.ones((8, 64, 64), device='cuda')", torch.float16),
-        ("CuPy", "cupy", "cupy.ones((8, 64, 64), 'float32')", cupy.float16),
-    ]:
-        x = torch.ones((8, 64, 64), device="cuda")
-        x = cupy.from_dlpack(x) if library == "cupy" else x
-        permute = partial(ops.permute, x, (0, 2, 1))
-        calls = permute, partial(permute, permute()), partial(permute, dtype=half, scale=0.5)
-        found[name] = [*map(host_microseconds, calls), *first_calls(library, array)]
-    return found
+def overheads() -> dict[str, list[float | None]]:
+    """Microseconds for the library's own, and for ours in three ways; then the first calls."""
+    x, axes = torch.ones((8, 64, 64), device="cuda"), (0, 2, 1)
+    y, recorded = cupy.from_dlpack(x), x.clone().requires_grad_()
+
+    def ways(x: Any, own: Callable[[], object], half: Any) -> list[float | None]:
+        ours = partial(ops.permute, x, axes)
+        into = None if x is recorded else partial(ours, ours())
+        calls = own, ours, into, partial(ours, dtype=half, scale=0.5)
+        return [call and host_microseconds(call) for call in calls]
+
+    tensor = "torch.ones((8, 64, 64), device='cuda', requires_grad={})"
+    return {
+        "PyTorch": [
+            *ways(x, lambda: x.permute(axes).contiguous(), torch.float16),
+            *first_calls("torch", tensor.format(False)),
+        ],
+        "PyTorch, with a gradient": [
+            *ways(recorded, lambda: recorded.permute(axes).contiguous(), torch.float16),
+            *first_calls("torch", tensor.format(True)),
+        ],
+        "CuPy": [
+            *ways(y, lambda: y.transpose(axes).copy(), cupy.float16),
+            *first_calls("cupy", "cupy.ones((8, 64, 64), 'float32')"),
+        ],
+    }
 
 
 def main() -> None:
     rng = random.Random(0)
     others = [random_case(rng) for _ in range(RANDOM_CASES)]
     versions = f"PyTorch {torch.__version__} and CuPy {cupy.__version__}"
-    report.write(
+    permute_report.write(
         device=f"{current_device().name}, with {versions}",
         overheads=overheads(),
         cases=[measure(case, with_peers=True) for case in track(CASES, "The 18 cases")],

@@ -1,4 +1,4 @@
-"""Time and peak memory of `swizgen solve`, as a whole command: python benchmarks/solver.py"""
+"""Time and peak memory of `swizgen solve`, as a whole command."""
 
 import json
 import os
@@ -9,6 +9,8 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from benchmarks.markers import rewrite, table
 
 ROOT = Path(__file__).parent.parent
 TILE_BYTES = 228 * 1024  # the shared memory of an H100's SM
@@ -44,17 +46,23 @@ def description(kind: str, dtype: str, cols: int, passes: float) -> str:
     return text
 
 
-def cases(folder: Path) -> Iterator[Path]:
-    yield from sorted((ROOT / "examples").glob("*.toml"))
+def groups(folder: Path) -> Iterator[tuple[str, list[Path]]]:
+    yield "Each of `examples/`", sorted((ROOT / "examples").glob("*.toml"))
+    every = [(dtype, cols) for dtype in SIZES for cols in (256, 96)]
     for kind in ("regular", "scattered"):
-        tiles = [(dtype, cols, 1.0) for dtype in SIZES for cols in (256, 96)]
-        for dtype, cols, passes in [*tiles, ("f32", 96, 0.1), ("f32", 96, 10.0)]:
-            path = folder / f"{kind}-{dtype}-{cols}-wide-{passes:g}x.toml"
-            path.write_text(description(kind, dtype, cols, passes))
-            yield path
+        for title, tiles, passes in [
+            ("Bytes, halves and floats, 96 and 256 wide", every, 1),
+            ("Floats, 96 wide", [("f32", 96)], 1),
+            ("The same, ten times over", [("f32", 96)], 10),
+        ]:
+            paths = [folder / f"{dtype}-{cols}.toml" for dtype, cols in tiles]
+            for path, tile in zip(paths, tiles, strict=True):
+                path.write_text(description(kind, *tile, passes))
+            yield f"{title}; {kind}", paths
 
 
-def measure(path: Path) -> str:
+def measure(path: Path) -> tuple[float, ...]:
+    """Requests, seconds, megabytes, and the wavefronts over those of row-major and the ideal."""
     command = [sys.executable, "-m", "swizgen", "solve", str(path), "--json"]
     start = time.perf_counter()
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as child:
@@ -63,14 +71,23 @@ def measure(path: Path) -> str:
         usage = os.wait4(child.pid, 0)[2]
     seconds, megabytes = time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
     requests = sum(access["requests"] for access in result["accesses"])
-    counts = result["row_major"]["wavefronts"], result["wavefronts"], result["ideal"]
-    cells = path.stem, requests, f"{seconds:.1f}", f"{megabytes:.0f}", *counts, result["optimal"]
-    return f"| {' | '.join(map(str, cells))} |"
+    others = result["row_major"]["wavefronts"], result["ideal"]
+    return requests, seconds, megabytes, *(result["wavefronts"] / each for each in others)
+
+
+def span(values: tuple[float, ...], digits: int) -> str:
+    return " to ".join(dict.fromkeys(f"{end(values):,.{digits}f}" for end in (min, max)))
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = [
+            [title, *map(span, zip(*map(measure, paths), strict=True), (0, 1, 0, 2, 2))]
+            for title, paths in groups(Path(scratch))
+        ]
+    header = ["tiles", "requests", "seconds", "MB", "wavefronts, of row-major's", "of the ideal"]
+    rewrite({"solver": table(header, rows)})
 
 
 if __name__ == "__main__":
-    print("| tile | requests | seconds | MB | row-major | solved | ideal | optimal |")
-    print("|---|--:|--:|--:|--:|--:|--:|---|")
-    with tempfile.TemporaryDirectory() as scratch:
-        for case in cases(Path(scratch)):
-            print(measure(case), flush=True)
+    main()

@@ -1,7 +1,4 @@
-"""Times the matmul of halves beside cuBLAS, and rewrites its tables in the docs.
-
-Run it from the checkout, as `python -m benchmarks.tensor_cores`.
-"""
+"""Times the matmul of halves beside cuBLAS, and rewrites its tables in the docs."""
 
 from collections.abc import Callable
 from functools import partial

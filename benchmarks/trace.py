@@ -1,13 +1,11 @@
-"""Times `swizgen trace` from start to exit, on each kernel that it is tested on.
-
-Run it from the checkout, as `python -m benchmarks.trace`.
-"""
+"""Times `swizgen trace` from start to exit, on each kernel that it is tested on."""
 
 import subprocess
 import sys
 import time
 from statistics import median
 
+from benchmarks.markers import rewrite, table
 from tests.traces import CASES, KERNELS
 
 
@@ -21,8 +19,14 @@ def seconds(case: str, *flags: str) -> float:
     return time.perf_counter() - start
 
 
-if __name__ == "__main__":
+def main() -> None:
+    rows = []
     for flags in ((), ("--solve",)):
-        times = {case: seconds(case, *flags) for case in CASES}
-        slowest = max(times, key=times.__getitem__)
-        print(*flags, f"median {median(times.values()):.2f} s; {slowest} {times[slowest]:.2f} s")
+        times = [seconds(case, *flags) for case in CASES]
+        figures = (f"{each:.1f} s" for each in (median(times), max(times)))
+        rows.append([f"`{' '.join(['trace', *flags])}`", len(times), *figures])
+    rewrite({"trace": table(["", "kernels", "median", "slowest"], rows)})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-from swizgen.cli import main
+from swizgen.cli.commands import main
 
 if __name__ == "__main__":
     main()

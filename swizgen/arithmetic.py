@@ -1,5 +1,7 @@
 """Small facts about whole numbers, which every room needs."""
 
+from collections.abc import Sequence
+from operator import index
 from typing import Any
 
 from numpy.typing import NDArray
@@ -27,3 +29,16 @@ def is_power_of_two(number: int) -> bool:
 
 def trailing_zeros(number: int) -> int:
     return (number & -number).bit_length() - 1
+
+
+def permutation(axes: Sequence[int], rank: int) -> tuple[int, ...] | None:
+    """None unless they name each axis once. A negative one counts from the end.
+
+    >>> permutation([-1, 0, 1], 3), permutation([0, 0], 2)
+    ((2, 0, 1), None)
+    """
+    try:
+        order = tuple([index(axis) + rank if axis < 0 else index(axis) for axis in axes[:]])
+    except TypeError:  # a set, too, which has no order
+        return None
+    return order if sorted(order) == [*range(rank)] else None

@@ -3,7 +3,8 @@ from typing import Unpack
 
 from swizgen.api.counts import Counts
 from swizgen.banks.report import AccessCost, count
-from swizgen.description import Description, Flags, Source, describe
+from swizgen.description.model import Description
+from swizgen.description.reader import Flags, Source, describe
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout
 from swizgen.pipeline.build import notes_on, planned, proved

@@ -5,7 +5,8 @@ from math import prod
 from typing import Any, Unpack
 
 from swizgen.banks.report import totals
-from swizgen.description import Description, Flags, Source, describe
+from swizgen.description.model import Description
+from swizgen.description.reader import Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
 from swizgen.gpu.contests import contest_for, device_copy
 from swizgen.gpu.device import Device, current_device, present_arch

@@ -6,7 +6,8 @@ from typing import Unpack
 from swizgen.api.counts import Counts
 from swizgen.banks.report import AccessCost
 from swizgen.codegen.files import write_files
-from swizgen.description import Flags, Source, describe, values
+from swizgen.description import values
+from swizgen.description.reader import Flags, Source, describe
 from swizgen.errors import InputError
 from swizgen.hardware import parse_arch
 from swizgen.kernels import FAMILIES

@@ -4,7 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Unpack
 
-from swizgen.description import Description, Flags, Source, describe, values
+from swizgen.description import values
+from swizgen.description.model import Description
+from swizgen.description.reader import Flags, Source, describe
 from swizgen.errors import InputError, located
 from swizgen.layout.layout import Layout
 from swizgen.layout.notation import parse_layout

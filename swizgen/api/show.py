@@ -10,7 +10,9 @@ from swizgen.banks.report import AccessCost, RequestCost
 from swizgen.codegen import drawing
 from swizgen.codegen.files import write_files
 from swizgen.codegen.stamp import stamp_picture
-from swizgen.description import Description, Flags, Source, describe, values
+from swizgen.description import values
+from swizgen.description.model import Description
+from swizgen.description.reader import Flags, Source, describe
 from swizgen.errors import InputError, located, unknown
 from swizgen.layout.layout import row_major
 from swizgen.pipeline.build import notes_on, planned, solved_build

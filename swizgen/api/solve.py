@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from swizgen.api.analyze import Analysis, analysis_of
-from swizgen.description import Flags, Source, describe
+from swizgen.description.reader import Flags, Source, describe
 from swizgen.layout.layout import row_major
 from swizgen.pipeline.build import notes_on, planned, solved_build
 from swizgen.proof.result import Proof

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Unpack
 
-from swizgen.description import Description, Flags, Source, describe
+from swizgen.description.model import Description
+from swizgen.description.reader import Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
 from swizgen.gpu.arrays import find_fault
 from swizgen.gpu.calls import find_call_fault

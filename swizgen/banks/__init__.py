@@ -1,1 +1,1 @@
-"""Accesses, the wavefront model, and conflict counts."""
+"""Accesses, the wavefront model, and conflict counts. The rules are in `model.py`."""

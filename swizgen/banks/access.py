@@ -8,8 +8,8 @@ from math import prod
 import numpy as np
 
 from swizgen.arithmetic import Array, pieces, round_up
+from swizgen.banks.instructions import Instruction
 from swizgen.banks.model import INACTIVE, ideal_costs
-from swizgen.banks.ops import Instruction
 from swizgen.errors import InputError, located
 from swizgen.expression.evaluate import evaluate
 from swizgen.expression.parse import parse

@@ -6,7 +6,7 @@ from numbers import Integral
 import numpy as np
 
 from swizgen.arithmetic import Array
-from swizgen.banks.ops import Instruction, parse_op
+from swizgen.banks.instructions import Instruction, parse_op
 from swizgen.errors import InputError
 from swizgen.hardware import BANKS, LINE, WARP, WORD
 

@@ -2,7 +2,7 @@
 
 from swizgen.arithmetic import pieces
 from swizgen.banks.access import Access
-from swizgen.banks.ops import parse_op
+from swizgen.banks.instructions import parse_op
 from swizgen.errors import InputError
 from swizgen.hardware import VECTOR_BYTES, WARP
 from swizgen.layout.dtypes import DType

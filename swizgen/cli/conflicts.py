@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from swizgen.api.analyze import Analysis
 from swizgen.api.solve import Solution
-from swizgen.banks.ops import parse_op
+from swizgen.banks.instructions import parse_op
 from swizgen.banks.report import AccessCost, RequestCost, weighted
 from swizgen.cli.lines import BLANK, Line, last_notes, layout_lines, table, text
 from swizgen.solver.clash import Clash

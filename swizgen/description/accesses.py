@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from swizgen.banks.access import MAX_REQUESTS, Access
-from swizgen.banks.ops import parse_op
+from swizgen.banks.instructions import parse_op
 from swizgen.description import values
 from swizgen.description.model import Description
 from swizgen.description.presets import preset, shorthand

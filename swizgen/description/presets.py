@@ -4,7 +4,7 @@ import re
 from math import prod
 
 from swizgen.banks.access import Access
-from swizgen.banks.ops import parse_op
+from swizgen.banks.instructions import parse_op
 from swizgen.banks.walks import column_walk, fragment_walk, matrices, row_walk, unit_access
 from swizgen.description.model import Description
 from swizgen.errors import InputError, located, unknown

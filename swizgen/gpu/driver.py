@@ -40,7 +40,7 @@ class Context:
         return function
 
     def launcher(
-        self, function: Any, blocks: int, threads: int, shared_bytes: int, early: bool
+        self, function: Any, blocks: int, threads: int, shared_bytes: int, early: bool = False
     ) -> Callable[[int, int, int], Any]:
         """To call with a stream, the address of the arguments and 0, by one thread at a time.
 

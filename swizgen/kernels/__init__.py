@@ -1,6 +1,6 @@
 """One planner for each kernel family. A planner declares accesses; it never chooses a swizzle."""
 
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import unknown
 from swizgen.kernels import convolve2d, copy, matmul, permute, sum, transpose
 from swizgen.kernels.plan import Family

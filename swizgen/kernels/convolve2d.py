@@ -11,9 +11,9 @@ from typing import Any
 
 from swizgen.arithmetic import round_up
 from swizgen.banks.access import Access
-from swizgen.banks.ops import parse_op
+from swizgen.banks.instructions import parse_op
 from swizgen.banks.walks import row_walk
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.hardware import VECTOR_BYTES, WARP
 from swizgen.kernels.binding import Shape

@@ -1,6 +1,6 @@
 """`--kernel copy`: a dense array of any length, a vector of some width for each thread."""
 
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.hardware import VECTOR_BYTES
 from swizgen.kernels.move.copy import THREADS, Copy

@@ -4,7 +4,8 @@ from functools import partial
 from math import prod
 from typing import Any
 
-from swizgen.description import Description
+from swizgen.arithmetic import permutation
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.kernels.move import DESIGNS, first_design
 from swizgen.kernels.move.launch import MAX_INDEX, initializer
@@ -75,9 +76,8 @@ def _checked(axes: tuple[int, ...] | None, rank: int, description: Description) 
     """Reversed, if none are given."""
     if axes is None:
         return tuple(reversed(range(rank)))
-    order = tuple(axis + rank * (axis < 0) for axis in axes)
     with description.at("axes"):
-        if sorted(order) != list(range(rank)):
+        if (order := permutation(axes, rank)) is None:
             raise InputError(f"{list(axes)} does not name each of the size's {rank} axes once.")
     return order
 

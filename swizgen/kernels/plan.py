@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError, unknown
 from swizgen.hardware import ROOMIEST, Arch
 from swizgen.kernels.call import Call

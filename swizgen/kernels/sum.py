@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from swizgen.banks.access import Access
-from swizgen.banks.ops import parse_op
-from swizgen.description import Description
+from swizgen.banks.instructions import parse_op
+from swizgen.description.model import Description
 from swizgen.hardware import VECTOR_BYTES, WARP
 from swizgen.kernels.call import Call, Operand, Step
 from swizgen.kernels.plan import Case, Family, Plan

@@ -13,9 +13,9 @@ from operator import attrgetter
 
 from swizgen.arithmetic import pieces, round_up
 from swizgen.banks.access import Access
-from swizgen.banks.ops import parse_op
+from swizgen.banks.instructions import parse_op
 from swizgen.banks.walks import column_walk, row_walk
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.hardware import MAX_THREADS, VECTOR_BYTES, WARP
 from swizgen.kernels.plan import Case, Family, Plan

@@ -6,7 +6,7 @@ from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
 
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.gpu.driver import context_of
 from swizgen.hardware import HOPPER, VECTOR_BYTES, Arch
@@ -16,10 +16,10 @@ from swizgen.kernels.call import Call, Operand
 from swizgen.kernels.move.problem import dense_strides
 from swizgen.kernels.plan import Plan
 from swizgen.layout.dtypes import ARRAY_NAMES, DType, parse_dtype
-from swizgen.ops.arrays import REMEMBERED, Form, may_overlap, require_like
 from swizgen.ops.choice import Choice, choice_of
 from swizgen.ops.conversions import name_of
 from swizgen.ops.kernels import CallLaunch
+from swizgen.ops.memory import REMEMBERED, Form, may_overlap, require_like
 
 _Hazard = tuple[int, int, int, tuple[Form, Form]]  # an input's place, its danger zone, both forms
 
@@ -49,15 +49,14 @@ class View(NamedTuple):
 
 
 def run(library: Any, family: str, inputs: Sequence[Any], options: Shape, out: Any) -> Any:
-    """`library` is `for_cupy` or `for_torch`. Arrays that the kernel cannot take are copied."""
+    """`library` is `for_cupy` or `tensors`. Arrays that the kernel cannot take are copied."""
     views = tuple([None if each is None else library.view(each) for each in inputs])
     bound = _bound(family, views, options)
     if any(bound.awkward):
         bound.check(library, inputs, out)
         pairs = zip(inputs, bound.awkward, strict=True)
         dense = [
-            library.kept(_moved(library, each, None)) if awkward else each
-            for each, awkward in pairs
+            library.kept(library.copy(each, None)) if awkward else each for each, awkward in pairs
         ]
         return run(library, family, dense, options, out)
     call, first = bound.call, inputs[0]
@@ -66,7 +65,7 @@ def run(library: Any, family: str, inputs: Sequence[Any], options: Shape, out: A
             bound.shape, library.result_type(ARRAY_NAMES[call.out.dtype.name]), first
         )
     elif not bound.check(library, inputs, out):
-        return _moved(library, library.kept(run(library, family, inputs, options, None)), out)
+        return library.copy(library.kept(run(library, family, inputs, options, None)), out)
     arrays = [*inputs, out]
     if scratch := call.scratch:
         kind = library.result_type(ARRAY_NAMES[scratch.dtype.name])
@@ -127,10 +126,6 @@ def _require_a_design(family: str, dtype: DType, arch: str) -> None:
     """The default design has the kernels of all the others for its type, so this only refuses."""
     if not FAMILIES[family].serves(Description(dtype), None, Arch(arch, 0)):
         raise InputError(f"{family} has no kernel for {ARRAY_NAMES[dtype.name]} on {arch}.")
-
-
-def _moved(library: Any, x: Any, out: Any) -> Any:
-    return library.move(x, tuple(range(x.ndim)), out, None, None)
 
 
 class _Bound:

@@ -49,11 +49,8 @@ def matmul(
 
 def explain_matmul(a: Any, b: Any, out: Any = None) -> Choice:
     """The kernel that `matmul` takes for these arrays on their GPU, and why. It runs nothing."""
-    from swizgen.ops.calls import explain  # not before an array is seen: it is slow to import
-
-    library = library_of(a, "a")
-    library.require_arrays((a, b), out)
-    return explain(library, "matmul", (a, b, None), (False,), out)
+    choice: Choice = library_of(a, "a").explain("matmul", (a, b, None), (False,), out)
+    return choice
 
 
 def _matmul_gradient(

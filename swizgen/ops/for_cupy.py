@@ -8,9 +8,11 @@ import cupy
 import numpy as np
 
 from swizgen.errors import InputError
-from swizgen.ops.arrays import enqueue, require_like
-from swizgen.ops.calls import run
+from swizgen.ops import calls
+from swizgen.ops.choice import Choice
 from swizgen.ops.conversions import conversion, scales_first
+from swizgen.ops.memory import require_like
+from swizgen.ops.moves import enqueue
 
 
 def move(x: Any, axes: tuple[int, ...], out: Any, dtype: Any, scale: float | None) -> Any:
@@ -35,14 +37,23 @@ def move(x: Any, axes: tuple[int, ...], out: Any, dtype: Any, scale: float | Non
 
 
 def call(family: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Any:
-    require_arrays(inputs, out)
-    return run(sys.modules[__name__], family, inputs, options, out)
+    _require_array(out)
+    return calls.run(sys.modules[__name__], family, inputs, options, out)
 
 
-def require_arrays(_inputs: tuple[Any, ...], out: Any) -> None:
+def explain(family: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Choice:
+    _require_array(out)
+    return calls.explain(sys.modules[__name__], family, inputs, options, out)
+
+
+def _require_array(out: Any) -> None:
     """`view` checks the inputs."""
     if out is not None and not isinstance(out, cupy.ndarray):
         raise InputError(f"out must be a CuPy array, as the inputs are, not {type(out).__name__}.")
+
+
+def copy(x: Any, out: Any) -> Any:
+    return move(x, tuple(range(x.ndim)), out, None, None)
 
 
 def view(x: Any) -> tuple[Any, ...]:

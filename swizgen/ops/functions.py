@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Sequence
 from numbers import Real
-from operator import index
 from typing import Any, TypeVar
 
+from swizgen.arithmetic import permutation
 from swizgen.errors import InputError
 
 ArrayT = TypeVar("ArrayT")
@@ -24,8 +24,10 @@ def permute(
     `x` is a CuPy array or a CUDA tensor with any strides. The work is enqueued on the current
     stream of its device. Elements are converted to `dtype`, and multiplied by `scale`, on the way.
     """
-    library = library_of(x)
-    result: ArrayT = library.move(x, _checked(axes, _rank(x)), out, dtype, _number(scale))
+    library, rank = library_of(x), _rank(x)
+    if (order := permutation(axes, rank)) is None:
+        raise InputError(f"axes must name each of x's {rank} axes once, and are {axes!r:.80}.")
+    result: ArrayT = library.move(x, order, out, dtype, _number(scale))
     return result
 
 
@@ -59,25 +61,15 @@ def library_of(x: object, name: str = "x") -> Any:
         import swizgen.ops.for_cupy as for_cupy
 
         return for_cupy
-    raise InputError(
-        f"{name} must be a CuPy array or a CUDA tensor, "
-        f"not a {type(x).__module__}.{type(x).__name__}.\n"
-        f"Put it on the GPU first, as with cupy.asarray({name})."
-    )
+    found = f"{type(x).__module__}.{type(x).__name__}"
+    mend = f"Put it on the GPU first, as with cupy.asarray({name})."
+    if found.startswith("torch.fx"):
+        mend = "To trace past it, call it in a function that has @torch.fx.wrap."
+    raise InputError(f"{name} must be a CuPy array or a CUDA tensor, not a {found}.\n{mend}")
 
 
 def _rank(x: Any) -> int:
     return int(x.ndim)
-
-
-def _checked(axes: Sequence[int], rank: int) -> tuple[int, ...]:
-    try:
-        order = tuple([index(axis) + rank if axis < 0 else index(axis) for axis in axes[:]])
-    except TypeError:  # a set, too, which has no order
-        order = (-1,)
-    if sorted(order) != [*range(rank)]:
-        raise InputError(f"axes must name each of x's {rank} axes once, and are {axes!r:.80}.")
-    return order
 
 
 def _number(scale: object) -> float | None:

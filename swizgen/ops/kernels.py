@@ -37,12 +37,10 @@ class Ready:
     """A launch on one device. `layout` is the solver's, except in a benchmark."""
 
     def __init__(self, launch: Launch, device: int, layout: str = "swizzled") -> None:
-        self.context = context = context_of(device)
-        self.geometry = launch.geometry
+        self.geometry, threads = launch.geometry, launch.kernel.threads
         source = partial(source_of, launch.kernel, layout)
         function, shared_bytes, _ = loaded((launch.kernel, layout), device, source)
-        grid, block = (launch.blocks, 1, 1), (launch.kernel.threads, 1, 1)
-        self.call = context.driver.cuLaunchKernel, function, *grid, *block, shared_bytes
+        self.launch = context_of(device).launcher(function, launch.blocks, threads, shared_bytes)
 
         # The driver takes a list of the arguments' addresses, and copies them as it launches.
         self.values = create_string_buffer(_VALUES.size)
@@ -53,7 +51,7 @@ class Ready:
     def __call__(self, source: int, target: int, scale: float, stream: int) -> None:
         with self.packing:
             _VALUES.pack_into(self.values, 0, source, target, scale)
-            self.context.call(*self.call, stream, self.arguments, 0)
+            self.launch(stream, self.arguments, 0)
 
 
 class CallLaunch:

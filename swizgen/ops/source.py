@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from swizgen.codegen.render import fill
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.kernels.call import Step
 from swizgen.kernels.move.launch import Kernel
 from swizgen.kernels.plan import Plan

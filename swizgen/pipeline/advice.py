@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from swizgen.banks.report import count, totals, weighted
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.gpu.ptx import is_lowered, version_of
 from swizgen.hardware import HOPPER, STATIC_SHARED_BYTES, TMA_SINCE, Arch

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from swizgen.banks.report import AccessCost, count
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError, SwizgenError
 from swizgen.hardware import HOPPER, ROOMIEST, STATIC_SHARED_BYTES, VECTOR_BYTES, WORD, Arch
 from swizgen.kernels import family_of

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from swizgen.codegen.stamp import command_in
-from swizgen.description import describe
+from swizgen.description.reader import describe
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout
 from swizgen.pipeline.build import Build

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout
 from swizgen.layout.notation import from_formula, parse_layout

@@ -11,7 +11,7 @@ import numpy as np
 from swizgen.banks.access import Requests
 from swizgen.banks.model import INACTIVE
 from swizgen.banks.report import AccessCost, count
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.hardware import WARP
 from swizgen.layout.layout import MAX_BYTES

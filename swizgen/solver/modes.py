@@ -1,7 +1,7 @@
 """The best layout for a tile that TMA or wgmma touches: one of the hardware's few modes."""
 
 from swizgen.banks.report import ranked
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import CHUNK_BYTES, TensorMap, tensor_maps

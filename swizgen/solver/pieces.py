@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from swizgen.arithmetic import width
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.layout.cute import modes_text
 from swizgen.layout.layout import Layout, Tile, row_major, slabs

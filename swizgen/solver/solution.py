@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from swizgen.arithmetic import round_up
 from swizgen.banks.access import Requests
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout
 from swizgen.solver.budget import Budget

@@ -1,10 +1,6 @@
-"""From a user's file to a cubin, and from that to a listing."""
+"""From a user's file to a cubin."""
 
-import os
 import re
-import shutil
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,12 +9,13 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from swizgen.errors import InputError, SwizgenError, UnavailableError, missing
+from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.gpu.nvrtc import compile_forms, compile_ptx
 from swizgen.gpu.ptx import assemble
 from swizgen.hardware import HOPPER
 from swizgen.resources import TEMPLATES
 from swizgen.tracer.names import qualified
+from swizgen.tracer.tools import abridged, find_tool, output_of, packaged
 from swizgen.words import decoded
 
 _OTHER_FILES = {
@@ -27,7 +24,6 @@ _OTHER_FILES = {
 }
 _WANTED = "swizgen_wanted"
 _ALIAS = "/swizgen/traced.cu"  # the tools garble a name with quotes, backslashes or accents
-_ERROR_LINES = 12
 _STATIC_SHARED = re.compile(
     r"(?m)^((?:(?!\bextern\b).)*?)(?:static\s+)?__shared__(?![^;\n]*\bextern\b)"
 )
@@ -79,17 +75,6 @@ def compiled(path: Path, options: Options, kernel: str | None) -> Compiled:
             return replace(build(None), not_instantiated=str(error))
 
 
-def disassembled(cubin: bytes, symbol_number: int | None = None) -> str:
-    """One function or all, with line information, inlining included."""
-    program = _tool("nvdisasm", packaged_first=True)
-    if program is None:
-        raise missing("nvdisasm", "nvrtc")
-    with TemporaryDirectory(prefix="swizgen-") as folder:
-        Path(folder, "k.cubin").write_bytes(cubin)
-        only = () if symbol_number is None else ("-fun", str(symbol_number))
-        return _output(program, "-c", "-gi", *only, "k.cubin", cwd=Path(folder))
-
-
 def unaliased(text: str, aliases: Mapping[str, str]) -> str:
     for alias, path in aliases.items():
         text = text.replace(alias, path)
@@ -102,9 +87,9 @@ def _from_ptx(ptx: str, arch: str | None, folder: Path) -> Compiled:
         raise InputError("it has no .target line, so it is not PTX.")
     arch = arch or (target[1] if int(target[1][3:].rstrip("af")) >= 80 else HOPPER.name)
     (folder / "k.ptx").write_text(ptx, "utf-8")
-    if ptxas := _tool("ptxas"):
+    if ptxas := find_tool("ptxas"):
         with suppress(InputError):  # it may be older than the PTX
-            _output(ptxas, f"-arch={arch}", "-lineinfo", "k.ptx", "-o", "k.cubin", cwd=folder)
+            output_of(ptxas, f"-arch={arch}", "-lineinfo", "k.ptx", "-o", "k.cubin", cwd=folder)
             return Compiled((folder / "k.cubin").read_bytes(), "ptxas", ptx)
     try:
         return Compiled(assemble([ptx], arch, ["-lineinfo"]), "nvJitLink")
@@ -122,7 +107,7 @@ def _from_source(
     lines += [f'#line 1 "--kernel"\n__device__ auto {_WANTED} = &{template};\n'] if template else []
     source, arch = "\n".join(lines), options.arch or HOPPER.name
     includes = [each.resolve() for each in (path.resolve().parent, *options.includes)]
-    links, nvcc = {}, _tool("nvcc")
+    links, nvcc = {}, find_tool("nvcc")
     aliases = {_ALIAS: str(path.resolve())}
     if nvcc:  # it passes names through a shell, so it is given only plain ones
         folder = Path(mkdtemp(dir=folder))
@@ -165,7 +150,7 @@ def _by_nvcc(
     own, *others = links
     command = [nvcc, f"-arch={arch}", f"-Xcompiler=-iquote,{own}", *(f"-I{x}" for x in others)]
     outputs = ["-ptx", "-o", "debug.ptx"] if debug else ["-cubin", "--keep", "-o", "k.cubin"]
-    _output(*command, *flags, "k.cu", *outputs, cwd=folder)
+    output_of(*command, *flags, "k.cu", *outputs, cwd=folder)
     if not (folder / outputs[-1]).exists():
         raise InputError(f"with these flags, nvcc writes no {outputs[0][1:]}.")
     if debug:
@@ -176,7 +161,7 @@ def _by_nvcc(
 def _by_nvrtc(
     source: str, arch: str, flags: list[str], includes: list[Path], debug: bool
 ) -> tuple[bytes, str]:
-    folders = [*includes, *_packaged("include"), *_packaged("include/cccl")]
+    folders = [*includes, *packaged("include"), *packaged("include/cccl")]
     stand_in = (TEMPLATES / "cuda" / "stand_in.h").read_text("utf-8")
     headers = dict.fromkeys(_STOOD_IN.split(), stand_in)
     options = [*(f"-I{each}" for each in folders), "-default-device", *flags]
@@ -192,34 +177,5 @@ def _by_nvrtc(
         advice = (
             "NVRTC takes no host code. Put nvcc on the path, or that under #ifndef __CUDACC_RTC__."
         )
-        raise InputError(f"{_abridged(str(error))}\n{advice}") from None
+        raise InputError(f"{abridged(str(error))}\n{advice}") from None
     return cubin, decoded(ptx).rstrip("\0")
-
-
-def _packaged(name: str) -> list[Path]:
-    """In NVIDIA's wheels."""
-    return [found for root in sys.path for found in sorted(Path(root).glob(f"nvidia/*/{name}"))]
-
-
-def _tool(name: str, packaged_first: bool = False) -> str | None:
-    """A wheel's nvdisasm is likely the newest, and so reads the most cubins."""
-    home = os.environ.get("CUDA_HOME")
-    installed = [shutil.which(name), home and shutil.which(name, path=Path(home, "bin"))]
-    packaged = [*map(str, _packaged(f"bin/{name}"))] if packaged_first else []
-    return next(filter(None, [*packaged, *installed]), None)
-
-
-def _output(program: str, *arguments: str, cwd: Path) -> str:
-    done = subprocess.run([program, *arguments], cwd=cwd, capture_output=True, check=False)
-    if done.returncode:
-        raise InputError(
-            _abridged(f"{Path(program).name} failed:\n{decoded(done.stderr or done.stdout)}")
-        )
-    return decoded(done.stdout)
-
-
-def _abridged(log: str) -> str:
-    """Its first line, and some from its first error on."""
-    head, *lines = [line for line in log.splitlines() if line.strip()]
-    first = next((k for k, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
-    return "\n".join([head, *lines[first : first + _ERROR_LINES]])

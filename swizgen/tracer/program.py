@@ -10,7 +10,7 @@ from swizgen.errors import InputError
 from swizgen.hardware import TRACED, Threads
 from swizgen.tracer.arguments import bound, fields_of
 from swizgen.tracer.arrays import Shared, declared_arrays
-from swizgen.tracer.compiler import Compiled, Options, compiled, disassembled, unaliased
+from swizgen.tracer.compiler import Compiled, Options, compiled, unaliased
 from swizgen.tracer.cubin import Cubin, Entry, read_cubin
 from swizgen.tracer.dwarf import Declarations, declarations_in
 from swizgen.tracer.flow import Flow
@@ -18,6 +18,7 @@ from swizgen.tracer.launch import Launch
 from swizgen.tracer.names import entry_named
 from swizgen.tracer.ptx import variables_in
 from swizgen.tracer.sass import Instr, parse_listing
+from swizgen.tracer.tools import disassembled
 from swizgen.tracer.touches import touches
 
 _SMALL = 2**19  # bytes of a cubin that takes little longer to disassemble than nvdisasm to start

@@ -7,7 +7,7 @@ from math import prod
 
 from swizgen.arithmetic import width
 from swizgen.banks.report import count, weighted
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout, Tile, row_major, swizzled
 from swizgen.layout.notation import parse_layout

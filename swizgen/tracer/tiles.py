@@ -8,9 +8,9 @@ import numpy as np
 
 from swizgen.arithmetic import Array, round_up
 from swizgen.banks.access import Access
+from swizgen.banks.instructions import Instruction
 from swizgen.banks.model import INACTIVE
-from swizgen.banks.ops import Instruction
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.layout.dtypes import BITS
 from swizgen.tracer.arrays import Shared

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import swizgen
-from swizgen.description import describe
+from swizgen.description.reader import describe
 from tests.support import EXAMPLES
 
 

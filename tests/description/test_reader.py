@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import swizgen
-from swizgen.description import describe
+from swizgen.description.reader import describe
 
 CLEAN = 'dtype = "f16"\nshape = [64, 96]\nchunk = 16\nswizzle_size = 64\n'
 

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import swizgen
 from swizgen.cli.commands import app
-from swizgen.description import describe
+from swizgen.description.reader import describe
 from swizgen.gpu.arrays import find_fault
 from swizgen.gpu.calls import find_call_fault
 from swizgen.gpu.device import current_device

@@ -12,7 +12,7 @@ from jinja2 import ChoiceLoader, DictLoader
 import swizgen
 from swizgen.codegen.python_syntax import to_python
 from swizgen.codegen.render import _environment
-from swizgen.description import describe
+from swizgen.description.reader import describe
 from swizgen.expression.evaluate import evaluate
 from swizgen.kernels import FAMILIES
 from swizgen.kernels.binding import bind_sizes, pitch_of

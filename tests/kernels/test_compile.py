@@ -1,15 +1,13 @@
 """Every kernel compiles, with no GPU."""
 
 import re
-import sysconfig
-from pathlib import Path
 
 import pytest
 
 import swizgen
 from swizgen.banks.access import Access
-from swizgen.banks.ops import parse_op
-from swizgen.description import describe
+from swizgen.banks.instructions import parse_op
+from swizgen.description.reader import describe
 from swizgen.gpu.launcher import imported
 from swizgen.gpu.nvrtc import compile_cubin, load_nvrtc
 from swizgen.gpu.probe import probe_source
@@ -22,6 +20,7 @@ from swizgen.kernels.move import launch_for
 from swizgen.kernels.move.problem import dense_problem
 from swizgen.ops.conversions import conversion
 from swizgen.ops.source import call_source, source_of
+from swizgen.tracer.tools import find_tool
 from tests.support import CALLS, DTYPE_OF_SIZE, KERNELS, MOVES, TIMED_FORMS, run, tool
 
 
@@ -34,11 +33,14 @@ def _needs_nvrtc():
 
 
 def disassembled(folder, source, headers, arch="sm_90"):
-    packaged = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvdisasm")
     compiled = compile_cubin(source, headers, arch)
     assert compiled.log == ""
     (folder / "k.cubin").write_bytes(compiled.cubin)
-    return run(next(packaged, None) or tool("nvdisasm"), "--print-code", folder / "k.cubin")
+    return run(
+        find_tool("nvdisasm", packaged_first=True) or tool("nvdisasm"),
+        "--print-code",
+        folder / "k.cubin",
+    )
 
 
 @pytest.mark.parametrize("name", KERNELS | MOVES)

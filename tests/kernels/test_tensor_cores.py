@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import swizgen
-from swizgen.description import describe
+from swizgen.description.reader import describe
 from swizgen.generated import matmul_bf16
 from swizgen.hardware import parse_arch
 from swizgen.kernels import FAMILIES

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from swizgen import InputError, generated, ops
-from swizgen.description import describe
+from swizgen.description.reader import describe
 from swizgen.gpu.calls import find_call_fault
 from swizgen.gpu.device import current_device
 from swizgen.kernels import FAMILIES

@@ -1,6 +1,7 @@
 import pytest
 
 from swizgen import InputError, ops
+from tests.support import ROOT, python
 
 pytestmark = pytest.mark.gpu
 
@@ -93,6 +94,41 @@ def test_gradients_equal_those_of_the_separate_operations(torch, source, target,
     assert torch.equal(*(torch.autograd.grad(y, x, gradient)[0] for y in (fused, separate)))
 
 
+def test_a_model_keeps_its_results_and_its_gradients(torch):
+    from benchmarks.model import CHANNELS, SIDE, Block, contiguous
+
+    x = torch.randn(3, CHANNELS, SIDE, SIDE, device="cuda", dtype=torch.float64, requires_grad=True)
+    found = []
+    for permute in (contiguous, ops.permute):
+        model = Block(permute).cuda().double()
+        found.append([y := model(x), *torch.autograd.grad(y, [x, *model.parameters()], x)])
+    torch.testing.assert_close(*found)
+
+
+def test_a_gradient_needs_no_operator_and_so_does_not_import_the_compiler(torch):
+    code = """
+import sys, torch
+from swizgen import ops
+x = torch.ones(4, 8, device="cuda", requires_grad=True)
+ops.sum(ops.transpose(x)).backward()
+print(x.grad.sum().item(), "torch._dynamo" in sys.modules)
+"""
+    assert "32.0 False" in python("-c", code, cwd=ROOT)
+
+
+def test_an_exported_program_loads_once_the_operators_are_imported(torch, tmp_path):
+    class Turn(torch.nn.Module):
+        def forward(self, x):
+            return ops.transpose(x)
+
+    file = tmp_path / "turn.pt2"
+    torch.export.save(torch.export.export(Turn(), (torch.ones(2, 3).cuda(),)), file)
+    code = "import sys, torch, swizgen.ops.operators\n"
+    code += "turn = torch.export.load(sys.argv[1]).module()\n"
+    code += "print(turn(torch.arange(6.0).view(2, 3).cuda()).tolist())"
+    assert "[[0.0, 3.0], [1.0, 4.0], [2.0, 5.0]]" in python("-c", code, file, cwd=ROOT)
+
+
 def test_second_derivatives_and_pytorchs_checks_of_an_operator(torch):
     x = torch.randn(3, 4, 2, dtype=torch.float64, device="cuda", requires_grad=True)
     assert torch.autograd.gradgradcheck(lambda x: ops.permute(x, (1, 2, 0), scale=3) ** 2, x)
@@ -101,8 +137,6 @@ def test_second_derivatives_and_pytorchs_checks_of_an_operator(torch):
 
 
 def test_torch_compile_takes_the_calls_whole_even_before_any_other(torch):
-    from tests.support import ROOT, python
-
     code = """
 import torch
 from swizgen import ops

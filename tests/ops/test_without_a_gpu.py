@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from swizgen import InputError, ops
-from swizgen.ops.arrays import Form, may_overlap
 from swizgen.ops.conversions import conversion
+from swizgen.ops.memory import Form, may_overlap
 from tests.support import ROOT, python
 from tests.views import random_view
 

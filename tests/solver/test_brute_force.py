@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import swizgen
 from swizgen.banks.model import costs
-from swizgen.description import describe
+from swizgen.description.reader import describe
 
 
 def echelon_matrices(rows, columns):

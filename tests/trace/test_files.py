@@ -39,9 +39,9 @@ def test_a_template_that_is_never_instantiated_with_headers_and_macros(
     if by == "nvcc":
         tool("nvcc")
     else:
-        finder = compiler._tool
+        finder = compiler.find_tool
         monkeypatch.setattr(
-            compiler, "_tool", lambda name, **k: name != "nvcc" and finder(name, **k)
+            compiler, "find_tool", lambda name, **k: name != "nvcc" and finder(name, **k)
         )
     (headers := tmp_path / "my $(headers)").mkdir()
     (headers / "pitch.cuh").write_text(
@@ -70,8 +70,10 @@ def test_a_cubin_alone_is_enough_and_can_be_told_its_arrays(tmp_path):
 
 
 def test_ptx_is_assembled_by_the_linker_where_there_is_no_ptxas(tmp_path, monkeypatch):
-    kernel, finder = kernel_of("reductions.cu reduce_strided"), compiler._tool
-    monkeypatch.setattr(compiler, "_tool", lambda name, **k: name != "ptxas" and finder(name, **k))
+    kernel, finder = kernel_of("reductions.cu reduce_strided"), compiler.find_tool
+    monkeypatch.setattr(
+        compiler, "find_tool", lambda name, **k: name != "ptxas" and finder(name, **k)
+    )
     (tmp_path / "k.ptx").write_text(kernel.program.built.ptx)
     found = swizgen.trace(tmp_path / "k.ptx", kernel="reduce_strided", block=512)
     assert (found.compiler, found.wavefronts) == ("nvJitLink", 302)

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 import swizgen
+from swizgen.description.reader import describe
 from swizgen.kernels import FAMILIES
 from swizgen.tracer.compiler import Options
 from swizgen.tracer.program import program_in
@@ -52,7 +53,7 @@ def costs(accesses):
 
 def threads_of(name):
     flags = BUILDS[name]
-    description = swizgen.description.describe(dtype=flags["dtype"])
+    description = describe(dtype=flags["dtype"])
     return FAMILIES[flags["kernel"]].plan(description, flags["design"]).description.threads
 
 

@@ -1,6 +1,6 @@
 """The matrix product. It has a design for fp32, and two for halves on the tensor cores."""
 
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.hardware import VECTOR_BYTES, Arch
 from swizgen.kernels.matmul import mma, simt, wgmma
 from swizgen.kernels.matmul.problem import reference

@@ -9,8 +9,8 @@ from dataclasses import replace
 from math import prod
 
 from swizgen.banks.access import Access
-from swizgen.banks.ops import parse_op
-from swizgen.description import Description
+from swizgen.banks.instructions import parse_op
+from swizgen.description.model import Description
 from swizgen.hardware import VECTOR_BYTES, WARP, Arch
 from swizgen.kernels.call import Call, Step
 from swizgen.kernels.matmul.problem import EMPTY, WAYS, aligned, call_of, covering, each_way

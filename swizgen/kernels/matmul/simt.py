@@ -9,9 +9,9 @@ row-major; the other three cases are made of the same accesses.
 from dataclasses import replace
 
 from swizgen.banks.access import Access
-from swizgen.banks.ops import parse_op
+from swizgen.banks.instructions import parse_op
 from swizgen.banks.walks import row_walk
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.hardware import VECTOR_BYTES
 from swizgen.kernels.call import Call, Step
 from swizgen.kernels.matmul.problem import EMPTY, WAYS, aligned, call_of, covering, each_way

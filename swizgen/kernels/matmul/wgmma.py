@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from swizgen.banks.walks import unit_access
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.hardware import HOPPER, Arch
 from swizgen.kernels.call import Call, Step

@@ -10,9 +10,9 @@ from itertools import product
 
 from swizgen.arithmetic import pieces
 from swizgen.banks.access import Access
-from swizgen.banks.ops import parse_op
+from swizgen.banks.instructions import parse_op
 from swizgen.banks.walks import row_walk
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.kernels.move.box import UNCUT, Box, Sheet
 from swizgen.kernels.move.boxes import boxes
 from swizgen.kernels.move.estimate import estimate

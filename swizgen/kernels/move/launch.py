@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 from swizgen.arithmetic import pieces, width
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.hardware import VECTOR_BYTES
 from swizgen.kernels.move.problem import MAX_RANK, Axis, Problem, Types, volume

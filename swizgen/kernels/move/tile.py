@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from swizgen.arithmetic import pieces
-from swizgen.description import Description
+from swizgen.description.model import Description
 from swizgen.hardware import SECTOR
 from swizgen.kernels.move.launch import (
     MAX_INDEX,

@@ -1,20 +1,15 @@
-"""What is the same for both libraries: an array's memory, the checks on it, and the launch."""
+"""Running a move on the arrays of either library."""
 
 from functools import lru_cache
-from types import SimpleNamespace
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from swizgen.errors import InputError
 from swizgen.hardware import SECTOR
 from swizgen.kernels.move import launch_for
-from swizgen.kernels.move.problem import Axis, dense_strides, problem, reach
+from swizgen.kernels.move.problem import Axis, dense_strides, problem
 from swizgen.ops.conversions import conversion
 from swizgen.ops.kernels import Ready
-
-REMEMBERED = 4096  # problems whose launch is kept
-_MOST_WORK = 10**5  # to spend on deciding whether interleaved arrays overlap
+from swizgen.ops.memory import REMEMBERED, Form, may_overlap
 
 
 class Request(NamedTuple):
@@ -31,24 +26,6 @@ class Request(NamedTuple):
     device: int
 
 
-class Form(NamedTuple):
-    """An array's memory, in bytes."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    itemsize: int
-
-    @property
-    def span(self) -> tuple[int, int]:
-        """From the first element's address to the lowest byte, and to just past the highest."""
-        lowest, highest = reach(self.shape, self.strides)
-        return lowest, highest + self.itemsize
-
-    def danger_zone(self, other: "Form") -> tuple[int, int]:
-        """`other` might overlap this only if it starts strictly between these distances from it."""
-        return self.span[0] - other.span[1], self.span[1] - other.span[0]
-
-
 def enqueue(
     request: tuple[Any, ...], source: int, target: int, scale: float | None, stream: int
 ) -> None:
@@ -60,11 +37,6 @@ def enqueue(
         if nearest < target - source < farthest and may_overlap(forms, (source, target)):
             raise InputError("out overlaps x, and the move cannot be made in place.")
         ready(source, target, 1.0 if scale is None else scale, stream)
-
-
-def require_like(what: str, found: object, expected: object) -> None:
-    if found != expected:
-        raise InputError(f"out must have {what} {expected}, not {found}.")
 
 
 @lru_cache(REMEMBERED)
@@ -98,19 +70,3 @@ def _forms(request: Request) -> tuple[Form, Form]:
         form(tuple(request.shape), request.strides, request.source.itemsize),
         form(permuted, request.out_strides, request.target.itemsize),
     )
-
-
-def may_overlap(forms: tuple[Form, Form], addresses: tuple[int, int]) -> bool:
-    """NumPy decides, from arrays that it is told are at these addresses and never reads."""
-    interfaces = (
-        {
-            "shape": shape,
-            "strides": strides,
-            "typestr": f"|V{size}",
-            "data": (at, True),
-            "version": 3,
-        }
-        for (shape, strides, size), at in zip(forms, addresses, strict=True)
-    )
-    first, second = (np.asarray(SimpleNamespace(__array_interface__=each)) for each in interfaces)
-    return np.may_share_memory(first, second, max_work=_MOST_WORK)  # type: ignore[arg-type]

@@ -22,7 +22,7 @@ def write(
     cases: Sequence[Row],
     others: Sequence[Row],
     fused: Mapping[tuple[Any, ...], float],
-    overheads: Mapping[str, Sequence[float]],
+    overheads: Mapping[str, Sequence[float | None]],
 ) -> None:
     rates = [row["copy GB/s"] for row in cases]
     tables = {
@@ -30,13 +30,7 @@ def write(
         "cases": _cases(cases),
         "random": _random(others),
         "fused": _fused(fused),
-        "overheads": table(
-            ["", "new array", "`out=`", "cast and scale", "first call, empty cache", "first call"],
-            (
-                [name, *(f"{t:.1f} µs" for t in times[:3]), *(f"{t:.2f} s" for t in times[3:])]
-                for name, times in overheads.items()
-            ),
-        ),
+        "overheads": _overheads(overheads),
     }
     rewrite(tables)
     _chart(cases, DOCS / "permute.svg")
@@ -75,6 +69,19 @@ def _fused(fused: Mapping[tuple[Any, ...], float]) -> str:
         for (source, target, scale, *problem), speed in fused.items()
     )
     return table(["from", "to", "scaled", "shape, axes", "swizgen"], rows)
+
+
+def _overheads(overheads: Mapping[str, Sequence[float | None]]) -> str:
+    header = ["", "its own", "new array", "`out=`", "cast and scale"]
+    forms = ["{:.1f} µs"] * 4 + ["{:.2f} s"] * 2
+    rows = (
+        [
+            name,
+            *(form.format(time) if time else "" for form, time in zip(forms, times, strict=True)),
+        ]
+        for name, times in overheads.items()
+    )
+    return table([*header, "first call, empty cache", "first call"], rows)
 
 
 def _chart(cases: Sequence[Row], path: Path) -> None:

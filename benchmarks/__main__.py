@@ -1,0 +1,7 @@
+"""Runs every benchmark, each in a process of its own. Together they write docs/performance.md."""
+
+import subprocess
+import sys
+
+for name in ("permute", "model", "tensor_cores", "compute", "emitted", "solver", "trace"):
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
