@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 import swizgen
 from swizgen.api.emit import emit_standard
 from swizgen.cli.commands import app
-from tests.support import EXAMPLES, ROOT, python
+from tests.support import EXAMPLES, ROOT, load_cpp, python
 
 STANDARD = [f"transpose_{dtype}" for dtype in ("u8", "f16", "bf16", "f32", "f64", "c128")]
 STANDARD += ["matmul_f32", "convolve2d_3x3", "sum_f32"]
@@ -91,3 +91,27 @@ def test_a_files_name_becomes_a_usable_one(tmp_path):
 def test_rows_that_are_not_whole_chunks_get_a_note(tmp_path, tile, note):
     emission = swizgen.emit(dtype="f16", tile=tile, chunk=16, swizzle_size=128, out=tmp_path)
     assert any(text.startswith(note) for text in emission.notes)
+
+
+def test_another_targets_file_of_the_same_name_is_noted_only_if_it_holds_another_map(tmp_path):
+    def warned(**flags):
+        notes = swizgen.emit(dtype="f16", tile="64x64", out=tmp_path, **flags).notes
+        return [note.split()[0] for note in notes if "ANOTHER layout" in note]
+
+    assert warned(chunk=16, swizzle_size=128) == warned(layout="tma:128", target="triton") == []
+    assert warned(layout="tma:64", target="triton") == [str(tmp_path / "tile.cuh")]
+    assert warned(layout="tma:64") == []
+
+
+def test_a_layouts_sizes_are_the_headers_and_it_can_be_given_back(tmp_path):
+    tile = {"dtype": "f16", "tile": "9x24", "stages": 3}
+    layout = swizgen.solve(**tile, access="fill").layout
+    emission = swizgen.emit(**tile, layout=layout, out=tmp_path)
+    source = '#include "tile.cuh"\nextern "C" int size() { return tile::size; }'
+    assert load_cpp(tmp_path, source).size() == layout.size == 3 * layout.stage_size == 768
+    assert swizgen.prove(**tile, layout=emission.layout, against=layout)
+
+
+def test_a_folder_that_is_named_like_a_file_is_refused(tmp_path):
+    with pytest.raises(swizgen.InputError, match="is a file's name"):
+        swizgen.emit(dtype="f32", tile="32x32", out=tmp_path / "tile.cuh")

@@ -106,3 +106,28 @@ def test_show_without_colour_numbers_the_banks_and_stars_the_lanes():
     lines = swizgen("show", "--dtype=f32", "--tile=4x32", "--access=columns").stdout.splitlines()
     cells = ["3", *(f"{'*' * (bank < 8)}{bank}" for bank in range(32))]
     assert cells in [line.split() for line in lines]
+
+
+@pytest.mark.parametrize("command", ["analyze", "solve", "show", "prove"])
+def test_accesses_that_are_only_assumed_are_announced(command):
+    def notes(*flags):
+        report = json.loads(
+            swizgen(command, "--dtype=f32", "--tile=32x32", "--json", *flags).stdout
+        )
+        return [note.split(",")[0] for note in report["notes"]]
+
+    assert (notes(), notes("--access=rows")) == (["No access is given"], [])
+    assert "not used" in notes("--access=rows", "--kernel=transpose")[0]
+
+
+def test_commas_part_assignments_and_block_is_threads():
+    flags = "--tile=RxC", "-D", "R=4,C=min(32, 64)", "--block=32,4", "--access=cp.async"
+    report = json.loads(swizgen("analyze", "--dtype=f32", *flags, "--json").stdout)
+    assert (report["shape"], report["accesses"][0]["op"]) == ([4, 32], "cp.async")
+
+
+def test_a_slip_in_the_flags_is_a_plain_error_like_any_other():
+    command = [sys.executable, "-m", "swizgen", "solve", "--tiel\u202e=8x8"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "--tiel\\u202e" in done.stderr and done.stderr.endswith("See `swizgen solve --help`.\n")

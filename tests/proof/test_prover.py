@@ -174,3 +174,10 @@ def test_property_3_counts_what_any_32_rows_give(tc, size):
 def test_a_layout_is_recognised_under_its_other_names(tile, text, cute, tma):
     proof = swizgen.prove(dtype="f16", tile=tile, layout=text)
     assert (proof.cute, proof.tma) == (cute, tma)
+
+
+def test_a_proof_is_false_if_it_is_refuted_or_differs_from_the_other_layout():
+    tile = {"dtype": "f32", "tile": "8x8"}
+    assert swizgen.prove(**tile, layout="index", against="row-major")
+    assert not swizgen.prove(**tile, layout="index", against="pad:1")
+    assert not swizgen.prove(**tile, layout="row")

@@ -7,10 +7,11 @@ import re
 import numpy as np
 import pytest
 
-from swizgen.tracer.compiler import Options, _output, _tool
+from swizgen.tracer.compiler import Options
 from swizgen.tracer.effects import is_foreign_call, written
 from swizgen.tracer.program import program_in
 from swizgen.tracer.runner import run_block
+from swizgen.tracer.tools import find_tool, output_of
 from tests.support import load_cpp
 from tests.traces import KERNELS, program
 
@@ -203,7 +204,7 @@ def assigned(listing):
 def check_writes(kernel, folder):
     (folder / "k.cubin").write_bytes(kernel.program.cubin.content)
     options = "-c", "-plr", "-lrm", "narrow", "-fun", str(kernel.entry.number), "k.cubin"
-    listing = _output(_tool("nvdisasm", packaged_first=True), *options, cwd=folder)
+    listing = output_of(find_tool("nvdisasm", packaged_first=True), *options, cwd=folder)
     theirs = assigned(listing.partition(f"{kernel.entry.symbol} ---")[2].partition("\n//-----")[0])
     assert sum(map(len, theirs.values())) > 50
     for each in kernel.code:

@@ -127,3 +127,35 @@ def test_a_call_that_is_not_followed_fails_the_check(tmp_path, flags):
         }""")
     status, output = trace(tmp_path / "k.cu", "--block=32", "--arg=which=1", "--check", *flags)
     assert status == 1 and "k.cu:10: this call is not followed" in output
+
+
+def test_a_second_macro_replaces_the_first_in_a_file_and_a_namespace_of_any_name(tmp_path):
+    path, name = tmp_path / 'gr\xf6\xdfe "a\\b??".cu', "gr\xf6\xdfe"
+    kernel = f"""namespace outer {{ template <int N> __global__ void turn(float* data) {{
+      __shared__ float {name}[N][N];
+      {name}_at(threadIdx.y, threadIdx.x) = data[threadIdx.x];
+      __syncthreads();
+      data[threadIdx.x] = {name}_at(threadIdx.x, threadIdx.y);
+    }} }}"""
+
+    def traced(macro):
+        path.write_text(f"{macro}\n{kernel}", "utf-8")
+        return swizgen.trace(path, kernel="turn<32>", block="32,32", solve=True)
+
+    half = traced(f"#define {name}_at(row, col) {name}[row][(col) ^ (((row) & 0x7) << 2)]")
+    [array] = half.arrays
+    assert (half.accesses[0].file, array.name, array.wavefronts) == (str(path), name, 32 + 128)
+    assert traced(array.paste).wavefronts == array.solved == 64
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([EXAMPLES / "attention-96.toml"], "use `swizgen analyze`"),
+        ([EXAMPLES / "transpose.cu", "-X", "-G"], "-G cannot be traced"),
+        ([EXAMPLES / "transpose.cu", "-D", "A=1\\"], "in one whole line"),
+    ],
+)
+def test_what_cannot_be_traced_is_refused_before_it_is_compiled(arguments, cause):
+    status, output = trace(*arguments)
+    assert status == 2 and cause in output

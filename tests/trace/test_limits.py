@@ -83,7 +83,7 @@ def test_arguments_go_by_name_by_member_or_by_position():
         ({"block": "64,64"}, "at most 1024 threads"),
         ({"block_index": "2", "grid": "2"}, "has no block 2,0,0"),
         ({"arrays": ["s=float"]}, "expected NAME=TYPE:SHAPE"),
-        ({"arrays": ["a=f32:8", "b=f32:8"]}, "overlaps another"),
+        ({"arrays": ["a=f32:8", "b=f32:8"]}, "overlaps a. .* @32"),
         ({"arrays": ["a=f32:8@2"]}, "multiple of 4 bytes"),
     ],
 )
@@ -154,3 +154,19 @@ def test_a_part_of_dynamic_memory_is_reached_through_its_variable():
     rest, top = found.arrays
     assert "No access reaches far" in found.notes[0] and "Name the rest" in rest.obstacle
     assert top.paste.startswith("#define top_at(row, col) ((float*)((char*)&s + 8192))[")
+
+
+def test_an_access_past_the_last_array_is_named_and_fails_the_check():
+    assert trace("overruns", 128).conflict_free
+    found = trace("overruns", 256)
+    assert set(by_line(found).values()) == {"it runs past the end of t. Check --block"}
+    assert not found.conflict_free
+
+
+def test_a_line_that_never_runs_is_named_and_so_is_its_hold_on_the_layout():
+    found = trace("only_if_long", args={"n": 64}, solve=True)
+    [array] = found.arrays
+    assert found.notes == ("With these arguments, the shared accesses never run at limits.cu:158.",)
+    assert (array.solved, array.ideal) == (4, 1)
+    assert "16 bytes stay whole" in array.notes[0] and "limits.cu:158" in array.notes[0]
+    assert trace("only_if_long", args={"n": 65}).notes == ()

@@ -143,3 +143,17 @@ extern "C" __global__ void add(int* data) {
   __syncthreads();
   *data = own[1];
 }
+
+__global__ void overruns(float* data) {
+  __shared__ float t[128];
+  t[threadIdx.x] = data[threadIdx.x];
+  __syncthreads();
+  data[threadIdx.x] = t[threadIdx.x ^ 1];
+}
+
+__global__ void only_if_long(float* data, int n) {
+  __shared__ __align__(16) float t[32][32];
+  t[threadIdx.x][0] = data[threadIdx.x];
+  __syncthreads();
+  if (n > 64) reinterpret_cast<float4*>(data)[threadIdx.x] = *reinterpret_cast<float4*>(t[threadIdx.x]);
+}
