@@ -52,6 +52,8 @@ def train(model: nn.Module, x: Tensor) -> Tensor:
 
 
 def main() -> None:
+    # Its backward pass keeps the strides of the first gradient that it sees, and ours differ.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     models, rows = [Block(each).cuda() for each in (contiguous, ops.permute)], []
     for title, step, batch, wrap in [
         ("Forward", infer, 64, None),

@@ -18,6 +18,7 @@ VECTOR_BYTES = 16  # the most that a lane moves at once
 SECTOR = 32  # bytes that device memory writes at once
 
 STATIC_SHARED_BYTES = 48 * 1024  # more must be dynamic, and asked for before the launch
+MOST_SHARED_BYTES = 228 * 1024  # on any SM
 TMA_SINCE = 90
 TRACED = range(80, 91)  # those whose machine code `trace` can run
 

@@ -10,6 +10,11 @@ class Result:
     _KEYS: ClassVar[str]  # with spaces between
     _SHOWN: ClassVar[str]  # those that say the most, for its `repr`
 
+    @classmethod
+    def blank(cls) -> dict[str, Any]:
+        """Its JSON, where there is nothing to report."""
+        return dict.fromkeys(cls._KEYS.split())
+
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return plain_dict(self, self._KEYS)

@@ -5,6 +5,7 @@ import json
 import runpy
 import shlex
 import shutil
+from dataclasses import replace
 
 import pytest
 import typer.main
@@ -13,6 +14,7 @@ from typer.testing import CliRunner
 import swizgen
 from swizgen.cli.commands import app
 from swizgen.description.reader import Flags
+from swizgen.tracer.report import Padding
 from tests.support import DATA, EXAMPLES, ROOT
 
 PUBLIC = json.loads((DATA / "public.json").read_text())
@@ -33,11 +35,26 @@ def paths_in(value, path=""):
     return {x for key, each in pairs for x in (path + key, *paths_in(each, f"{key}."))}
 
 
+def lacking(result, report):
+    """The keys that are attributes neither of what they are in, nor of its proof."""
+    if isinstance(report, list):
+        for pair in zip(result, report, strict=True):
+            yield from lacking(*pair)
+    elif isinstance(report, dict) and not isinstance(result, dict):
+        for key in report.keys() - {"layout"}:
+            holder = result if hasattr(result, key) else getattr(result, "proof", result)
+            if hasattr(holder, key):
+                yield from lacking(getattr(holder, key), report[key])
+            elif holder is not None:
+                yield key
+
+
 def results(command, folder):
     """Between them they have every key."""
     if command == "trace":
         file = EXAMPLES / "transpose.cu"
-        return [swizgen.trace(file, block="32,8", args={"n": 64}, solve=True)]
+        found = swizgen.trace(file, block="32,8", args={"n": 64}, solve=True)
+        return [replace(found, arrays=(replace(*found.arrays, padding=Padding("", 1, 1, 1)),))]
     calls = {
         "prove": [{**TILE, "against": "pad:8"}],
         "analyze": [TILE],
@@ -87,8 +104,7 @@ def test_the_keys_are_those_that_were_released_and_each_is_an_attribute(command,
     assert sorted(paths_in(reports)) == PUBLIC["keys"][command]
     for result, report in zip(found, reports, strict=True):
         assert report == json.loads(json.dumps(report)) and list(report) == list(reports[0])
-        own = set(report) - set(swizgen.Proof.keys() if hasattr(result, "proof") else ())
-        assert all(hasattr(result, key) for key in own) and len(repr(result)) < 1000
+        assert [*lacking(result, report)] == [] and len(repr(result)) < 1000
 
 
 @pytest.mark.parametrize("file", sorted(STORED.glob("*/tile*")), ids=lambda path: path.name)

@@ -31,5 +31,5 @@ class Counts(Result):
         return self.proof is None or (self.proof.proved and self.wavefronts == self.ideal)
 
     def to_dict(self) -> dict[str, Any]:
-        proved = dict.fromkeys(Proof.keys()) if self.proof is None else self.proof.to_dict()
+        proved = {"layout": None, **Proof.blank()} if self.proof is None else self.proof.to_dict()
         return proved | super().to_dict()

@@ -59,12 +59,13 @@ def solve(description: Source = None, **flags: Unpack[Flags]) -> Solution:
         analysis_of(described, staged(row_major(described.tile), described)),
         given,
         analysis_of(described, staged(padding, described)) if padding else None,
-        notes=(*notes_on(described, plan), *_dialect_notes(built.proof)),
+        notes=(*notes_on(described, plan), *_layout_notes(built.proof, given)),
     )
 
 
-def _dialect_notes(proof: Proof) -> Iterator[str]:
-    """So that it is known before any file is written."""
+def _layout_notes(proof: Proof, given: Analysis | None) -> Iterator[str]:
+    if given and not given.proof.proved:
+        yield f"The given layout is broken. {given.proof.failure.claim}"
     for dialect, target in (("Gluon", "triton"), ("CuTe", "cute")):
         if dialect.lower() in proof.inexpressible:
             yield f"{dialect} has no equal of it. `emit --target {target}` offers the best it has."

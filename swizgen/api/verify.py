@@ -202,9 +202,7 @@ def _is_for_tma(built: Build) -> bool:
 def _aligned_for_tma(built: Build) -> Build:
     """The header has its TMA part only where the layout is aligned for it."""
     assert built.proof.tensor_map is not None
-    layout = replace(
-        built.layout, address_alignment=built.proof.tensor_map.layout.address_alignment
-    )
+    layout = replace(built.layout, address_alignment=built.proof.tensor_map.alignment)
     return (
         built if built.tensor_map else replace(built, checked=replace(built.proof, layout=layout))
     )

@@ -21,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Command = Callable[..., tuple[report.Result, bool]]  # the result, and whether its checks passed
+Command = Callable[..., tuple[report.Reported, bool]]  # the result, and whether its checks passed
 
 _USAGE_ERROR: Any = typer.BadParameter.__base__  # Click's, which newer Typers keep to themselves
 

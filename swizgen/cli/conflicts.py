@@ -54,8 +54,6 @@ def solution(result: Solution) -> Iterator[Line]:
     yield BLANK
     yield _comparison(result)
     yield BLANK
-    if result.given and not result.given.proof.proved:
-        yield text(f"The given layout is broken. {result.given.proof.failure.claim}", "red")
     yield text(_padding(result))
     if not result.optimal:
         yield text(

@@ -16,7 +16,7 @@ from swizgen.proof.result import Proof
 from swizgen.tracer.report import Trace
 from swizgen.words import joined
 
-Result = Proof | Analysis | Picture | Emission | Verification | Benchmark | Trace
+Reported = Proof | Analysis | Picture | Emission | Verification | Benchmark | Trace
 
 _DIALECTS = {
     "c": "C",
@@ -28,7 +28,7 @@ _DIALECTS = {
 }
 
 
-def print_result(result: Result, as_json: bool) -> None:
+def print_result(result: Reported, as_json: bool) -> None:
     if as_json:
         print(json.dumps(result.to_dict()))
         return
@@ -53,8 +53,9 @@ def print_result(result: Result, as_json: bool) -> None:
 
 def print_refutation(proof: Proof, command: str) -> None:
     """The JSON of a command that a failed proof has stopped."""
+    own = {"verify": Verification.blank() | {"passed": False}, "bench": Benchmark.blank()}
     found = Emission(proof) if command == "emit" else proof
-    print(json.dumps(found.to_dict() | ({"passed": False} if command == "verify" else {})))
+    print(json.dumps(own.get(command, {}) | found.to_dict()))
 
 
 def print_error(message: str) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from swizgen.arithmetic import is_power_of_two
 from swizgen.errors import InputError, unknown
 from swizgen.expression.evaluate import constant
+from swizgen.expression.parse import uncommented
 from swizgen.hardware import MAX_THREADS, Threads
 from swizgen.layout.dtypes import DType, parse_dtype, type_bytes
 from swizgen.layout.layout import MAX_BYTES, Layout
@@ -80,7 +81,7 @@ def layout(value: object) -> str:
     """Its text, or a result's `layout`. The chunk formula's notation is only for people."""
     if isinstance(value, Layout):
         return value.expression if value.formula else value.notation
-    return text(value)
+    return text(uncommented(text(value)))
 
 
 def integer(value: object, constants: Constants) -> int:

@@ -47,8 +47,8 @@ def uncommented(text: str) -> str:
     for comment in _COMMENT.finditer(text):
         if comment["open"] is not None:
             raise InputError("a comment that starts with /* is never closed.")
-        ended = text[: comment.start()].rstrip()[-1:] in ";"
-        if comment["line"] and not ended and _is_divisor(comment["line"]):
+        dividend = re.fullmatch(r"[\w)]", text[: comment.start()].rstrip()[-1:])
+        if comment["line"] and dividend and _is_divisor(comment["line"]):
             raise InputError(
                 "in C, // starts a comment. Write / to divide, or /* */ for a comment."
             )
@@ -57,6 +57,8 @@ def uncommented(text: str) -> str:
 
 def _is_divisor(text: str) -> bool:
     """Whether it could be the rest of an expression, whatever its names mean."""
+    if re.match(r"\s*\d+\s*(\*\*|#|([=!<>].*?)?\b(and|or|if)\b)", text):  # more of Python
+        return True
     with suppress(InputError):
         tokens = _tokens(_COMMENT.sub(" ", text))
         parser = _Parser(tokens, dict.fromkeys(set(tokens) - _TYPE_WORDS, 1))

@@ -10,6 +10,7 @@ from swizgen.errors import InputError
 from swizgen.hardware import LINE
 from swizgen.layout.layout import Layout, Tile, row_major, segmented, slabs
 from swizgen.layout.swizzle import Swizzle
+from swizgen.results import plain_dict
 
 TMA_MODES = (128, 64, 32)
 CHUNK_BYTES = 16  # what the hardware moves whole
@@ -35,7 +36,7 @@ class TensorMap:
 
     >>> from swizgen.layout.dtypes import DType
     >>> tensor_map = next(tensor_maps(Tile(DType("f16", 16), rows=512, cols=128)))
-    >>> tensor_map.swizzle, tensor_map.box, tensor_map.boxes
+    >>> tensor_map.swizzle, tensor_map.box_dim, tensor_map.boxes
     ('CU_TENSOR_MAP_SWIZZLE_128B', (64, 256), 4)
     """
 
@@ -63,13 +64,13 @@ class TensorMap:
         return self.layout.tile.dtype.bytes_in(self.box_cols)
 
     @property
-    def box(self) -> tuple[int, int]:
-        """`boxDim`: the inner side first, in the tensor map's elements."""
+    def box_dim(self) -> tuple[int, int]:
+        """The inner side first, in the tensor map's elements."""
         return self.row_bytes // self.unit_bytes, self.box_rows
 
     @property
     def encoding(self) -> Encoding:
-        return Encoding(self.data_type, self.swizzle, self.box)
+        return Encoding(self.data_type, self.swizzle, self.box_dim)
 
     @property
     def boxes(self) -> int:
@@ -95,19 +96,19 @@ class TensorMap:
         boxes = f"{self.boxes} boxes" if self.boxes > 1 else "one box"
         return (
             f"{self.swizzle}, {boxes} of {self.box_rows}x{self.box_cols}, "
-            f"base aligned to {self.layout.address_alignment:,} bytes"
+            f"base aligned to {self.alignment:,} bytes"
         )
 
+    @property
+    def box_shape(self) -> tuple[int, int]:
+        return self.box_rows, self.box_cols
+
+    @property
+    def alignment(self) -> int:
+        return self.layout.address_alignment
+
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "swizzle": self.swizzle,
-            "data_type": self.data_type,
-            "box_dim": list(self.box),
-            "box_shape": [self.box_rows, self.box_cols],
-            "boxes": self.boxes,
-            "box_bytes": self.box_bytes,
-            "alignment": self.layout.address_alignment,
-        }
+        return plain_dict(self, "swizzle data_type box_dim box_shape boxes box_bytes alignment")
 
 
 def tma(tile: Tile, mode: int) -> Layout:

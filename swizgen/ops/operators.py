@@ -33,7 +33,8 @@ def is_plain(tensor: Tensor) -> bool:
         raise InputError("forward-mode derivatives and torch.func are not supported.")
     traced = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
     lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
-    return type(tensor) in PLAIN and not (traced or lazy)
+    batched = torch._C._functorch.is_legacy_batchedtensor(tensor)
+    return type(tensor) in PLAIN and not (traced or lazy or batched)
 
 
 def is_recorded(tensor: Tensor) -> bool:
@@ -68,7 +69,9 @@ def _move_backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     back = sorted(range(len(ctx.axes)), key=ctx.axes.__getitem__)
     if gradient.is_complex() and not ctx.dtype.is_complex:
         gradient = gradient.real
-    return moved(gradient, back, ctx.dtype, ctx.scale, not ctx.first), None, None, None, None
+    # Under vmap the operator can take a batch of gradients, one at a time.
+    move = _permute if torch._C._are_functorch_transforms_active() else moved
+    return move(gradient, back, ctx.dtype, ctx.scale, not ctx.first), None, None, None, None
 
 
 class _Move(torch.autograd.Function):  # type: ignore[misc]

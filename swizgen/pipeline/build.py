@@ -27,7 +27,11 @@ class ProofError(SwizgenError):
         command = shlex.join(["swizgen", "solve", *filter(None, [path])])
         mend = f"Run `{command}` for a layout that fits."
         super().__init__("\n".join([f"{place}: {failure.claim}", *failure.reasons, mend]))
-        self.proof = proof
+        self.proof, self._arguments = proof, (place, proof, path)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can come back from another process."""
+        return ProofError, self._arguments
 
 
 @dataclass(frozen=True)

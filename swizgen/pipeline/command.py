@@ -26,7 +26,7 @@ def layout_flags_in(command: str) -> dict[str, str]:
     """Those that give the layout, as a description's keys. A kernel's are not enough: none."""
     words = shlex.split(command)[2:]
     flags = {flag.lstrip("-"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
-    wanted = ("dtype", "tile", "stages", "chunk", "swizzle-size", "layout")
+    wanted = ("dtype", "tile", "stages", "access", "chunk", "swizzle-size", "layout")
     return {} if "kernel" in flags else {key: flags[key] for key in wanted if key in flags}
 
 

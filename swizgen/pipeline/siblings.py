@@ -8,9 +8,8 @@ from swizgen.codegen.stamp import command_in
 from swizgen.description.reader import describe
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout
-from swizgen.pipeline.build import Build
+from swizgen.pipeline.build import Build, build
 from swizgen.pipeline.command import layout_flags_in
-from swizgen.solver.choice import layout_for
 
 _ENDINGS = (".cuh", ".ptx", "_triton.py", "_cute.cuh")  # one for each target
 
@@ -37,5 +36,5 @@ def _layout_in(file: Path) -> Layout | None:
     with suppress(OSError, InputError):
         command = command_in(file.read_bytes()) if file.is_file() else None
         if flags := command and layout_flags_in(command):
-            return layout_for(describe(flags), chunk=1)[0]
+            return build(describe(flags)).layout
     return None

@@ -27,9 +27,7 @@ def with_hardware(proof: Proof, units: Sequence[str]) -> Proof:
 
 def _tma(proof: Proof) -> tuple[Step, int]:
     if found := proof.tensor_map:
-        return Step(
-            "TMA can fill this layout.", True, (f"It is {found}.",)
-        ), found.layout.address_alignment
+        return Step("TMA can fill this layout.", True, (f"It is {found}.",)), found.alignment
     reasons = tuple(filter(None, [proof.inexpressible.get("tma")]))
     return Step("There is no tensor map for this layout.", False, reasons), 1
 

@@ -66,7 +66,7 @@ class Proof(Result):
     def is_for_tma(self) -> bool:
         """Whether an access or its notation has also given it the alignment that TMA needs."""
         found = self.tensor_map if self.layout.address_alignment >= LINE else None
-        return bool(found and self.layout.address_alignment >= found.layout.address_alignment)
+        return bool(found and self.layout.address_alignment >= found.alignment)
 
     @property
     def proved(self) -> bool:
@@ -121,10 +121,6 @@ class Proof(Result):
 
     def to_dict(self) -> dict[str, Any]:
         return {"layout": self.layout_dict(), **super().to_dict()}
-
-    @classmethod
-    def keys(cls) -> list[str]:
-        return ["layout", *cls._KEYS.split()]
 
 
 def with_accesses(proof: Proof, costs: Sequence[AccessCost]) -> Proof:

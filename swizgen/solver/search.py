@@ -30,7 +30,7 @@ _PLACED_LANES = 2**23  # past this many lanes times placements, the less likely 
 @dataclass(frozen=True, order=True)
 class Rank:
     cost: int  # weighted wavefronts
-    size: int
+    slots: int
     instructions: int
 
 
@@ -116,7 +116,7 @@ class Search:
     def run_paddings(self) -> None:
         """Offer the best plain padding within the allowance."""
         if not self.allowance or (
-            self.rank.cost <= self.floor and self.rank.size == self.tile.elements
+            self.rank.cost <= self.floor and self.rank.slots == self.tile.elements
         ):
             return
         padding, exhaustive = best_padding(self.tile, self.vector, self.accesses, self.allowance)
@@ -178,12 +178,12 @@ class Search:
         while self.rank != before and (placement is self.placements[0] or not self.budget.spent):
             before = self.rank
             terms = (self.rank.instructions - 1 - placement.instructions) // _TERM
-            if terms >= 2 and placement.layout.slots == self.rank.size:
+            if terms >= 2 and placement.layout.slots == self.rank.slots:
                 self._try_terms(placement, terms)
 
     def _limit(self, placement: Placement, instructions: int) -> int:
         """The most that a layout of this kind may cost, and still be the best so far."""
-        leaner = (placement.layout.slots, instructions) < (self.rank.size, self.rank.instructions)
+        leaner = (placement.layout.slots, instructions) < (self.rank.slots, self.rank.instructions)
         return self.rank.cost - (not leaner)
 
     def _consider(self, placement: Placement, frame: Frame, found: Found | None) -> None:

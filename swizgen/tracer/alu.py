@@ -14,7 +14,7 @@ from swizgen.arithmetic import Array
 from swizgen.expression.evaluate import reversed_bits
 from swizgen.tracer.sass import Instr
 
-WORD = 2**32 - 1
+ALL_BITS = 2**32 - 1
 
 Results = tuple[Any, ...]
 
@@ -42,7 +42,7 @@ def signed(word: Array, bits: int = 32) -> Array:
 
 
 def typed(instr: Instr, word: Array) -> Array:
-    return word & WORD if "U32" in instr.mods else signed(word)
+    return word & ALL_BITS if "U32" in instr.mods else signed(word)
 
 
 def _field(word: Array, kind: str) -> Array:
@@ -84,13 +84,13 @@ def _multiply_add(instr: Instr, a: Array, b: Array, c: Array, *carry: Array) -> 
 def _shift_add(instr: Instr, a: Array, b: Array, *rest: Array) -> Results:
     """A sign on `a` applies after the shift, so it is first undone."""
     sign = next(each for each in instr.operands[1:] if each.kind != "predicate").sign
-    flip = {"-": WORD + 1, "~": WORD}.get(sign)
+    flip = {"-": ALL_BITS + 1, "~": ALL_BITS}.get(sign)
     a = a if flip is None else flip - a
     if "HI" not in instr.mods:
-        shifted, carry = a << rest[0] & WORD, rest[1:]
+        shifted, carry = a << rest[0] & ALL_BITS, rest[1:]
     else:
         high, count, *more = (signed(a) >> 32, *rest) if "SX32" in instr.mods else rest
-        shifted, carry = (high << 32 | a) << count >> 32 & WORD, tuple(more)
+        shifted, carry = (high << 32 | a) << count >> 32 & ALL_BITS, tuple(more)
     total = sum(carry, (shifted if flip is None else flip - shifted) + b)
     return total, total >> 32 > 0
 
@@ -123,7 +123,7 @@ def _looked_up(table: Array, a: Array, b: Array, c: Array) -> Array:
 
 @runs("LOP3 ULOP3", "LUT")
 def _bitwise(_: Instr, a: Array, b: Array, c: Array, table: Array, also: Array) -> Results:
-    result = _looked_up(table, a, b, c) & WORD
+    result = _looked_up(table, a, b, c) & ALL_BITS
     return result, (result != 0) | also
 
 
@@ -279,4 +279,4 @@ def _to_integer(instr: Instr, a: Array) -> Results:
     if "U64" in instr.mods:
         return (np.where(whole < 2**64, whole.clip(0).astype(np.uint64), 2**64 - 1).view(np.int64),)
     least = 0 if "U32" in instr.mods else -(2**31)
-    return (whole.clip(least, least + WORD).astype(np.int64),)
+    return (whole.clip(least, least + ALL_BITS).astype(np.int64),)

@@ -101,6 +101,8 @@ def _given(text: str, known: dict[str, Shared], dynamic: Shared) -> Shared:
     if within and within not in known:
         raise unknown("array", within, known)
     size, host = type_bytes(kind) or values.dtype(kind).bytes, known.get(within or name, dynamic)
+    if host.dims == (0,):  # the kernel has no dynamic memory for a new name to be in
+        raise unknown("array", name, [each for each in known if each != host.name])
     skip, alignment = values.integer(offset, {}) if offset else 0, size & -size
     place = host.variable, (host.skip or 0) + skip if host.variable else 0
     array = Shared(

@@ -50,7 +50,11 @@ class Compiled:
     aliases: Mapping[str, str] = field(default_factory=dict)  # paths as the compiler knew them
     instance: str | None = None  # the symbol of the template that was asked for
     not_instantiated: str | None = None  # or why there is none
-    source: str = ""
+    sources: Mapping[str, str] = field(default_factory=dict)  # the file and its headers, by path
+
+    @property
+    def source(self) -> str:
+        return "\n".join(self.sources.values())
 
 
 def compiled(path: Path, options: Options, kernel: str | None) -> Compiled:
@@ -139,8 +143,21 @@ def _from_source(
         debug_ptx,
         aliases,
         found and found[1],
-        source=source,
+        sources=_with_headers(path.resolve(), content, includes),
     )
+
+
+def _with_headers(path: Path, content: bytes, folders: list[Path]) -> dict[str, str]:
+    """The texts of a file, and of what it includes from beside it or from `folders`."""
+    texts, waiting = {str(path): decoded(content)}, [path]
+    for file in waiting:
+        for name in re.findall(r'(?m)^\s*#\s*include\s*"([^"\n]+)"', texts[str(file)]):
+            with suppress(OSError, ValueError, StopIteration):
+                header = next(x for f in (file.parent, *folders) if (x := f / name).is_file())
+                if str(header := header.resolve()) not in texts:
+                    texts[str(header)] = decoded(header.read_bytes())
+                    waiting.append(header)
+    return texts
 
 
 def _by_nvcc(

@@ -9,7 +9,7 @@ import numpy as np
 from swizgen.arithmetic import Array
 from swizgen.banks.model import INACTIVE
 from swizgen.hardware import WARP
-from swizgen.tracer.alu import WORD
+from swizgen.tracer.alu import ALL_BITS
 from swizgen.tracer.launch import SHARED_WINDOW
 from swizgen.tracer.machine import Machine
 from swizgen.tracer.sass import Instr
@@ -50,7 +50,7 @@ class Log:
             machine.address_reader(touch.address),
         )
         lanes = touch.model.lanes if touch.model else WARP
-        mask = WORD if touch.generic else _ADDRESS_MASK  # only those can go to another block
+        mask = ALL_BITS if touch.generic else _ADDRESS_MASK  # only those can go to another block
         heeded = np.arange(self._threads) % WARP < lanes
 
         def record(threads: Array) -> None:

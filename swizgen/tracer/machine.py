@@ -8,7 +8,7 @@ import numpy as np
 
 from swizgen.arithmetic import Array
 from swizgen.tracer import alu, warps
-from swizgen.tracer.alu import WORD
+from swizgen.tracer.alu import ALL_BITS
 from swizgen.tracer.effects import result_words, source_words, split, written
 from swizgen.tracer.launch import Launch
 from swizgen.tracer.places import where
@@ -85,9 +85,9 @@ class Machine:
         if sign == "!" or (sign and words == 2):
             changes.append(np.negative if sign == "-" else np.invert)
         elif sign == "|":
-            changes.append(partial(np.bitwise_and, WORD >> 1))
+            changes.append(partial(np.bitwise_and, ALL_BITS >> 1))
         elif sign:
-            changes.append(partial(np.subtract, WORD + (sign == "-")))
+            changes.append(partial(np.subtract, ALL_BITS + (sign == "-")))
 
         def changed() -> Value:
             data, doubt, causes = plain()
@@ -156,7 +156,7 @@ class Machine:
                 return load
             value = load()
         elif operand.kind in ("number", "float"):
-            value = known(operand.value & WORD)
+            value = known(operand.value & ALL_BITS)
         else:
             value = self.launch.specials.get(operand.name) or unknown([Cause(operand.name)])
         return lambda: value
@@ -184,7 +184,7 @@ class Machine:
             found, values = results(active, [read() for read in readers]), []
             for place, is_register in places:
                 data, doubt, causes = found[place]
-                parts = [data >> 32 * k & WORD for k in range(words)] if is_register else [data]
+                parts = [data >> 32 * k & ALL_BITS for k in range(words)] if is_register else [data]
                 values += [Value(part, doubt, causes) for part in parts]
             return values
 

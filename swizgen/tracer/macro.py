@@ -1,42 +1,16 @@
 """The line of C through which a traced array takes on a layout."""
 
-import re
-from contextlib import suppress
 from math import prod
 
 import numpy as np
 
-from swizgen.errors import InputError
 from swizgen.expression.c_syntax import to_c
-from swizgen.expression.parse import uncommented
 from swizgen.expression.tree import Cast, Const, Expr, Named, Op, Var
-from swizgen.layout.layout import ROW, Layout, Tile
-from swizgen.layout.notation import from_expression
+from swizgen.layout.layout import ROW, Layout
 from swizgen.tracer.arrays import Shared
 
 
-def macro_name(array: Shared) -> str:
-    return f"{array.name.replace('.', '_')}_at"
-
-
-def pasted_body(array: Shared, source: str) -> str | None:
-    """What `source` already defines the array's macro as."""
-    definition = rf"(?m)^\s*#\s*define\s+{re.escape(macro_name(array))}\([^)]*\)(.*)"
-    found = re.search(definition, source.replace("\\\n", ""))
-    return found and found[1]
-
-
-def layout_in(body: str, tile: Tile) -> Layout | None:
-    """That of a macro which `macro_for` wrote; None if it is in no form that can be read back."""
-    with suppress(InputError):
-        found = re.search(r"(\[row\])?\[([^][]+)\]$", uncommented(body))
-        if found:
-            offset = re.sub(r"\bi\b", "col", found[2])
-            return from_expression(f"row * cols + ({offset})" if found[1] else offset, tile, {})
-    return None
-
-
-def macro_for(array: Shared, sides: tuple[int, ...], layout: Layout) -> str:
+def macro_for(macro: str, array: Shared, sides: tuple[int, ...], layout: Layout) -> str:
     """It has an argument for each subscript. The layout is of the last `sides`; others repeat it.
 
     It gives an element. For an array with no type it gives an address, which cannot pass for one.
@@ -47,7 +21,7 @@ def macro_for(array: Shared, sides: tuple[int, ...], layout: Layout) -> str:
     names = [name + "_" * (name in variable.split(".")) for name in names]
     outer, inner = names[: -len(sides)], names[-len(sides) :]
     row, col = _flattened(inner[:-1], sides[:-1]), Var(f"({inner[-1]})")
-    offset = _substituted(layout.tree, row, col)
+    offset = substituted(layout.tree, row, col)
 
     if not array.type:
         result = f"((char*)&{variable} + ({to_c(offset)}))"
@@ -59,10 +33,10 @@ def macro_for(array: Shared, sides: tuple[int, ...], layout: Layout) -> str:
     elif row is None:
         result = f"{variable}{_subscripts(*outer, to_c(offset))}"
     elif within := _within_rows(layout):
-        result = variable + _subscripts(*names[:-1], to_c(_substituted(within, row, col)))
+        result = variable + _subscripts(*names[:-1], to_c(substituted(within, row, col)))
     else:
         result = f"(&{variable}{_subscripts(*outer, *'0' * len(inner))})[{to_c(offset)}]"
-    return f"#define {macro_name(array)}({', '.join(names)}) {result}"
+    return f"#define {macro}({', '.join(names)}) {result}"
 
 
 def _subscripts(*texts: str) -> str:
@@ -87,17 +61,17 @@ def _within_rows(layout: Layout) -> Expr | None:
     return None
 
 
-def _substituted(expr: Expr, row: Expr | None, col: Expr) -> Expr:
+def substituted(expr: Expr, row: Expr | None, col: Expr) -> Expr:
     """With no `row` there is only row 0."""
     match expr:
         case Op("+", (Op("*", (Var("row"), _)), rest)) if row is None:
-            return _substituted(rest, row, col)
+            return substituted(rest, row, col)
         case Var(name):
             return col if name == "col" else row or Const(0)
         case Named(_, value):
-            return _substituted(value, row, col)
+            return substituted(value, row, col)
         case Cast(kind, value):
-            return Cast(kind, _substituted(value, row, col))
+            return Cast(kind, substituted(value, row, col))
         case Op(op, operands):
-            return Op(op, tuple(_substituted(each, row, col) for each in operands))
+            return Op(op, tuple(substituted(each, row, col) for each in operands))
     return expr

@@ -13,12 +13,12 @@ from swizgen.layout.layout import Layout, Tile, row_major, swizzled
 from swizgen.layout.notation import parse_layout
 from swizgen.layout.swizzle import Swizzle
 from swizgen.pipeline.build import proved, solved_build
-from swizgen.proof.result import Proof
 from swizgen.solver.padding import best_padding
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.log import Log
-from swizgen.tracer.macro import layout_in, macro_for, macro_name, pasted_body
+from swizgen.tracer.macro import macro_for
 from swizgen.tracer.names import short_name
+from swizgen.tracer.pasted import Macro, macro_of, on_top
 from swizgen.tracer.places import label
 from swizgen.tracer.program import Kernel
 from swizgen.tracer.report import Padding, TracedArray
@@ -62,11 +62,11 @@ class Remedies:
                 obstacle = f"{stepper} steps on from a pointer by itself."
                 padding = _padding(array, found) if stepper == "wmma" else None
                 return replace(traced, padding=padding, obstacle=obstacle)
-            pasted = pasted_body(array, self.kernel.program.built.source)
-            traced = _solved(array, found, traced, pasted)
+            macro = macro_of(array, self.kernel)
+            traced = _solved(array, found, traced, macro)
         except InputError as error:
             return replace(traced, obstacle=str(error).partition("\n")[0])
-        earlier = pasted and macro_name(array)
+        earlier = macro.name if macro.in_use else None
         notes = *self._vector_notes(array, own, traced), *self._macro_notes(traced, earlier)
         return replace(traced, notes=notes)
 
@@ -88,7 +88,7 @@ class Remedies:
         self, array: Shared, own: Sequence[Site], traced: TracedArray
     ) -> Iterator[str]:
         """Vectors stay whole, which may be what keeps the ideal out of reach."""
-        plain = (site for site in own if site.touch.op in ("ld", "st"))
+        plain = (site for site in own if array.type and site.touch.op in ("ld", "st"))
         if wide := [site.instr for site in plain if site.touch.bytes > array.element_bytes]:
             yield f"Vectors stay whole at {_lines(wide)}" + (
                 " Where the source has single elements there, the compiler merged them, and"
@@ -131,7 +131,7 @@ def _stepper(code: Iterable[Instr]) -> str | None:
     return next((name for pattern, name in _STEPPERS.items() if re.search(pattern, files)), None)
 
 
-def _solved(array: Shared, found: Tiled, traced: TracedArray, pasted: str | None) -> TracedArray:
+def _solved(array: Shared, found: Tiled, traced: TracedArray, macro: Macro) -> TracedArray:
     built, solved = solved_build(found.description)
     best, proof = _cost(found, built.layout), built.proof
     if best >= _cost(found, row_major(built.layout.tile)):
@@ -140,33 +140,19 @@ def _solved(array: Shared, found: Tiled, traced: TracedArray, pasted: str | None
         return replace(traced, padding=_padding(array, found), obstacle=obstacle)
     if found.parts > 1:
         proof = proved(Description(), _of_whole_elements(built.layout, found.parts, array), 1)
-    if pasted:
-        proof = _after(pasted, proof.layout, macro_name(array))
+    if macro.in_use:  # so the traced addresses have been through it
+        both = on_top(macro, array, found.sides, proof.layout)
+        if both is None or not (proof := proved(Description(), both, 1)).proved:
+            raise InputError(f"what {macro.name} does could not be read. Take it out first.")
     return replace(
         traced,
         proof=proof,
         solved=best,
         optimal=solved.optimal,
         family=solved.family,
-        paste=macro_for(array, found.sides, proof.layout),
+        paste=macro_for(macro.name, array, found.sides, proof.layout),
         padding=_padding(array, found, built.layout),
     )
-
-
-def _after(pasted: str, layout: Layout, macro: str) -> Proof:
-    """The traced addresses have been through the `pasted` macro, so `layout` goes on top of it."""
-    from swizgen.proof.equality import same_map  # it needs SymPy, which is slow to import
-
-    tile = layout.tile
-    if (first := layout_in(pasted, tile)) and first.slots == tile.elements:
-        places = {"row": f"(index / {tile.cols})", "col": f"(index % {tile.cols})"}
-        second = re.sub("row|col", lambda name: places[name[0]], layout.expression)
-        both = parse_layout(second.replace("index", f"({first.expression})"), tile, {})
-        both = replace(both, slots=tile.elements)
-        neat = swizzled(tile, Swizzle(both.images))
-        if proof := proved(Description(), neat if same_map(both, neat) else both, 1):
-            return proof
-    raise InputError(f"{macro} is defined in a way that cannot be built on. Take it out first.")
 
 
 def _cost(found: Tiled, layout: Layout) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from swizgen.arithmetic import Array
 from swizgen.errors import InputError
-from swizgen.tracer.alu import WORD, signed
+from swizgen.tracer.alu import ALL_BITS, signed
 from swizgen.tracer.effects import written
 from swizgen.tracer.flow import END, Flow, Region
 from swizgen.tracer.launch import Launch
@@ -142,7 +142,9 @@ class _Runner:
         tests = [each for each in values if each.data.dtype == bool]
         numbers = [each for each in values if each.data.dtype != bool]
         if last.op == "BRA" and {"DIV", "CONV"} & set(last.mods):
-            absent = ballot(self.machine.alive & ~threads) & (numbers[0].data if numbers else WORD)
+            absent = ballot(self.machine.alive & ~threads) & (
+                numbers[0].data if numbers else ALL_BITS
+            )
             tests.append(Value((absent != 0) == ("DIV" in last.mods)))
         holds = known(True).data
         for each in tests:
@@ -206,7 +208,7 @@ class _Runner:
             barrier = last.operands[-1].name
             wait = Wait(barrier, lambda: self.machine.get(barrier).data, then)
         else:
-            mask = next(iter(operands), known(WORD)).data
+            mask = next(iter(operands), known(ALL_BITS)).data
             wait = Wait("warp", lambda: mask, then)
         self.waiting += [wait] if then.threads.any() else []
 

@@ -9,14 +9,13 @@ import numpy as np
 from swizgen.banks.access import batches
 from swizgen.banks.model import INACTIVE, busiest, costs, ideal_costs
 from swizgen.banks.report import RequestCost
+from swizgen.hardware import MOST_SHARED_BYTES
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.log import Log, Recorded
 from swizgen.tracer.places import ends, label, own_places
 from swizgen.tracer.report import TracedAccess
 from swizgen.tracer.sass import Instr
 from swizgen.tracer.touches import Touch
-
-_MOST_SHARED = 228 * 1024  # on any SM
 
 
 class Site(NamedTuple):
@@ -78,7 +77,8 @@ def _sites(log: Log, instr: Instr, touch: Touch, arrays: Sequence[Shared]) -> It
     lasts = np.where(addresses == INACTIVE, INACTIVE, addresses + touch.bytes - 1)
     edges = np.hstack([addresses, lasts])
     last = max(arrays, key=lambda array: (array.end, -array.start))
-    if (edges >= last.end).any():
+    # The compiler may widen a load past the end, as it does to read three floats.
+    if ((addresses if touch.op == "ld" else lasts) >= last.end).any():
         yield Site(instr, touch, (), None, f"it runs past the end of {last.name}. Check --block")
         return
     free, reached = edges != INACTIVE, []
@@ -105,7 +105,7 @@ def _obstacle(log: Log, instr: Instr, touch: Touch, requests: Recorded) -> str |
         return f"the bank model has no rule for {instr.mnemonic}"
     if (given % touch.bytes).any():
         return f"an address is not a multiple of {touch.bytes}, so the GPU would fault"
-    if (given >= _MOST_SHARED).any():
+    if (given >= MOST_SHARED_BYTES).any():
         return "an address is outside this block's shared memory"
     return None
 

@@ -76,11 +76,11 @@ def _require_arguments(log: Log) -> None:
 
 
 def _coverage_notes(log: Log, sites: Sequence[Site]) -> Iterator[str]:
-    """What a wrong block or argument leads to, and `--check` would pass."""
+    """What a wrong block or argument may lead to, and `--check` would pass."""
     for site in sites:
         if len(site.arrays) > 1:
             names = listed(array.name for array in site.arrays)
-            yield f"{label(site.instr)} reaches {names} in one request. Does it overrun?"
+            yield f"{label(site.instr)} reaches {names} in one request, so it has no array."
     seen = {ends(site.instr) for site in sites}
     certain = (x for x, touch in log.touches.items() if not (touch.generic or touch.op == "call"))
     if idle := dict.fromkeys(label(x) for x in certain if x.places and ends(x) not in seen):

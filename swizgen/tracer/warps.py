@@ -6,7 +6,7 @@ import numpy as np
 
 from swizgen.arithmetic import Array
 from swizgen.hardware import WARP
-from swizgen.tracer.alu import WORD, signed
+from swizgen.tracer.alu import ALL_BITS, signed
 from swizgen.tracer.sass import Instr
 from swizgen.tracer.values import Cause, Value, chosen, derived
 
@@ -75,8 +75,12 @@ def _elect(_: Instr, active: Array, willing: Value) -> list[Value]:
 
 def _reduce(instr: Instr, active: Array, value: Value) -> list[Value]:
     kinds: dict[str, tuple[np.ufunc, int]] = {"SUM": (np.add, 0), "OR": (np.bitwise_or, 0)}
-    kinds |= {"XOR": (np.bitwise_xor, 0), "MIN": (np.minimum, WORD), "MAX": (np.maximum, -WORD)}
-    function, neutral = kinds.get("".join(instr.mods[:1]), (np.bitwise_and, WORD))
+    kinds |= {
+        "XOR": (np.bitwise_xor, 0),
+        "MIN": (np.minimum, ALL_BITS),
+        "MAX": (np.maximum, -ALL_BITS),
+    }
+    function, neutral = kinds.get("".join(instr.mods[:1]), (np.bitwise_and, ALL_BITS))
     words = np.where(active, signed(value.data) if "S32" in instr.mods else value.data, neutral)
     return [_pooled(function.reduce(_by_warp(words, active), axis=1).repeat(WARP), value, active)]
 

@@ -1,3 +1,4 @@
+import pickle
 import shlex
 
 import pytest
@@ -95,12 +96,21 @@ def test_rows_that_are_not_whole_chunks_get_a_note(tmp_path, tile, note):
 
 def test_another_targets_file_of_the_same_name_is_noted_only_if_it_holds_another_map(tmp_path):
     def warned(**flags):
-        notes = swizgen.emit(dtype="f16", tile="64x64", out=tmp_path, **flags).notes
+        notes = swizgen.emit({"dtype": "f16", "shape": "64x64"}, out=tmp_path, **flags).notes
         return [note.split()[0] for note in notes if "ANOTHER layout" in note]
 
     assert warned(chunk=16, swizzle_size=128) == warned(layout="tma:128", target="triton") == []
     assert warned(layout="tma:64", target="triton") == [str(tmp_path / "tile.cuh")]
     assert warned(layout="tma:64") == []
+    staged = {"name": "low", "shape": "12x64", "stages": 2, "layout": "Swizzle<3,3,3>"}
+    assert warned(**staged, access="tma") == warned(**staged, access="tma", target="ptx") == []
+
+
+def test_a_failed_proof_can_come_back_from_another_process(tmp_path):
+    with pytest.raises(swizgen.ProofError) as raised:
+        swizgen.emit(dtype="f32", tile="8x8", layout="row", out=tmp_path)
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (str(copy), copy.proof.collision) == (str(raised.value), ((0, 0), (0, 1)))
 
 
 def test_a_layouts_sizes_are_the_headers_and_it_can_be_given_back(tmp_path):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from swizgen import InputError, ops
@@ -103,6 +105,13 @@ def test_a_model_keeps_its_results_and_its_gradients(torch):
         model = Block(permute).cuda().double()
         found.append([y := model(x), *torch.autograd.grad(y, [x, *model.parameters()], x)])
     torch.testing.assert_close(*found)
+
+
+def test_a_batch_of_gradients_flows_back(torch):
+    x, batch = torch.randn(2, 3, device="cuda", requires_grad=True), torch.randn(4, 3, 2).cuda()
+    back = partial(torch.autograd.grad, ops.transpose(x), x, retain_graph=True)
+    assert torch.equal(back(batch, is_grads_batched=True)[0], batch.mT)
+    assert torch.equal(torch.vmap(back)(batch)[0], batch.mT)
 
 
 def test_a_gradient_needs_no_operator_and_so_does_not_import_the_compiler(torch):

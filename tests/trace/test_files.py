@@ -131,21 +131,33 @@ def test_a_call_that_is_not_followed_fails_the_check(tmp_path, flags):
 
 def test_a_second_macro_replaces_the_first_in_a_file_and_a_namespace_of_any_name(tmp_path):
     path, name = tmp_path / 'gr\xf6\xdfe "a\\b??".cu', "gr\xf6\xdfe"
-    kernel = f"""namespace outer {{ template <int N> __global__ void turn(float* data) {{
+    kernel = f"""#include "macro.h"  /*
+    #define {name}_at(row, col) {name}[col][row]
+    */
+    namespace outer {{ template <int N> __global__ void turn(float* data) {{
       __shared__ float {name}[N][N];
       {name}_at(threadIdx.y, threadIdx.x) = data[threadIdx.x];
       __syncthreads();
       data[threadIdx.x] = {name}_at(threadIdx.x, threadIdx.y);
-    }} }}"""
+    }} }}
+    __global__ void other(float* data) {{
+      __shared__ float {name}[32][32];
+      {name}[threadIdx.x][threadIdx.y] = data[threadIdx.x];
+      __syncthreads();
+      data[threadIdx.x] = {name}[threadIdx.y][threadIdx.x];
+    }}"""
+    path.write_text(kernel, "utf-8")
 
-    def traced(macro):
-        path.write_text(f"{macro}\n{kernel}", "utf-8")
-        return swizgen.trace(path, kernel="turn<32>", block="32,32", solve=True)
+    def traced(macro, kernel="turn<32>"):
+        (tmp_path / "macro.h").write_text(macro, "utf-8")
+        return swizgen.trace(path, kernel=kernel, block="32,32", solve=True)
 
     half = traced(f"#define {name}_at(row, col) {name}[row][(col) ^ (((row) & 0x7) << 2)]")
     [array] = half.arrays
     assert (half.accesses[0].file, array.name, array.wavefronts) == (str(path), name, 32 + 128)
     assert traced(array.paste).wavefronts == array.solved == 64
+    [apart] = traced(array.paste, "other").arrays
+    assert apart.paste == f"#define {name}_at2(row, col) {name}[row][(col) ^ (row)]"
 
 
 @pytest.mark.parametrize(

@@ -170,3 +170,8 @@ def test_a_line_that_never_runs_is_named_and_so_is_its_hold_on_the_layout():
     assert (array.solved, array.ideal) == (4, 1)
     assert "16 bytes stay whole" in array.notes[0] and "limits.cu:158" in array.notes[0]
     assert trace("only_if_long", args={"n": 65}).notes == ()
+
+
+def test_a_load_that_the_compiler_widened_past_the_end_is_no_overrun():
+    found = trace("three_taps")
+    assert found.conflict_free and [each.bytes for each in found.accesses] == [4, 16]

@@ -157,3 +157,10 @@ __global__ void only_if_long(float* data, int n) {
   __syncthreads();
   if (n > 64) reinterpret_cast<float4*>(data)[threadIdx.x] = *reinterpret_cast<float4*>(t[threadIdx.x]);
 }
+
+__global__ void three_taps(float* data) {
+  __shared__ float w[3];
+  if (threadIdx.x < 3) w[threadIdx.x] = data[threadIdx.x];
+  __syncthreads();
+  data[threadIdx.x] = w[0] * data[threadIdx.x + 32] + w[1] * data[threadIdx.x + 64] + w[2];
+}
