@@ -52,7 +52,7 @@ def train(model: nn.Module, x: Tensor) -> Tensor:
 
 
 def main() -> None:
-    # Its backward pass keeps the strides of the first gradient that it sees, and ours differ.
+    # It goes wrong on gradients of one shape with two sets of strides. See docs/ops.md.
     torch.backends.cuda.enable_cudnn_sdp(False)
     models, rows = [Block(each).cuda() for each in (contiguous, ops.permute)], []
     for title, step, batch, wrap in [
