@@ -27,6 +27,8 @@ _ALIAS = "/swizgen/traced.cu"  # the tools garble a name with quotes, backslashe
 _STATIC_SHARED = re.compile(
     r"(?m)^((?:(?!\bextern\b).)*?)(?:static\s+)?__shared__(?![^;\n]*\bextern\b)"
 )
+_HOST_CODE = "NVRTC takes no host code. Put nvcc on the path, or that under #ifndef __CUDACC_RTC__."
+_NOT_ASCII = "NVRTC takes only ASCII in names. Rename it, or put nvcc on the path."
 
 # NVRTC has none of these. Device code needs little of them but their types.
 _STOOD_IN = "assert.h cassert cmath cstddef cstdint cstdio cstdlib cuda.h cuda_runtime.h math.h"
@@ -191,8 +193,7 @@ def _by_nvrtc(
     except UnavailableError:
         raise
     except SwizgenError as error:
-        advice = (
-            "NVRTC takes no host code. Put nvcc on the path, or that under #ifndef __CUDACC_RTC__."
-        )
-        raise InputError(f"{abridged(str(error))}\n{advice}") from None
+        log = abridged(str(error))
+        advice = _NOT_ASCII if re.search(r"unrecognized token\n.*[^\0-\x7f]", log) else _HOST_CODE
+        raise InputError(f"{log}\n{advice}") from None
     return cubin, decoded(ptx).rstrip("\0")

@@ -8,10 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swizgen.words import decoded
+
 _LINE = re.compile(
     r'\s*(?://## File "(?P<file>.*?)", line (?P<line>\d+)'
     r"|/\*(?P<address>[0-9a-f]+)\*/\s+(?P<text>.*?)\s*;|(?P<label>\S+):$)"
 )
+# A character of a path, as UTF-8 in octal. ptxas takes the last backslash for a separator, "/".
+_MORE = r"(?:[\\/]2[0-7][0-7])"
+_ESCAPED = re.compile(rf"\\3(?:[0-3][0-7]{_MORE}|[45][0-7]{_MORE}{{2}}|6[0-4]{_MORE}{{3}})")
 _REGISTER = re.compile(r"(U?[RP](?:\d+|Z|T)|B\d+)((?:\.\w+)*)")
 _FLOAT = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?|[-+]INF")
 _NUMBER = re.compile(r"-?0x[0-9a-f]+")
@@ -79,12 +84,19 @@ def parse_listing(
         if found["label"]:
             labels[found["label"]] = len(code)
         elif found["line"]:
-            place = Place(file_named(found["file"]), int(found["line"]))
+            place = Place(file_named(_unescaped(found["file"])), int(found["line"]))
             places, fresh = [*([] if fresh else places), place], False
         else:
             code.append(instruction(int(found["address"], 16), found["text"], tuple(places)))
             fresh = True
     return code, labels
+
+
+def _unescaped(path: str) -> str:
+    def character(found: re.Match[str]) -> str:
+        return decoded(bytes(int(octal, 8) for octal in re.findall(r"\d+", found[0])))
+
+    return _ESCAPED.sub(character, path)
 
 
 def instruction(address: int, text: str, places: tuple[Place, ...]) -> Instr:

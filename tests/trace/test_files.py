@@ -30,19 +30,27 @@ def trace(*arguments):
     return result.exit_code, json.loads(result.stdout) if "--json" in arguments else result.output
 
 
+def hide(monkeypatch, program):
+    finder = compiler.find_tool
+    monkeypatch.setattr(
+        compiler, "find_tool", lambda name, **k: name != program and finder(name, **k)
+    )
+
+
+def use(monkeypatch, by):
+    if by == "nvcc":
+        tool("nvcc")
+    else:
+        hide(monkeypatch, "nvcc")
+
+
 @pytest.mark.parametrize(
     ("by", "encoding", "pad"), [("nvcc", "utf-8-sig", 0), ("NVRTC", "utf-16", 1)]
 )
 def test_a_template_that_is_never_instantiated_with_headers_and_macros(
     tmp_path, monkeypatch, by, encoding, pad
 ):
-    if by == "nvcc":
-        tool("nvcc")
-    else:
-        finder = compiler.find_tool
-        monkeypatch.setattr(
-            compiler, "find_tool", lambda name, **k: name != "nvcc" and finder(name, **k)
-        )
+    use(monkeypatch, by)
     (headers := tmp_path / "my $(headers)").mkdir()
     (headers / "pitch.cuh").write_text(
         "template <class T> __device__ void put(T* to, T x) { *to = x; }"
@@ -69,11 +77,36 @@ def test_a_cubin_alone_is_enough_and_can_be_told_its_arrays(tmp_path):
     assert array["layout"] == swizgen.solve(dtype="f32", tile="32x32").to_dict()["layout"]
 
 
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [
+        ("__global__ void k(int* gr\xf6\xdfe) {}", "only ASCII in names"),
+        ("__global__ void k() {}\nint main() { k<<<1, 1>>>(); }  // \xf6", "no host code"),
+    ],
+)
+def test_nvrtc_says_what_only_nvcc_takes(tmp_path, monkeypatch, source, advice):
+    hide(monkeypatch, "nvcc")
+    (tmp_path / "k.cu").write_text(source, "utf-8")
+    with pytest.raises(swizgen.InputError, match=advice):
+        swizgen.trace(tmp_path / "k.cu", kernel="k", block=32)
+
+
+@pytest.mark.parametrize("by", ["nvcc", "NVRTC"])
+def test_headers_keep_their_names_in_any_script(tmp_path, monkeypatch, by):
+    use(monkeypatch, by)
+    (folder := tmp_path / "jos\xe9").mkdir()
+    names = ["200.cuh", "gr\xf6\xdfe.cuh", "\u884c\u5217\U0001f642.cuh"]
+    for k, name in enumerate(names):
+        (folder / name).write_text(f"__device__ void put{k}(volatile int* to) {{ *to = 1; }}")
+    kernel = "__global__ void k() { __shared__ int t[3]; put0(t); put1(t + 1); put2(t + 2); }"
+    (folder / "k.cu").write_text("".join(f'#include "{x}"\n' for x in names) + kernel, "utf-8")
+    found = swizgen.trace(folder / "k.cu", kernel="k", block=32)
+    assert sorted(each.file for each in found.accesses) == [str(folder / x) for x in names]
+
+
 def test_ptx_is_assembled_by_the_linker_where_there_is_no_ptxas(tmp_path, monkeypatch):
-    kernel, finder = kernel_of("reductions.cu reduce_strided"), compiler.find_tool
-    monkeypatch.setattr(
-        compiler, "find_tool", lambda name, **k: name != "ptxas" and finder(name, **k)
-    )
+    kernel = kernel_of("reductions.cu reduce_strided")
+    hide(monkeypatch, "ptxas")
     (tmp_path / "k.ptx").write_text(kernel.program.built.ptx)
     found = swizgen.trace(tmp_path / "k.ptx", kernel="reduce_strided", block=512)
     assert (found.compiler, found.wavefronts) == ("nvJitLink", 302)
@@ -129,8 +162,12 @@ def test_a_call_that_is_not_followed_fails_the_check(tmp_path, flags):
     assert status == 1 and "k.cu:10: this call is not followed" in output
 
 
-def test_a_second_macro_replaces_the_first_in_a_file_and_a_namespace_of_any_name(tmp_path):
-    path, name = tmp_path / 'gr\xf6\xdfe "a\\b??".cu', "gr\xf6\xdfe"
+@pytest.mark.parametrize(("by", "name"), [("nvcc", "gr\xf6\xdfe"), ("NVRTC", "size")])
+def test_a_second_macro_replaces_the_first_in_a_file_and_a_namespace_of_any_name(
+    tmp_path, monkeypatch, by, name
+):
+    use(monkeypatch, by)
+    path = tmp_path / 'gr\xf6\xdfe "a\\b??".cu'
     kernel = f"""#include "macro.h"  /*
     #define {name}_at(row, col) {name}[col][row]
     */
