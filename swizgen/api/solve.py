@@ -6,6 +6,7 @@ from swizgen.api.analyze import Analysis, analysis_of
 from swizgen.description.reader import Flags, Source, describe
 from swizgen.layout.layout import row_major
 from swizgen.pipeline.build import notes_on, planned, solved_build
+from swizgen.pipeline.targets import LIMITED
 from swizgen.proof.result import Proof
 from swizgen.results import plain_dict
 from swizgen.solver.choice import is_open, staged
@@ -66,7 +67,7 @@ def solve(description: Source = None, **flags: Unpack[Flags]) -> Solution:
 def _layout_notes(proof: Proof, given: Analysis | None) -> Iterator[str]:
     if given and not given.proof.proved:
         yield f"The given layout is broken. {given.proof.failure.claim}"
-    for dialect, target in (("Gluon", "triton"), ("CuTe", "cute")):
+    for target, dialect in LIMITED.items():
         if dialect.lower() in proof.inexpressible:
             yield f"{dialect} has no equal of it. `emit --target {target}` offers the best it has."
 

@@ -25,9 +25,7 @@ class RequestCost:
     phase: int
     bank: int  # the first, for lanes that cover several
     lanes: tuple[int, ...]
-    elements: tuple[
-        tuple[int, ...], ...
-    ]  # the row and column, or if traced the subscripts, of each
+    elements: tuple[tuple[int, ...], ...]  # each one's row and column; if traced, its subscripts
 
 
 @dataclass(frozen=True)

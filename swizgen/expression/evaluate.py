@@ -43,23 +43,26 @@ def evaluate(expr: Expr, values: Mapping[str, Array], where: Array | None = None
     """
     shape = np.broadcast_shapes((1,), *(value.shape for value in values.values()))
     live = np.array([True]) if where is None else where
-    with np.errstate(over="ignore"):
-        result = _Evaluator(values, shape).value(expr, live)
-    return np.broadcast_to(result, shape).astype(np.int64)
+    return np.broadcast_to(_in_its_type(expr, values, shape, live), shape).astype(np.int64)
 
 
 def unchecked(expr: Expr, values: Mapping[str, Array]) -> Array:
     """`expr` in its C type. Where it is undefined, its value means nothing."""
-    with np.errstate(over="ignore"):
-        return _Evaluator(values, ()).value(expr, np.array([False]))
+    return _in_its_type(expr, values, (), np.array([False]))
 
 
 def constant(text: str, scope: Scope) -> int:
     """The value of an expression that has no variables, such as `D / 16`."""
     if re.fullmatch(r"\s*0\d+\s*", text):
         raise InputError(f"C reads {text.strip():.40} as octal. Leave out the leading zero.")
+    return int(_in_its_type(parse(text, scope), {}, (1,), np.array([True]))[0])
+
+
+def _in_its_type(
+    expr: Expr, values: Mapping[str, Array], shape: tuple[int, ...], live: Array
+) -> Array:
     with np.errstate(over="ignore"):
-        return int(_Evaluator({}, (1,)).value(parse(text, scope), np.array([True]))[0])
+        return _Evaluator(values, shape).value(expr, live)
 
 
 def _promote(value: Array) -> Array:

@@ -36,7 +36,16 @@ Scope = Mapping[str, Expr | int]
 
 def parse(text: str, scope: Scope) -> Expr:
     """The tree for `text`, with each name replaced by what `scope` gives it."""
-    return _parse(uncommented(text), scope)
+    parser = _Parser(_tokens(uncommented(text)), scope)
+    try:
+        expr = parser.conditional()
+    except RecursionError:  # a long chain of ?:
+        raise _too_deep() from None
+    if parser.peek():
+        raise parser.expected("an operator")
+    if _depth(expr) > MAX_DEPTH:
+        raise _too_deep()
+    return expr
 
 
 def uncommented(text: str) -> str:
@@ -66,19 +75,6 @@ def _is_divisor(text: str) -> bool:
         ending = parser.peek()  # a number may also end one argument of several
         return ending in ("", ")") or (ending in ",?:>" and tokens[parser.position - 1].isdigit())
     return False
-
-
-def _parse(text: str, scope: Scope) -> Expr:
-    parser = _Parser(_tokens(text), scope)
-    try:
-        expr = parser.conditional()
-    except RecursionError:  # a long chain of ?:
-        raise _too_deep() from None
-    if parser.peek():
-        raise parser.expected("an operator")
-    if _depth(expr) > MAX_DEPTH:
-        raise _too_deep()
-    return expr
 
 
 def _depth(expr: Expr) -> int:

@@ -13,7 +13,7 @@ from swizgen.kernels.plan import Plan
 from swizgen.layout.gluon import NVMMA
 from swizgen.pipeline.build import Build, build_with
 from swizgen.pipeline.sources import Files
-from swizgen.pipeline.targets import obstacle_in, stem
+from swizgen.pipeline.targets import LIMITED, obstacle_in, stem
 from swizgen.solver.choice import staged
 from swizgen.solver.solution import best_layout
 
@@ -88,8 +88,11 @@ def _conflict_notes(built: Build, target: str) -> Iterator[str]:
             best = best_layout(description).layout
             best_costs = count(best, description.requests)
             if weighted(best_costs) < weighted(costs):
-                other = build_with(description, staged(best, description), plan=built.plan)
-                lacking = " This target has no equal of it." * bool(obstacle_in(other, target))
+                layout = staged(best, description)
+                obstacle = target in LIMITED and obstacle_in(
+                    build_with(description, layout, plan=built.plan), target
+                )
+                lacking = " This target has no equal of it." * bool(obstacle)
                 memory = f"{best.spare_bytes:,} bytes of" if best.spare_bytes else "no"
                 yield (
                     f"`swizgen solve` finds {best.notation}, which takes {totals(best_costs)[0]} "

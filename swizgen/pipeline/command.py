@@ -4,6 +4,7 @@ import shlex
 
 from swizgen.hardware import Arch
 from swizgen.pipeline.build import Build
+from swizgen.words import joined
 
 
 def command_for(built: Build, target: str, arch: Arch | None) -> str:
@@ -14,7 +15,7 @@ def command_for(built: Build, target: str, arch: Arch | None) -> str:
     if plan and plan.flags:
         flags |= plan.flags
     elif built.has_tile and not (plan and plan.call):
-        flags["tile"] = f"{built.layout.tile.rows}x{built.layout.tile.cols}"
+        flags["tile"] = joined(built.proof.shape)
     flags |= (_layout_flags(built) if built.has_tile else {}) | {"name": built.name}
     flags |= {"target": target} if target != "cuda" else {}
     flags |= {"arch": arch.name} if arch else {}

@@ -19,6 +19,9 @@ from swizgen.pipeline.offer import refusal
 from swizgen.pipeline.sources import Files, cuda_files, filled
 from swizgen.resources import TEMPLATES
 
+# The targets that have no equal of some layouts, and the dialect of each.
+LIMITED = {"triton": "Gluon", "cute": "CuTe"}
+
 _GLUON_TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 _GLUON_TYPES |= {"f8e4m3": "float8e4nv", "f8e5m2": "float8e5"}
 
@@ -41,8 +44,9 @@ def files_for(built: Build, target: str, arch: Arch) -> Files:
         mend = f"Its kernels are: {written}." if written else "Leave out --kernel, for a layout."
         raise InputError(f"target: {target} has no {built.plan.family.name} kernel. {mend}")
     if obstacle := obstacle_in(built, target):
-        dialect = {"cute": "CuTe", "triton": "Gluon"}[target]
-        raise refusal(built, dialect, obstacle, lambda other: not obstacle_in(other, target))
+        raise refusal(
+            built, LIMITED[target], obstacle, lambda other: not obstacle_in(other, target)
+        )
     return _WRITERS[target](built, arch)
 
 

@@ -69,14 +69,14 @@ def compiled(path: Path, options: Options, kernel: str | None) -> Compiled:
     if content.startswith(b"\x7fELF") or path.suffix.lower() == ".cubin":
         return Compiled(content)
     with TemporaryDirectory(prefix="swizgen-") as name:
-        folder = Path(name)
+        folder, text = Path(name), decoded(content)
         if path.suffix.lower() == ".ptx":
-            return _from_ptx(decoded(content), options.arch, folder)
-        build = partial(_from_source, path, content, options, folder)
+            return _from_ptx(text, options.arch, folder)
+        build = partial(_from_source, path.resolve(), text, options, folder)
         if not (kernel and "<" in kernel):
             return build(None)
         try:  # the file itself may never instantiate it
-            return build(qualified(kernel, decoded(content)))
+            return build(qualified(kernel, text))
         except InputError as error:  # it is not C++ as it stands, but may still name a kernel
             return replace(build(None), not_instantiated=str(error))
 
@@ -106,15 +106,15 @@ def _from_ptx(ptx: str, arch: str | None, folder: Path) -> Compiled:
 
 
 def _from_source(
-    path: Path, content: bytes, options: Options, folder: Path, template: str | None
+    path: Path, text: str, options: Options, folder: Path, template: str | None
 ) -> Compiled:
     lines = [f"#define {macro} {value}" for macro, value in (options.defines or {}).items()]
-    lines += [f'#line 1 "{_ALIAS}"', decoded(content), ""]
+    lines += [f'#line 1 "{_ALIAS}"', text, ""]
     lines += [f'#line 1 "--kernel"\n__device__ auto {_WANTED} = &{template};\n'] if template else []
     source, arch = "\n".join(lines), options.arch or HOPPER.name
-    includes = [each.resolve() for each in (path.resolve().parent, *options.includes)]
+    includes = [each.resolve() for each in (path.parent, *options.includes)]
     links, nvcc = {}, find_tool("nvcc")
-    aliases = {_ALIAS: str(path.resolve())}
+    aliases = {_ALIAS: str(path)}
     if nvcc:  # it passes names through a shell, so it is given only plain ones
         folder = Path(mkdtemp(dir=folder))
         (folder / "k.cu").write_text(source, "utf-8", "surrogateescape")
@@ -145,13 +145,13 @@ def _from_source(
         debug_ptx,
         aliases,
         found and found[1],
-        sources=_with_headers(path.resolve(), content, includes),
+        sources=_with_headers(path, text, includes),
     )
 
 
-def _with_headers(path: Path, content: bytes, folders: list[Path]) -> dict[str, str]:
+def _with_headers(path: Path, text: str, folders: list[Path]) -> dict[str, str]:
     """The texts of a file, and of what it includes from beside it or from `folders`."""
-    texts, waiting = {str(path): decoded(content)}, [path]
+    texts, waiting = {str(path): text}, [path]
     for file in waiting:
         for name in re.findall(r'(?m)^\s*#\s*include\s*"([^"\n]+)"', texts[str(file)]):
             with suppress(OSError, ValueError, StopIteration):

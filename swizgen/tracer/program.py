@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from swizgen.errors import InputError
@@ -38,7 +38,7 @@ class Program:
             ) from None
         content = self.cubin.content
         listing = self._listing if len(content) < _SMALL else disassembled(content, entry.number)
-        named = cache(partial(unaliased, aliases=self.built.aliases))
+        named = partial(unaliased, aliases=self.built.aliases)
         return Kernel(self, entry, *parse_listing(listing, entry.symbol, named))
 
     @cached_property

@@ -1,5 +1,6 @@
 """What a trace finds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,11 @@ class TracedAccess:
     ideal: int | None = None
     worst: RequestCost | None = None
     unknown: str | None = None  # why it could not be counted
+
+
+def known_totals(accesses: Sequence[TracedAccess]) -> tuple[int, int]:
+    """The wavefronts and their ideal, of the accesses that are not unknown."""
+    return sum(x.wavefronts or 0 for x in accesses), sum(x.ideal or 0 for x in accesses)
 
 
 @dataclass(frozen=True)
@@ -93,9 +99,7 @@ class Trace(Result):
 
     @property
     def counted(self) -> tuple[int, int]:
-        """The wavefronts and their ideal, of the accesses that are not unknown."""
-        pairs = [(each.wavefronts or 0, each.ideal or 0) for each in self.accesses]
-        return sum(pair[0] for pair in pairs), sum(pair[1] for pair in pairs)
+        return known_totals(self.accesses)
 
     @property
     def wavefronts(self) -> int | None:

@@ -78,13 +78,14 @@ def parse_listing(
 ) -> tuple[list[Instr], dict[str, int]]:
     """The kernel's code with its subroutines, and the position in that of each label."""
     body = listing.partition(f"\n.text.{kernel}:")[2].partition("\n//-----")[0]
+    named = cache(lambda file: file_named(_unescaped(file)))
     code: list[Instr] = []
     labels, places, fresh = {}, list[Place](), True
     for found in filter(None, map(_LINE.match, body.splitlines())):
         if found["label"]:
             labels[found["label"]] = len(code)
         elif found["line"]:
-            place = Place(file_named(_unescaped(found["file"])), int(found["line"]))
+            place = Place(named(found["file"]), int(found["line"]))
             places, fresh = [*([] if fresh else places), place], False
         else:
             code.append(instruction(int(found["address"], 16), found["text"], tuple(places)))

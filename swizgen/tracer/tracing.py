@@ -13,7 +13,7 @@ from swizgen.tracer.names import short_name
 from swizgen.tracer.places import ends, label, where
 from swizgen.tracer.program import Kernel
 from swizgen.tracer.remedy import Remedies
-from swizgen.tracer.report import Trace, TracedArray
+from swizgen.tracer.report import Trace, TracedArray, known_totals
 from swizgen.tracer.runner import run_block
 from swizgen.tracer.tally import Site, counted, sites_in
 from swizgen.tracer.touches import units_in
@@ -45,9 +45,8 @@ def trace_of(
     remedies = Remedies(kernel, log, shared, sites) if solve else None
     traced, notes = [], list(_notes(kernel, log, grid is None))
     for array in sorted(shared, key=lambda each: each.start):
-        own = [each for each in accesses if each.array == array.name]
-        sums = sum(x.wavefronts or 0 for x in own), sum(x.ideal or 0 for x in own)
         if any(array in site.arrays for site in sites):
+            sums = known_totals([each for each in accesses if each.array == array.name])
             offset = array.start - kernel.entry.shared.start
             found = TracedArray(array.name, array.type, array.dims, offset, *sums)
             traced.append(remedies.of(array, found) if remedies and sums[0] > sums[1] else found)
