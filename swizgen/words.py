@@ -1,19 +1,16 @@
-"""Text to and from people: their files' bytes, and numbers, lists and names in sentences."""
+"""Text from users' files, and numbers, lists and names in sentences."""
 
-import codecs
 import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 
-def decoded(content: bytes) -> str:
-    """However an editor saved it: with a BOM, as UTF-16 or in a code page; with any line ends."""
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    return re.sub("\r\n?", "\n", text)
+def decode_file(content: bytes) -> str:
+    """Return a user's file as text with Unix line ends, however an editor encoded it."""
+    from bs4 import UnicodeDammit  # slow to import, and only commands that read a file need it
+
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup
+    return re.sub("\r\n?", "\n", text or "")
 
 
 def counted(number: int, noun: str) -> str:

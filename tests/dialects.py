@@ -4,8 +4,8 @@ import random
 from contextlib import suppress
 
 import swizgen
-from swizgen.expression.parse import parse
-from swizgen.expression.tree import C_TYPES, PRECEDENCE, Var
+from swizgen.expr.parse import parse
+from swizgen.expr.tree import C_TYPES, PRECEDENCE, Var
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.layout.layout import Layout, Tile
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import swizgen
 from swizgen import InputError
 from swizgen.description.reader import describe
-from swizgen.expression.c_syntax import to_c
-from swizgen.expression.parse import parse
-from swizgen.expression.tree import Var
+from swizgen.expr.c_syntax import to_c
+from swizgen.expr.parse import parse
+from swizgen.expr.tree import Var
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.layout.layout import Tile
 from swizgen.layout.notation import parse_layout

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Unpack
 
+from swizgen.arch import ROOMIEST, Arch
 from swizgen.banks.report import totals
 from swizgen.description.model import Description
 from swizgen.description.reader import Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
-from swizgen.hardware import ROOMIEST, Arch
 from swizgen.kernels import family_of
 from swizgen.kernels.plan import Family
 from swizgen.layout.dtypes import parse_dtype

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Unpack
 
 from swizgen.api.counts import Counts
+from swizgen.arch import parse_arch
 from swizgen.banks.report import AccessCost
 from swizgen.codegen.files import write_files
 from swizgen.description import values
 from swizgen.description.reader import Flags, Source, describe
 from swizgen.errors import InputError
-from swizgen.hardware import parse_arch
 from swizgen.kernels import FAMILIES
 from swizgen.layout.layout import Layout
 from swizgen.pipeline.advice import advice

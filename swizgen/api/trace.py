@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from itertools import starmap
 from typing import Any
 
+from swizgen.arch import TRACED, parse_arch
 from swizgen.description import values
 from swizgen.errors import InputError, located
-from swizgen.hardware import TRACED, parse_arch
 from swizgen.tracer.geometry import STEPS, Sizes
 from swizgen.tracer.report import Trace
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Unpack
 
+from swizgen.arch import ROOMIEST, TMA_SINCE
 from swizgen.description.model import Description
 from swizgen.description.reader import Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
-from swizgen.hardware import ROOMIEST, TMA_SINCE
 from swizgen.kernels import FAMILIES, family_of
 from swizgen.kernels.plan import IGNORED, Family
 from swizgen.layout.dtypes import DType, parse_dtype

@@ -7,14 +7,14 @@ from math import prod
 
 import numpy as np
 
+from swizgen.arch import WARP, Threads
 from swizgen.arithmetic import Array, ceil_div, round_up
 from swizgen.banks.instructions import Instruction
 from swizgen.banks.model import INACTIVE, ideal_costs
 from swizgen.errors import InputError, located
-from swizgen.expression.evaluate import evaluate
-from swizgen.expression.parse import parse
-from swizgen.expression.tree import Expr, Var, variables
-from swizgen.hardware import WARP, Threads
+from swizgen.expr.evaluate import evaluate
+from swizgen.expr.parse import parse
+from swizgen.expr.tree import Expr, Var, variables
 from swizgen.layout.layout import Tile
 
 MAX_REQUESTS = 2**20

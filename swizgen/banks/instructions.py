@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from swizgen.arch import WARP
 from swizgen.errors import InputError, unknown
-from swizgen.hardware import WARP
 from swizgen.words import listed
 
 # Words of a pasted PTX instruction that make no difference to its cost.

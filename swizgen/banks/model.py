@@ -5,10 +5,10 @@ from numbers import Integral
 
 import numpy as np
 
+from swizgen.arch import BANKS, LINE, WARP, WORD
 from swizgen.arithmetic import Array
 from swizgen.banks.instructions import Instruction, parse_op
 from swizgen.errors import InputError
-from swizgen.hardware import BANKS, LINE, WARP, WORD
 
 INACTIVE = -1
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from swizgen.arch import BANKS, LINE, WORD
 from swizgen.arithmetic import Array, ceil_div
 from swizgen.banks.access import Requests
 from swizgen.banks.model import INACTIVE, phase_lanes
 from swizgen.banks.report import RequestCost, addresses, explain
-from swizgen.hardware import BANKS, LINE, WORD
 from swizgen.layout.layout import Layout
 
 _FEWEST_ROWS = 16

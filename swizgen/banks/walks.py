@@ -1,10 +1,10 @@
 """Accesses that cover a whole tile."""
 
+from swizgen.arch import VECTOR_BYTES, WARP
 from swizgen.arithmetic import ceil_div
 from swizgen.banks.access import Access
 from swizgen.banks.instructions import parse_op
 from swizgen.errors import InputError
-from swizgen.hardware import VECTOR_BYTES, WARP
 from swizgen.layout.dtypes import DType
 from swizgen.layout.layout import Tile
 

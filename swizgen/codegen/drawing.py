@@ -4,9 +4,9 @@ import colorsys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
+from swizgen.arch import BANKS
 from swizgen.banks.panel import Panel
 from swizgen.codegen.render import fill
-from swizgen.hardware import BANKS
 from swizgen.words import counted, printable, ranges
 
 LEGEND = "Colours are banks and numbers are lanes. The darkest lanes are served together."

@@ -1,8 +1,8 @@
 """Expressions as Python. They mean what they do in C as long as no value is negative."""
 
 from swizgen.errors import InputError
-from swizgen.expression.c_syntax import to_c
-from swizgen.expression.tree import Const, Expr, Op, Var
+from swizgen.expr.c_syntax import to_c
+from swizgen.expr.tree import Const, Expr, Op, Var
 
 _LOGIC = {"&&": " and ", "||": " or "}
 
@@ -10,7 +10,7 @@ _LOGIC = {"&&": " and ", "||": " or "}
 def to_python(expr: Expr) -> str:
     """For C's operators, `min` and `max`.
 
-    >>> from swizgen.expression.parse import parse
+    >>> from swizgen.expr.parse import parse
     >>> to_python(parse("n < 64 ? n / 8 + 1 : 8", {"n": Var("n")}))
     '((n // 8) + 1) if (n < 64) else 8'
     """

@@ -4,8 +4,8 @@ from functools import cache
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
-from swizgen.expression.c_syntax import definitions, to_c
-from swizgen.expression.tree import FUNCTIONS, Op, variables, walk
+from swizgen.expr.c_syntax import definitions, to_c
+from swizgen.expr.tree import FUNCTIONS, Op, variables, walk
 from swizgen.layout.layout import Layout
 from swizgen.resources import TEMPLATES
 

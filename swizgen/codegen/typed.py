@@ -13,8 +13,8 @@ import numpy as np
 
 from swizgen.arithmetic import Array, ceil_log2, is_power_of_two
 from swizgen.errors import InputError
-from swizgen.expression.evaluate import balance, unchecked
-from swizgen.expression.tree import C_TYPES, Cast, Const, Expr, Named, Op, Var
+from swizgen.expr.evaluate import balance, unchecked
+from swizgen.expr.tree import C_TYPES, Cast, Const, Expr, Named, Op, Var
 from swizgen.layout.layout import Layout
 
 INT = "int32"

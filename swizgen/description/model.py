@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 
+from swizgen.arch import VECTOR_BYTES, WARP, Threads
 from swizgen.banks.access import Access, Requests, expand, request_count, row_vector
 from swizgen.banks.walks import column_walk, row_walk
 from swizgen.errors import InputError, located
-from swizgen.hardware import VECTOR_BYTES, WARP, Threads
 from swizgen.layout.dtypes import DType
 from swizgen.layout.formula import ChunkFormula, chunk_formula
 from swizgen.layout.layout import Tile

@@ -3,12 +3,12 @@
 import re
 from math import prod
 
+from swizgen.arch import VECTOR_BYTES, WORD
 from swizgen.banks.access import Access
 from swizgen.banks.instructions import parse_op
 from swizgen.banks.walks import column_walk, fragment_walk, matrices, row_walk, unit_access
 from swizgen.description.model import Description
 from swizgen.errors import InputError, located, unknown
-from swizgen.hardware import VECTOR_BYTES, WORD
 
 _WALKS = {"rows": (row_walk, "st"), "columns": (column_walk, "ld"), "fill": (row_walk, "cp.async")}
 _FRAGMENTS = ("ldmatrix", "stmatrix")

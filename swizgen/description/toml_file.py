@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from swizgen.errors import InputError
-from swizgen.words import decoded
+from swizgen.words import decode_file
 
 MAX_FILE_BYTES = 2**18
 
@@ -25,7 +25,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot be read: {error.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"is larger than the limit of {MAX_FILE_BYTES // 1024} KiB.")
-    text = decoded(data).replace("\N{NO-BREAK SPACE}", " ")
+    text = decode_file(data).replace("\N{NO-BREAK SPACE}", " ")
     if _LONG_KEY.search(text):
         raise InputError("nests too deeply to be a description.")
     try:

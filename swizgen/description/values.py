@@ -9,11 +9,11 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from swizgen.arch import MAX_THREADS, Threads
 from swizgen.arithmetic import is_power_of_two
 from swizgen.errors import InputError, unknown
-from swizgen.expression.evaluate import constant
-from swizgen.expression.parse import uncommented
-from swizgen.hardware import MAX_THREADS, Threads
+from swizgen.expr.evaluate import constant
+from swizgen.expr.parse import uncommented
 from swizgen.layout.dtypes import DType, parse_dtype, type_bytes
 from swizgen.layout.layout import MAX_BYTES, Layout
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+from swizgen.arch import VECTOR_BYTES, WARP
 from swizgen.arithmetic import round_up
 from swizgen.banks.access import Access
 from swizgen.banks.instructions import parse_op
 from swizgen.banks.walks import row_walk
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.hardware import VECTOR_BYTES, WARP
 from swizgen.kernels.launch import Call, LaunchSpec, Operand
 from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.layout.layout import Tile

@@ -1,8 +1,8 @@
 """`--kernel copy`: a dense array of any length, a vector of some width for each thread."""
 
+from swizgen.arch import VECTOR_BYTES
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.hardware import VECTOR_BYTES
 from swizgen.kernels.launch import Call, LaunchSpec, Operand, ceil_div_text
 from swizgen.kernels.move.direct import COPY_THREADS, Copy
 from swizgen.kernels.move.problem import Types

@@ -6,10 +6,10 @@ from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
-from swizgen.expression.parse import parse
-from swizgen.expression.scalar import scalar
-from swizgen.expression.tree import Expr, Var, variables
-from swizgen.hardware import VECTOR_BYTES
+from swizgen.arch import VECTOR_BYTES
+from swizgen.expr.parse import parse
+from swizgen.expr.scalar import scalar
+from swizgen.expr.tree import Expr, Var, variables
 from swizgen.layout.dtypes import DType
 
 MACHINE = ("sms", "sm_90a")  # how many SMs the GPU has, and whether it runs Hopper's own code

@@ -4,11 +4,11 @@ from functools import partial
 from math import prod
 from typing import Any
 
+from swizgen.arch import SECTOR
 from swizgen.arithmetic import permutation
 from swizgen.banks.access import Access
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.hardware import SECTOR
 from swizgen.kernels.launch import Call, Operand
 from swizgen.kernels.move.designs import DESIGNS, default_design, fastest_design
 from swizgen.kernels.move.gather import GatherMove

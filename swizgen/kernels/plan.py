@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from swizgen.arch import ROOMIEST, VECTOR_BYTES, Arch
 from swizgen.banks.access import Access
 from swizgen.description.model import Description
 from swizgen.errors import InputError, unknown
-from swizgen.hardware import ROOMIEST, VECTOR_BYTES, Arch
 from swizgen.kernels.launch import Call
 from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.words import joined

@@ -6,10 +6,10 @@ No atomic is used and the grid depends only on the length, so the order of addit
 from dataclasses import replace
 from typing import Any
 
+from swizgen.arch import VECTOR_BYTES, WARP
 from swizgen.banks.access import Access
 from swizgen.banks.instructions import parse_op
 from swizgen.description.model import Description
-from swizgen.hardware import VECTOR_BYTES, WARP
 from swizgen.kernels.launch import Call, LaunchSpec, Operand
 from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.layout.dtypes import parse_dtype

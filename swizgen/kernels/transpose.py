@@ -11,11 +11,11 @@ from itertools import product
 from operator import attrgetter
 from typing import NamedTuple
 
+from swizgen.arch import LINE, MAX_THREADS, SECTOR, VECTOR_BYTES, WARP
 from swizgen.arithmetic import ceil_log2, round_up
 from swizgen.banks.walks import column_walk, row_walk
 from swizgen.description.model import Description
 from swizgen.errors import InputError, SwizgenError
-from swizgen.hardware import LINE, MAX_THREADS, SECTOR, VECTOR_BYTES, WARP
 from swizgen.kernels.launch import Call, LaunchSpec, Operand, ceil_div_text
 from swizgen.kernels.move.box import OCTET
 from swizgen.kernels.move.gather import spaced_tile

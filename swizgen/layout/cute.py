@@ -7,7 +7,7 @@ from math import gcd
 from typing import Any, NamedTuple
 
 from swizgen.arithmetic import ceil_log2, is_power_of_two
-from swizgen.expression.tree import Named
+from swizgen.expr.tree import Named
 from swizgen.layout.dtypes import DType
 from swizgen.layout.layout import Layout, Tile, mapped, swizzle_of
 from swizgen.layout.strides import (

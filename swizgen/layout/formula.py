@@ -6,9 +6,9 @@ import numpy as np
 
 from swizgen.arithmetic import ceil_log2, is_power_of_two
 from swizgen.errors import InputError
-from swizgen.expression.evaluate import evaluate
-from swizgen.expression.parse import parse
-from swizgen.expression.tree import Expr, Named, Var
+from swizgen.expr.evaluate import evaluate
+from swizgen.expr.parse import parse
+from swizgen.expr.tree import Expr, Named, Var
 from swizgen.layout.dtypes import DType
 from swizgen.layout.swizzle import Swizzle
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from swizgen.arch import LINE
 from swizgen.arithmetic import ceil_div, ceil_log2, is_power_of_two, round_up
 from swizgen.errors import InputError
-from swizgen.expression.parse import parse
-from swizgen.expression.tree import Named
-from swizgen.hardware import LINE
+from swizgen.expr.parse import parse
+from swizgen.expr.tree import Named
 from swizgen.layout.layout import Layout, Tile, mapped, row_major, slabs
 from swizgen.layout.strides import repeated, row_major_modes, strided
 from swizgen.layout.swizzle import IDENTITY, Swizzle

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from swizgen.arch import LINE
 from swizgen.arithmetic import Array, ceil_log2, is_power_of_two, round_up
 from swizgen.errors import InputError
-from swizgen.expression.c_syntax import to_c
-from swizgen.expression.evaluate import evaluate
-from swizgen.expression.parse import parse
-from swizgen.expression.tree import Const, Expr, Named, Var
-from swizgen.hardware import LINE
+from swizgen.expr.c_syntax import to_c
+from swizgen.expr.evaluate import evaluate
+from swizgen.expr.parse import parse
+from swizgen.expr.tree import Const, Expr, Named, Var
 from swizgen.layout.dtypes import DType
 from swizgen.layout.formula import ChunkFormula
 from swizgen.layout.swizzle import Swizzle, shifted_terms, xor_of

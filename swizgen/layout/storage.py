@@ -6,8 +6,8 @@ from itertools import islice, product
 import numpy as np
 
 from swizgen.arithmetic import Array, round_up
-from swizgen.expression.evaluate import evaluate
-from swizgen.expression.tree import Cast, Expr, Op
+from swizgen.expr.evaluate import evaluate
+from swizgen.expr.tree import Cast, Expr, Op
 from swizgen.layout.layout import Tile
 
 _MAX_READINGS = 64

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from math import prod
 
 from swizgen.arithmetic import ceil_div, ceil_log2, is_power_of_two
-from swizgen.expression.parse import parse
-from swizgen.expression.tree import Expr
+from swizgen.expr.parse import parse
+from swizgen.expr.tree import Expr
 from swizgen.layout.layout import COL, ROW, Layout, Tile, row_major
 
 Modes = tuple[tuple[int, int], ...]  # the extent and the stride of each digit, fastest first

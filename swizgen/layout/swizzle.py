@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from swizgen.errors import InputError
-from swizgen.expression.tree import Const, Expr, Op
+from swizgen.expr.tree import Const, Expr, Op
 
 OFFSET_BITS = 31  # offsets are non-negative ints
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from swizgen.arch import LINE
 from swizgen.arithmetic import ceil_div, ceil_log2
 from swizgen.errors import InputError
-from swizgen.hardware import LINE
 from swizgen.layout.layout import Layout, Tile, row_major, segmented, slabs
 from swizgen.layout.swizzle import Swizzle
 from swizgen.results import plain_dict

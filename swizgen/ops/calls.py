@@ -7,9 +7,9 @@ from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
 
+from swizgen.arch import HOPPER, VECTOR_BYTES, Arch
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.hardware import HOPPER, VECTOR_BYTES, Arch
 from swizgen.kernels import FAMILIES
 from swizgen.kernels.launch import Call, Operand
 from swizgen.kernels.move.problem import dense_strides

@@ -8,10 +8,10 @@ from functools import cache, partial
 from threading import Lock
 from typing import NamedTuple
 
+from swizgen.arch import HOPPER
 from swizgen.codegen.render import fill
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.hardware import HOPPER
 from swizgen.kernels.launch import Launch, LaunchSpec
 from swizgen.kernels.move.geometry import Kernel, Move
 from swizgen.kernels.plan import Plan

@@ -6,9 +6,9 @@ from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
+from swizgen.arch import SECTOR
 from swizgen.arithmetic import permutation
 from swizgen.errors import InputError
-from swizgen.hardware import SECTOR
 from swizgen.kernels.move.designs import fastest_design
 from swizgen.kernels.move.problem import Axis, dense_strides, problem
 from swizgen.ops.conversions import conversion

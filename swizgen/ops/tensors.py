@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from swizgen.arch import SECTOR
 from swizgen.arithmetic import permutation
 from swizgen.errors import InputError
-from swizgen.hardware import SECTOR
 from swizgen.kernels.move.problem import dense_strides
 from swizgen.ops.conversions import scales_first
 from swizgen.ops.memory import REMEMBERED

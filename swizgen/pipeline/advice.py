@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from swizgen.arch import HOPPER, STATIC_SHARED_BYTES, TMA_SINCE, Arch
 from swizgen.banks.report import count, totals, weighted
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.hardware import HOPPER, STATIC_SHARED_BYTES, TMA_SINCE, Arch
 from swizgen.kernels.plan import Plan
 from swizgen.layout.gluon import NVMMA
 from swizgen.pipeline.build import Build, build_with

@@ -4,10 +4,10 @@ import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from swizgen.arch import HOPPER, ROOMIEST, STATIC_SHARED_BYTES, VECTOR_BYTES, WORD, Arch
 from swizgen.banks.report import AccessCost, count, totals
 from swizgen.description.model import Description
 from swizgen.errors import InputError, SwizgenError
-from swizgen.hardware import HOPPER, ROOMIEST, STATIC_SHARED_BYTES, VECTOR_BYTES, WORD, Arch
 from swizgen.kernels import family_of
 from swizgen.kernels.launch import LaunchSpec
 from swizgen.kernels.plan import Plan

@@ -2,7 +2,7 @@
 
 import shlex
 
-from swizgen.hardware import Arch
+from swizgen.arch import Arch
 from swizgen.pipeline.build import Build
 from swizgen.words import joined
 

@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from swizgen.arch import LINE, WARP
 from swizgen.arithmetic import ceil_div, ceil_log2
 from swizgen.banks.report import ranked, totals
 from swizgen.errors import InputError
-from swizgen.hardware import LINE, WARP
 from swizgen.layout.gluon import ELEMENT_BITS, pieces_of
 from swizgen.layout.layout import Layout, padded
 from swizgen.pipeline.build import Build, build_with

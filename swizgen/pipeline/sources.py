@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
+from swizgen.arch import STATIC_SHARED_BYTES, Arch
 from swizgen.codegen.python_syntax import to_python
 from swizgen.codegen.render import fill, layout_context
 from swizgen.codegen.stamp import stamp
-from swizgen.expression.c_syntax import to_c
-from swizgen.hardware import STATIC_SHARED_BYTES, Arch
+from swizgen.expr.c_syntax import to_c
 from swizgen.kernels.launch import Call, Launch
 from swizgen.layout.dtypes import ARRAY_NAMES, C_NAMES
 from swizgen.pipeline.build import Build

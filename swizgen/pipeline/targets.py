@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from swizgen.arch import Arch
 from swizgen.arithmetic import ceil_log2
 from swizgen.codegen.ptx import shortest
 from swizgen.codegen.triton_syntax import statements
 from swizgen.codegen.typed import typed
 from swizgen.errors import InputError, located, unknown
-from swizgen.hardware import Arch
 from swizgen.kernels import FAMILIES
 from swizgen.layout.strides import cosize_of, size_of
 from swizgen.pipeline.build import Build

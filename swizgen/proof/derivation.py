@@ -1,9 +1,9 @@
 """From the chunk formula to the emitted expression, and the formula's own properties."""
 
 from swizgen.arithmetic import ceil_log2
-from swizgen.expression.c_syntax import to_c
-from swizgen.expression.parse import parse
-from swizgen.expression.tree import Expr, Named, Var, walk
+from swizgen.expr.c_syntax import to_c
+from swizgen.expr.parse import parse
+from swizgen.expr.tree import Expr, Named, Var, walk
 from swizgen.layout.formula import STEPS, ChunkFormula
 from swizgen.layout.layout import COL, MAX_BYTES, ROW, Layout
 from swizgen.layout.swizzle import shifted_terms, xor_of

@@ -4,8 +4,8 @@ import numpy as np
 
 from swizgen.arithmetic import Array
 from swizgen.errors import InputError
-from swizgen.expression.evaluate import evaluate
-from swizgen.expression.tree import Op, Var, variables, walk
+from swizgen.expr.evaluate import evaluate
+from swizgen.expr.tree import Op, Var, variables, walk
 from swizgen.layout.layout import Layout
 from swizgen.proof import steps
 from swizgen.proof.result import Proof

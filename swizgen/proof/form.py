@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from swizgen.arithmetic import ceil_log2, is_power_of_two
-from swizgen.expression.evaluate import UndefinedError, evaluate
-from swizgen.expression.tree import Cast, Expr, Named, Op, Var, variables
+from swizgen.expr.evaluate import UndefinedError, evaluate
+from swizgen.expr.tree import Cast, Expr, Named, Op, Var, variables
 from swizgen.layout.swizzle import OFFSET_BITS
 from swizgen.proof.bits import Bit, Bits, Space, image, trimmed
 

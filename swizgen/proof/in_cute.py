@@ -8,7 +8,7 @@ import numpy as np
 
 from swizgen.arithmetic import Array, ceil_log2
 from swizgen.errors import InputError
-from swizgen.expression.tree import Expr
+from swizgen.expr.tree import Expr
 from swizgen.layout.cute import CuteLayout, Xor
 from swizgen.layout.layout import COL, ROW, Layout
 from swizgen.layout.strides import Modes, coalesced, covering

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from swizgen.arch import LINE
 from swizgen.banks.report import AccessCost
-from swizgen.hardware import LINE
 from swizgen.layout.gluon import NVMMA, GluonLayout
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import TensorMap

@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from swizgen.arithmetic import ceil_log2
-from swizgen.expression.c_syntax import to_c
-from swizgen.expression.evaluate import evaluate
-from swizgen.expression.tree import Const, Expr, Op, Var
+from swizgen.expr.c_syntax import to_c
+from swizgen.expr.evaluate import evaluate
+from swizgen.expr.tree import Const, Expr, Op, Var
 from swizgen.layout.layout import Layout
 from swizgen.layout.swizzle import shifted_terms, xor_of
 from swizgen.proof import steps

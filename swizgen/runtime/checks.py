@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from swizgen.arch import VECTOR_BYTES
 from swizgen.arithmetic import Array
 from swizgen.errors import missing
-from swizgen.hardware import VECTOR_BYTES
 from swizgen.kernels.launch import Call, Operand
 from swizgen.kernels.plan import Case
 from swizgen.layout.dtypes import ARRAY_NAMES, DType

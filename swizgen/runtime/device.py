@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from swizgen.arch import ROOMIEST, Arch
 from swizgen.errors import UnavailableError, missing
-from swizgen.hardware import ROOMIEST, Arch
 from swizgen.kernels.launch import Launch
 from swizgen.runtime.driver import BoundKernel, Context, CudaError, context_of, load_driver
 from swizgen.runtime.nvrtc import compile_cubin

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from swizgen.arch import Arch
 from swizgen.errors import SwizgenError, UnavailableError, missing
-from swizgen.hardware import Arch
 from swizgen.runtime.nvrtc import compile_ptx
 
 _FILLS_WITH_ZEROS = "7.5"  # the first in which cp.async takes a predicate for that

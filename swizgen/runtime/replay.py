@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from swizgen.arch import WARP, WORD
 from swizgen.arithmetic import Array
 from swizgen.banks.access import Access, Requests, distinct
 from swizgen.banks.model import INACTIVE
 from swizgen.banks.report import request_costs
 from swizgen.codegen.render import render
-from swizgen.hardware import WARP, WORD
 from swizgen.layout.layout import Layout
 from swizgen.runtime.device import Device
 

@@ -8,12 +8,12 @@ from itertools import combinations
 
 import numpy as np
 
+from swizgen.arch import WARP
 from swizgen.banks.access import Requests
 from swizgen.banks.model import INACTIVE
 from swizgen.banks.report import AccessCost, count
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.hardware import WARP
 from swizgen.layout.layout import MAX_BYTES
 from swizgen.solver.budget import Budget
 from swizgen.solver.modes import searched_modes, usable_modes

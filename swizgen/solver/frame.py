@@ -7,8 +7,8 @@ from itertools import count
 
 import numpy as np
 
+from swizgen.arch import BANKS, LINE, WORD
 from swizgen.arithmetic import Array, ceil_log2, trailing_zeros
-from swizgen.hardware import BANKS, LINE, WORD
 from swizgen.layout.layout import Layout, mapped
 from swizgen.layout.swizzle import IDENTITY, OFFSET_BITS, Swizzle
 

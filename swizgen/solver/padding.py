@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swizgen.arch import LINE, WORD
 from swizgen.arithmetic import Array, ceil_log2, round_up
 from swizgen.banks.access import Requests, batches, distinct
 from swizgen.banks.model import INACTIVE, costs
-from swizgen.hardware import LINE, WORD
 from swizgen.layout.layout import MAX_BYTES, Layout, Tile, padded
 from swizgen.layout.notation import from_expression
 

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
+from swizgen.arch import BANKS, WARP
 from swizgen.arithmetic import Array
 from swizgen.banks.access import Requests, batches, distinct
 from swizgen.banks.model import INACTIVE, phase_lanes
-from swizgen.hardware import BANKS, WARP
 
 EMPTY = np.iinfo(np.int32).max  # a lane that takes no part; it sorts last
 SCALE = 256  # pairs are weighed in this fraction of a wavefront

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from swizgen.arch import LINE
 from swizgen.arithmetic import ceil_log2, is_power_of_two, round_up
-from swizgen.hardware import LINE
 from swizgen.layout.layout import MAX_BYTES, Layout, Tile, padded, slabs
 from swizgen.layout.swizzle import OFFSET_BITS
 

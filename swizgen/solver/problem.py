@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from swizgen.arch import BANKS
 from swizgen.arithmetic import Array
-from swizgen.hardware import BANKS
 from swizgen.solver.budget import Budget
 from swizgen.solver.frame import Frame
 from swizgen.solver.phases import PAIRED, SCALE, Phases

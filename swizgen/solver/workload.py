@@ -6,9 +6,9 @@ from math import ceil, lcm
 
 import numpy as np
 
+from swizgen.arch import WORD
 from swizgen.arithmetic import ceil_log2
 from swizgen.banks.access import Requests
-from swizgen.hardware import WORD
 from swizgen.layout.layout import row_major
 from swizgen.layout.swizzle import IDENTITY
 from swizgen.solver.budget import Budget

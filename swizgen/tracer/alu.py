@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from swizgen.arithmetic import Array
-from swizgen.expression.evaluate import reversed_bits
+from swizgen.expr.evaluate import reversed_bits
 from swizgen.tracer.sass import Instr
 
 ALL_BITS = 2**32 - 1

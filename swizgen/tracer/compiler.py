@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
+from swizgen.arch import HOPPER
 from swizgen.errors import InputError, SwizgenError, UnavailableError
-from swizgen.hardware import HOPPER
 from swizgen.resources import TEMPLATES
 from swizgen.runtime.nvrtc import compile_ptx, run_nvrtc
 from swizgen.runtime.ptx import assemble
 from swizgen.tracer.names import qualified
 from swizgen.tracer.tools import abridged, find_tool, output_of, packaged
-from swizgen.words import decoded
+from swizgen.words import decode_file
 
 _OTHER_FILES = {
     ".toml": "For a description, use `swizgen analyze`.",
@@ -69,7 +69,7 @@ def compiled(path: Path, options: Options, kernel: str | None) -> Compiled:
     if content.startswith(b"\x7fELF") or path.suffix.lower() == ".cubin":
         return Compiled(content)
     with TemporaryDirectory(prefix="swizgen-") as name:
-        folder, text = Path(name), decoded(content)
+        folder, text = Path(name), decode_file(content)
         if path.suffix.lower() == ".ptx":
             return _from_ptx(text, options.arch, folder)
         build = partial(_from_source, path.resolve(), text, options, folder)
@@ -157,7 +157,7 @@ def _with_headers(path: Path, text: str, folders: list[Path]) -> dict[str, str]:
             with suppress(OSError, ValueError, StopIteration):
                 header = next(x for f in (file.parent, *folders) if (x := f / name).is_file())
                 if str(header := header.resolve()) not in texts:
-                    texts[str(header)] = decoded(header.read_bytes())
+                    texts[str(header)] = decode_file(header.read_bytes())
                     waiting.append(header)
     return texts
 
@@ -173,8 +173,8 @@ def _by_nvcc(
     if not (folder / outputs[-1]).exists():
         raise InputError(f"with these flags, nvcc writes no {outputs[0][1:]}.")
     if debug:
-        return b"", decoded((folder / "debug.ptx").read_bytes())
-    return (folder / "k.cubin").read_bytes(), decoded((folder / "k.ptx").read_bytes())
+        return b"", decode_file((folder / "debug.ptx").read_bytes())
+    return (folder / "k.cubin").read_bytes(), decode_file((folder / "k.ptx").read_bytes())
 
 
 def _by_nvrtc(
@@ -196,4 +196,4 @@ def _by_nvrtc(
         log = abridged(str(error))
         advice = _NOT_ASCII if re.search(r"unrecognized token\n.*[^\0-\x7f]", log) else _HOST_CODE
         raise InputError(f"{log}\n{advice}") from None
-    return cubin, decoded(ptx).rstrip("\0")
+    return cubin, decode_file(ptx).rstrip("\0")

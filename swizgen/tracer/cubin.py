@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
+from swizgen.arch import Threads
 from swizgen.errors import InputError
-from swizgen.hardware import Threads
 
 _CUDA_MACHINE = 190
 _IS_ENTRY = 0x10  # in a symbol's `st_other`

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
+from swizgen.arch import Threads
 from swizgen.description import values
 from swizgen.errors import InputError, located
-from swizgen.hardware import Threads
 
 STEPS = 1_000_000  # the most instructions that it may run, by default
 

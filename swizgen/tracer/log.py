@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swizgen.arch import WARP
 from swizgen.arithmetic import Array
 from swizgen.banks.model import INACTIVE
-from swizgen.hardware import WARP
 from swizgen.tracer.alu import ALL_BITS
 from swizgen.tracer.launch import SHARED_WINDOW
 from swizgen.tracer.machine import Machine

@@ -7,9 +7,9 @@ from itertools import count
 from math import prod
 
 from swizgen.errors import InputError
-from swizgen.expression.c_syntax import to_c
-from swizgen.expression.parse import Scope, parse
-from swizgen.expression.tree import Const, Expr, Op
+from swizgen.expr.c_syntax import to_c
+from swizgen.expr.parse import Scope, parse
+from swizgen.expr.tree import Const, Expr, Op
 from swizgen.layout.layout import COL, ROW, Layout, swizzled
 from swizgen.layout.swizzle import Swizzle
 from swizgen.tracer.arrays import Shared

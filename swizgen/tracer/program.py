@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+from swizgen.arch import TRACED, Threads
 from swizgen.errors import InputError
-from swizgen.hardware import TRACED, Threads
 from swizgen.tracer.arguments import bound, fields_of
 from swizgen.tracer.arrays import Shared, declared_arrays
 from swizgen.tracer.compiler import Compiled, Options, compiled, unaliased

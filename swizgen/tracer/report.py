@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from swizgen.arch import Threads
 from swizgen.banks.report import RequestCost
-from swizgen.hardware import Threads
 from swizgen.layout.layout import Layout
 from swizgen.proof.result import Proof
 from swizgen.results import Result, plain_dict

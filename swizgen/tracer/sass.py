@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swizgen.words import decoded
+from swizgen.words import decode_file
 
 _LINE = re.compile(
     r'\s*(?://## File "(?P<file>.*?)", line (?P<line>\d+)'
@@ -95,7 +95,7 @@ def parse_listing(
 
 def _unescaped(path: str) -> str:
     def character(found: re.Match[str]) -> str:
-        return decoded(bytes(int(octal, 8) for octal in re.findall(r"\d+", found[0])))
+        return decode_file(bytes(int(octal, 8) for octal in re.findall(r"\d+", found[0])))
 
     return _ESCAPED.sub(character, path)
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swizgen.arch import MOST_SHARED_BYTES
 from swizgen.banks.access import batches
 from swizgen.banks.model import INACTIVE, busiest, costs, ideal_costs
 from swizgen.banks.report import RequestCost
-from swizgen.hardware import MOST_SHARED_BYTES
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.log import Log, Recorded
 from swizgen.tracer.places import ends, label, own_places

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from swizgen.errors import InputError, missing
-from swizgen.words import decoded
+from swizgen.words import decode_file
 
 _ERROR_LINES = 12
 
@@ -42,9 +42,9 @@ def output_of(program: str, *arguments: str, cwd: Path) -> str:
     done = subprocess.run([program, *arguments], cwd=cwd, capture_output=True, check=False)
     if done.returncode:
         raise InputError(
-            abridged(f"{Path(program).name} failed:\n{decoded(done.stderr or done.stdout)}")
+            abridged(f"{Path(program).name} failed:\n{decode_file(done.stderr or done.stdout)}")
         )
-    return decoded(done.stdout)
+    return decode_file(done.stdout)
 
 
 def abridged(log: str) -> str:

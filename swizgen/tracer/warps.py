@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from swizgen.arch import WARP
 from swizgen.arithmetic import Array
-from swizgen.hardware import WARP
 from swizgen.tracer.alu import ALL_BITS, signed
 from swizgen.tracer.sass import Instr
 from swizgen.tracer.values import Cause, Value, chosen, derived

@@ -13,7 +13,7 @@ import swizgen
 from swizgen.codegen.python_syntax import to_python
 from swizgen.codegen.render import _environment
 from swizgen.description.reader import describe
-from swizgen.expression.evaluate import evaluate
+from swizgen.expr.evaluate import evaluate
 from swizgen.kernels import FAMILIES
 from swizgen.kernels.launch import Call, LaunchSpec, Operand
 from swizgen.kernels.plan import Family, Plan

@@ -5,10 +5,10 @@ import re
 import pytest
 
 import swizgen
+from swizgen.arch import parse_arch
 from swizgen.banks.access import Access
 from swizgen.banks.instructions import parse_op
 from swizgen.description.reader import describe
-from swizgen.hardware import parse_arch
 from swizgen.kernels import FAMILIES
 from swizgen.kernels.move.designs import fastest_design
 from swizgen.kernels.move.problem import dense_problem

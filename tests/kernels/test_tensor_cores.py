@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import swizgen
+from swizgen.arch import parse_arch
 from swizgen.description.reader import describe
 from swizgen.generated import matmul_bf16
-from swizgen.hardware import parse_arch
 from swizgen.kernels import FAMILIES
 from tests.support import load_cpp, numbers_of, run, tool
 

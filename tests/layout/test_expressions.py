@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from swizgen import InputError
-from swizgen.expression.c_syntax import to_c
-from swizgen.expression.evaluate import UndefinedError, constant, evaluate
-from swizgen.expression.parse import parse
-from swizgen.expression.tree import C_TYPES, PRECEDENCE, Var
+from swizgen.expr.c_syntax import to_c
+from swizgen.expr.evaluate import UndefinedError, constant, evaluate
+from swizgen.expr.parse import parse
+from swizgen.expr.tree import C_TYPES, PRECEDENCE, Var
 from tests.support import load_cpp
 
 SCOPE = {"a": Var("a"), "u": Var("u")}

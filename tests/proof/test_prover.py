@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import swizgen
-from swizgen.expression.evaluate import evaluate
-from swizgen.expression.parse import parse
-from swizgen.expression.tree import Var
+from swizgen.expr.evaluate import evaluate
+from swizgen.expr.parse import parse
+from swizgen.expr.tree import Var
 from swizgen.layout.layout import Layout
 from swizgen.proof.prover import prove_layout
 from tests.support import DTYPE_OF_SIZE, EXAMPLES, formula_offsets

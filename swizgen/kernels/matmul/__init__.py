@@ -1,7 +1,7 @@
 """The matrix product. It has a design for fp32, and two for halves on the tensor cores."""
 
+from swizgen.arch import VECTOR_BYTES, Arch
 from swizgen.description.model import Description
-from swizgen.hardware import VECTOR_BYTES, Arch
 from swizgen.kernels.matmul import mma, simt, wgmma
 from swizgen.kernels.matmul.problem import reference
 from swizgen.kernels.plan import Family, Plan

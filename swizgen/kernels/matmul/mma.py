@@ -8,10 +8,10 @@ patch of the result. In the other three cases ldmatrix takes the same 8x8 matric
 from dataclasses import replace
 from math import prod
 
+from swizgen.arch import VECTOR_BYTES, WARP, Arch
 from swizgen.banks.access import Access
 from swizgen.banks.instructions import parse_op
 from swizgen.description.model import Description
-from swizgen.hardware import VECTOR_BYTES, WARP, Arch
 from swizgen.kernels.launch import Call, LaunchSpec, ceil_div_text
 from swizgen.kernels.matmul.problem import EMPTY, MAJOR_ORDERS, aligned, call_of, each_way
 from swizgen.kernels.plan import Case

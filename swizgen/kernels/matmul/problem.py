@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from swizgen.hardware import VECTOR_BYTES
+from swizgen.arch import VECTOR_BYTES
 from swizgen.kernels.launch import Call, LaunchSpec, Operand
 from swizgen.kernels.plan import Case
 from swizgen.layout.dtypes import DType

@@ -8,11 +8,11 @@ row-major; the other three cases are made of the same accesses.
 
 from dataclasses import replace
 
+from swizgen.arch import VECTOR_BYTES
 from swizgen.banks.access import Access
 from swizgen.banks.instructions import parse_op
 from swizgen.banks.walks import row_walk
 from swizgen.description.model import Description
-from swizgen.hardware import VECTOR_BYTES
 from swizgen.kernels.launch import Call, LaunchSpec, ceil_div_text
 from swizgen.kernels.matmul.problem import EMPTY, MAJOR_ORDERS, aligned, call_of, each_way
 from swizgen.kernels.plan import Case

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swizgen.arch import HOPPER, Arch
 from swizgen.banks.walks import unit_access
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.hardware import HOPPER, Arch
 from swizgen.kernels.launch import Call, LaunchSpec, ceil_div_text
 from swizgen.kernels.matmul import mma
 from swizgen.kernels.matmul.mma import SIDE

@@ -6,8 +6,8 @@ from functools import cached_property
 from itertools import product, takewhile
 from math import gcd
 
+from swizgen.arch import LINE, SECTOR
 from swizgen.arithmetic import ceil_div
-from swizgen.hardware import LINE, SECTOR
 from swizgen.kernels.move.geometry import MAX_INDEX
 from swizgen.kernels.move.grid import GridAxis, cut_axis, grid_axes
 from swizgen.kernels.move.problem import Axis, Problem, volume

@@ -9,8 +9,8 @@ from itertools import starmap
 from math import sqrt
 from operator import mul
 
+from swizgen.arch import LINE, VECTOR_BYTES, WARP
 from swizgen.arithmetic import ceil_div
-from swizgen.hardware import LINE, VECTOR_BYTES, WARP
 from swizgen.kernels.move.box import OCTET, Box
 from swizgen.kernels.move.grid import L2_RUNS, GridAxis
 from swizgen.kernels.move.problem import Axis, volume

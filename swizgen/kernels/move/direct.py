@@ -9,8 +9,8 @@ elements  As `rows`, an element at a time. It is right for any strides at all.
 from ctypes import c_longlong
 from dataclasses import dataclass
 
+from swizgen.arch import SECTOR
 from swizgen.arithmetic import ceil_div
-from swizgen.hardware import SECTOR
 from swizgen.kernels.move.geometry import MAX_INDEX, Kernel, Move, modes, struct
 from swizgen.kernels.move.problem import Axis, Problem, Types, volume
 from swizgen.layout.dtypes import BITS

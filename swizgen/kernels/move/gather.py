@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from heapq import nsmallest
 from typing import Any, NamedTuple
 
+from swizgen.arch import VECTOR_BYTES, WARP
 from swizgen.arithmetic import ceil_div, ceil_log2
 from swizgen.banks.access import Access
 from swizgen.banks.instructions import parse_op
 from swizgen.banks.walks import row_walk
 from swizgen.description.model import Description
-from swizgen.hardware import VECTOR_BYTES, WARP
 from swizgen.kernels.move import cost
 from swizgen.kernels.move.box import OCTET, UNCUT, Box, Sheet, boxes
 from swizgen.kernels.move.geometry import MAX_INDEX, Kernel, Move, fast_divmod, modes, struct

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from math import gcd, prod
 from typing import NamedTuple
 
+from swizgen.arch import SECTOR, VECTOR_BYTES
 from swizgen.description.values import MAX_AXES
 from swizgen.errors import InputError
-from swizgen.hardware import SECTOR, VECTOR_BYTES
 from swizgen.layout.dtypes import BITS, DType
 
 MAX_RANK = MAX_AXES  # once they are merged

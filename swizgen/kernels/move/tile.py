@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from swizgen.arch import LINE, SECTOR, VECTOR_BYTES
 from swizgen.arithmetic import ceil_div
 from swizgen.banks.access import Access
 from swizgen.banks.instructions import parse_op
 from swizgen.banks.walks import row_walk
 from swizgen.description.model import Description
-from swizgen.hardware import LINE, SECTOR, VECTOR_BYTES
 from swizgen.kernels.move.geometry import MAX_INDEX, Kernel, Move, modes, struct
 from swizgen.kernels.move.grid import (
     L2_RUNS,

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from swizgen.arithmetic import is_power_of_two, round_up
 from swizgen.errors import InputError, unknown
-from swizgen.expression.c_syntax import to_c
-from swizgen.expression.evaluate import constant
-from swizgen.expression.parse import Scope, parse, uncommented
-from swizgen.expression.tree import Expr, Named
+from swizgen.expr.c_syntax import to_c
+from swizgen.expr.evaluate import constant
+from swizgen.expr.parse import Scope, parse, uncommented
+from swizgen.expr.tree import Expr, Named
 from swizgen.layout.cute import Xor
 from swizgen.layout.formula import ChunkFormula
 from swizgen.layout.layout import (

@@ -9,7 +9,7 @@ from typing import Any
 
 from swizgen.arithmetic import ceil_log2
 from swizgen.errors import InputError
-from swizgen.expression.evaluate import constant
+from swizgen.expr.evaluate import constant
 from swizgen.layout.cute import CuteLayout, Xor, hopper_atom, is_xor
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.layout.layout import Layout, Tile

@@ -7,7 +7,7 @@ from typing import Any
 
 from swizgen.arithmetic import ceil_log2, is_power_of_two
 from swizgen.errors import InputError, located, unknown
-from swizgen.expression.evaluate import constant
+from swizgen.expr.evaluate import constant
 from swizgen.layout.gluon import NVMMA, PARAMETERS, SWIZZLED, GluonLayout
 from swizgen.layout.layout import Layout, Tile
 from swizgen.layout.tma import PATTERN_ROWS, tma

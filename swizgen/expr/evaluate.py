@@ -10,8 +10,8 @@ import numpy as np
 
 from swizgen.arithmetic import Array
 from swizgen.errors import InputError
-from swizgen.expression.parse import Scope, parse
-from swizgen.expression.tree import C_TYPES, Cast, Const, Expr, Named, Op, Var
+from swizgen.expr.parse import Scope, parse
+from swizgen.expr.tree import C_TYPES, Cast, Const, Expr, Named, Op, Var
 
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply}
 _TOTAL: dict[str, Callable[[Array, Array], Array]] = {

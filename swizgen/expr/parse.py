@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from swizgen.errors import InputError, unknown
-from swizgen.expression.tree import C_TYPES, FUNCTIONS, PRECEDENCE, Cast, Const, Expr, Op
+from swizgen.expr.tree import C_TYPES, FUNCTIONS, PRECEDENCE, Cast, Const, Expr, Op
 
 MAX_CHARACTERS = 20_000
 MAX_TOKENS = 2000

@@ -1,6 +1,6 @@
 """Expression trees back to C text. Parsing the text gives the same tree."""
 
-from swizgen.expression.tree import FUNCTIONS, PRECEDENCE, Cast, Const, Expr, Named, Op, Var, walk
+from swizgen.expr.tree import FUNCTIONS, PRECEDENCE, Cast, Const, Expr, Named, Op, Var, walk
 
 _SUFFIXES = {"int": "", "unsigned": "u", "long long": "ll", "unsigned long long": "ull"}
 
@@ -8,7 +8,7 @@ _SUFFIXES = {"int": "", "unsigned": "u", "long long": "ll", "unsigned long long"
 def to_c(expr: Expr, *, names: bool = False) -> str:
     """`expr` in C. With `names`, a named subexpression is printed as its name.
 
-    >>> from swizgen.expression.parse import parse
+    >>> from swizgen.expr.parse import parse
     >>> to_c(parse("((a * 32)) + (a ^ a >> 3 & 0x18)", {"a": Var("a")}))
     'a * 32 + (a ^ ((a >> 3) & 0x18))'
     """

@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable, Mapping
 
 from swizgen.errors import InputError
-from swizgen.expression.c_syntax import to_c
-from swizgen.expression.tree import Const, Expr, Op, Var
+from swizgen.expr.c_syntax import to_c
+from swizgen.expr.tree import Const, Expr, Op, Var
 
 _NAMES = {"+": "add", "-": "sub", "*": "mul", "/": "floordiv", "%": "mod", "&": "and_", "|": "or_"}
 _NAMES |= {"^": "xor", "<<": "lshift", ">>": "rshift", "!": "not_"}
@@ -19,7 +19,7 @@ _FUNCTIONS |= {op: getattr(operator, name) for op, name in _NAMES.items()}
 
 def scalar(expr: Expr, values: Mapping[str, int]) -> int:
     """
-    >>> from swizgen.expression.parse import parse
+    >>> from swizgen.expr.parse import parse
     >>> scalar(parse("n && 64 / n > 8 ? n : 8", {"n": Var("n")}), {"n": 0})
     8
     """
