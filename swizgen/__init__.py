@@ -1,19 +1,24 @@
 """swizgen: a shared-memory layout compiler for NVIDIA GPUs."""
 
-from swizgen import generated, ops
-from swizgen.api.analyze import Analysis, analyze
-from swizgen.api.bench import Benchmark, bench
-from swizgen.api.emit import Emission, emit
-from swizgen.api.prove import prove
-from swizgen.api.show import Picture, show
-from swizgen.api.solve import Solution, solve
-from swizgen.api.trace import trace
-from swizgen.api.verify import Verification, verify
-from swizgen.banks.model import wavefronts
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from swizgen.errors import InputError, SwizgenError, UnavailableError
-from swizgen.pipeline.build import ProofError
-from swizgen.proof.result import Proof
-from swizgen.tracer.report import Trace
+
+if TYPE_CHECKING:
+    from swizgen import generated, ops
+    from swizgen.api.analyze import Analysis, analyze
+    from swizgen.api.bench import Benchmark, bench
+    from swizgen.api.emit import Emission, emit
+    from swizgen.api.prove import prove
+    from swizgen.api.show import Picture, show
+    from swizgen.api.solve import Solution, solve
+    from swizgen.api.trace import trace
+    from swizgen.api.verify import Verification, verify
+    from swizgen.banks.model import wavefronts
+    from swizgen.emit.build import ProofError
+    from swizgen.proof.result import Proof
+    from swizgen.tracer.report import Trace
 
 __version__ = "0.1.0"
 
@@ -42,3 +47,41 @@ __all__ = [
     "verify",
     "wavefronts",
 ]
+
+# Each name is imported when it is first used, so that a command loads only what it needs.
+_MODULES = {
+    "api.analyze": ("Analysis", "analyze"),
+    "api.bench": ("Benchmark", "bench"),
+    "api.emit": ("Emission", "emit"),
+    "api.prove": ("prove",),
+    "api.show": ("Picture", "show"),
+    "api.solve": ("Solution", "solve"),
+    "api.trace": ("trace",),
+    "api.verify": ("Verification", "verify"),
+    "banks.model": ("wavefronts",),
+    "emit.build": ("ProofError",),
+    "proof.result": ("Proof",),
+    "tracer.report": ("Trace",),
+}
+
+# These packages are named after public functions. Python binds a package to its name here only on
+# its first import, so that is done now and undone, and the name is left to the function.
+for _package in ("emit", "tracer"):
+    import_module(f"swizgen.{_package}")
+    del globals()[_package]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name in ("generated", "ops"):
+            return import_module(f"swizgen.{name}")
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"swizgen.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'swizgen' has no attribute {name!r}")

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from swizgen.errors import InputError, located, unknown
+from swizgen.errors import InputError, error_context, unknown_name_error
 
 WARP = 32
 MAX_THREADS = 1024  # in a block
@@ -56,8 +56,8 @@ def parse_arch(text: str) -> Arch:
     match = re.fullmatch(r"(?:sm|compute)?_?(\d{1,2})\.?(\d)[af]?", str(text).strip().lower())
     number = int(match[1] + match[2]) if match else 0
     if number not in _SHARED_KIB:
-        with located("arch"):
-            raise unknown("architecture", text, [f"sm_{known}" for known in _SHARED_KIB])
+        with error_context("arch"):
+            raise unknown_name_error("architecture", text, [f"sm_{known}" for known in _SHARED_KIB])
     return Arch(f"sm_{number}", _SHARED_KIB[number] * 1024)
 
 

@@ -1,4 +1,4 @@
-"""Small facts about whole numbers, which every room needs."""
+"""Integer helpers."""
 
 from collections.abc import Sequence
 from operator import index
@@ -10,7 +10,6 @@ Array = NDArray[Any]
 
 
 def ceil_div(extent: int, size: int) -> int:
-    """How many of `size` it takes to cover `extent`."""
     return -(-extent // size)
 
 
@@ -19,7 +18,7 @@ def round_up(number: int, multiple: int) -> int:
 
 
 def ceil_log2(count: int) -> int:
-    """The bits needed to number `count` things: log2 of a power of two."""
+    """Return the bits needed to number `count` things."""
     return (count - 1).bit_length()
 
 
@@ -31,10 +30,10 @@ def trailing_zeros(number: int) -> int:
     return (number & -number).bit_length() - 1
 
 
-def permutation(axes: Sequence[int], rank: int) -> tuple[int, ...] | None:
-    """None unless they name each axis once. A negative one counts from the end.
+def normalize_axes(axes: Sequence[int], rank: int) -> tuple[int, ...] | None:
+    """Return `axes` with negative ones counted from the end, or None unless it is a permutation.
 
-    >>> permutation([-1, 0, 1], 3), permutation([0, 0], 2)
+    >>> normalize_axes([-1, 0, 1], 3), normalize_axes([0, 0], 2)
     ((2, 0, 1), None)
     """
     try:

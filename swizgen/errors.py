@@ -1,10 +1,10 @@
-"""The errors a user can meet. Each names the place, the cause and the mend."""
+"""swizgen's errors. Each message names the place, the cause and the fix."""
 
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from swizgen.words import printable
+from swizgen.text import escape_controls
 
 
 class SwizgenError(Exception):
@@ -25,32 +25,36 @@ class UnavailableError(SwizgenError, RuntimeError):
     exit_status = 3
 
 
+class InexpressibleError(Exception):
+    """A target cannot express a layout. Results report the message, so users never catch this."""
+
+
 @contextmanager
-def located(place: str) -> Iterator[None]:
+def error_context(place: str) -> Iterator[None]:
     """Put `place` in front of any InputError raised inside."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{printable(place)}: {error}") from None
+        raise InputError(f"{escape_controls(place)}: {error}") from None
 
 
-def missing(what: str, extra: str | None = None) -> UnavailableError:
-    """An error for something that comes with an extra: by default, with that for running."""
-    mend = f'Install swizgen\'s extra, as with pip install ".[{extra or "cuda13"}]" in its checkout'
+def missing_extra_error(what: str, extra: str | None = None) -> UnavailableError:
+    """Return an error for something that an extra installs. By default that is cuda13."""
+    fix = f'Install swizgen\'s extra, as with pip install ".[{extra or "cuda13"}]" in its checkout'
     other = "" if extra else "; or cuda12, to match the CUDA in nvidia-smi"
-    return UnavailableError(f"{what} is not installed.\n{mend}{other}.")
+    return UnavailableError(f"{what} is not installed.\n{fix}{other}.")
 
 
-def unknown(kind: str, word: object, known: Iterable[str]) -> InputError:
-    """An error for a word outside `known`, with the nearest known one.
+def unknown_name_error(kind: str, word: object, known: Iterable[str]) -> InputError:
+    """Return an error for a word that is not in `known`, which suggests the nearest that is.
 
-    >>> print(unknown("key", "shap", ["dtype", "shape"]))
+    >>> print(unknown_name_error("key", "shap", ["dtype", "shape"]))
     unknown key 'shap'. Did you mean 'shape'?
     """
     choices = {choice.lower(): choice for choice in known}
     near = difflib.get_close_matches(str(word)[:80].lower(), choices, n=1, cutoff=0.7)
     if near:
-        mend = f"Did you mean {choices[near[0]]!r}?"
+        fix = f"Did you mean {choices[near[0]]!r}?"
     else:
-        mend = f"Choose from: {', '.join(choices.values())}." if choices else "None is defined."
-    return InputError(f"unknown {kind} {word!r:.80}. {mend}")
+        fix = f"Choose from: {', '.join(choices.values())}." if choices else "None is defined."
+    return InputError(f"unknown {kind} {word!r:.80}. {fix}")

@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 
 import swizgen
 from swizgen import InputError
-from swizgen.description.reader import describe
-from swizgen.expr.c_syntax import to_c
+from swizgen.description.reader import read_description
 from swizgen.expr.parse import parse
+from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Var
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.layout.layout import Tile
 from swizgen.layout.notation import parse_layout
 from tests.support import EXAMPLES
 
-TILE = Tile(parse_dtype("f16"), 16, 64)
+TILE = Tile(parse_dtype("f16"), (16, 64))
 SQUARE = {"dtype": "f32", "tile": "32x32"}
 
 EXPRESSIONS = ["row * 33 + (col ^ row % 8 << 3)", "(unsigned)min(row, 0x1fu) ? ~col : __brev(1'0)"]
@@ -92,7 +92,7 @@ def test_a_layout_is_refused_or_reads_back_as_the_same_map(text):
 @given(st.dictionaries(st.sampled_from(KEYS.split()), VALUES, max_size=2))
 def test_any_values_are_refused_or_give_lanes_inside_the_tile(keys):
     with suppress(InputError):
-        description = describe({"dtype": "f32", "shape": [8, 8]} | keys)
+        description = read_description({"dtype": "f32", "shape": [8, 8]} | keys)
         assert all((x.indices < description.tile.elements).all() for x in description.requests)
 
 
@@ -102,7 +102,7 @@ def test_a_damaged_file_is_read_or_is_named_in_the_error(tmp_path_factory, text)
     path = tmp_path_factory.getbasetemp() / "damaged.toml"
     path.write_bytes(text.encode(errors="surrogatepass"))
     try:
-        assert describe(path).requests
+        assert read_description(path).requests
     except InputError as error:
         assert str(error).startswith(f"{path}: ")
 
@@ -172,12 +172,12 @@ def test_what_was_once_misread_or_crashed_is_refused_with_its_cause(flags, cause
 def test_a_file_that_nests_deeply_is_refused(tmp_path, text):
     (path := tmp_path / "deep.toml").write_text(text)
     with pytest.raises(InputError, match="nest"):
-        describe(path)
+        read_description(path)
 
 
 def test_every_access_gets_a_name_of_its_own():
     accesses = [{"preset": "rows", "name": name} for name in ("a", "a (3)", "a")]
-    names = [each.name for each in describe(**SQUARE, access=accesses).accesses]
+    names = [each.name for each in read_description(**SQUARE, access=accesses).accesses]
     assert names == ["a", "a (3)", "a (3) (3)"]
 
 

@@ -1,15 +1,46 @@
-from dataclasses import dataclass, field, replace
-from typing import Unpack
+"""`analyze`: the wavefronts of each access under the layout in use."""
 
-from swizgen.api.counts import Counts
-from swizgen.banks.report import AccessCost, count
+from dataclasses import dataclass, field, replace
+from typing import Any, Unpack
+
+from swizgen.banks.report import AccessCost, count_accesses, total_wavefronts
 from swizgen.description.model import Description
-from swizgen.description.reader import Flags, Source, describe
+from swizgen.description.reader import Flags, Source, read_description
+from swizgen.emit.build import assumption_notes, plan_with_tile
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout
-from swizgen.pipeline.build import notes_on, planned, proved
-from swizgen.proof.result import Proof, with_accesses
-from swizgen.solver.choice import layout_for
+from swizgen.proof.prover import prove_layout, with_access_step
+from swizgen.proof.result import Proof
+from swizgen.results import Result
+from swizgen.solver.solution import choose_layout
+
+
+class Counts(Result):
+    """What each access costs under a layout: the part that `analyze`, `solve` and `emit` share."""
+
+    _KEYS = "wavefronts ideal conflict_free accesses notes"
+    _SHOWN = "layout wavefronts ideal"
+
+    proof: Proof | None
+    accesses: tuple[AccessCost, ...]
+
+    @property
+    def wavefronts(self) -> int | None:
+        """Return the total; or None if the layout loses data or fails an access, or has none."""
+        return total_wavefronts(self.accesses)[0] if self.accesses else None
+
+    @property
+    def ideal(self) -> int | None:
+        return total_wavefronts(self.accesses)[1] if self.accesses else None
+
+    @property
+    def conflict_free(self) -> bool:
+        """Say whether `--check` passes."""
+        return self.proof is None or (self.proof.proved and self.wavefronts == self.ideal)
+
+    def to_dict(self) -> dict[str, Any]:
+        proof = {"layout": None, **Proof.blank()} if self.proof is None else self.proof.to_dict()
+        return proof | super().to_dict()
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +59,7 @@ class Analysis(Counts):
 
     @property
     def extra_bytes(self) -> int:
-        return self.layout.spare_bytes
+        return self.layout.extra_bytes
 
 
 def analyze(description: Source = None, **flags: Unpack[Flags]) -> Analysis:
@@ -41,18 +72,20 @@ def analyze(description: Source = None, **flags: Unpack[Flags]) -> Analysis:
     >>> analysis.wavefronts, analysis.ideal, analysis.accesses[1].worst.bank
     (1056, 64, 0)
     """
-    described, plan = planned(describe(description, **flags))
+    described, plan = plan_with_tile(read_description(description, **flags))
     if not (plan or described.layout or described.swizzle_size):
         described = replace(described, layout="row-major")
-    return replace(analysis_of(described), notes=notes_on(described, plan))
+    return replace(analyze_layout(described), notes=assumption_notes(described, plan))
 
 
-def analysis_of(description: Description, layout: Layout | None = None) -> Analysis:
-    """Of its own layout, by default. Only `chunk` is claimed of the whole tile; not the vectors."""
-    layout = layout or layout_for(description, chunk=1)[0]
+def analyze_layout(description: Description, layout: Layout | None = None) -> Analysis:
+    """Analyse `layout`, or the description's own. Vectors are checked only where lanes go."""
+    layout = layout or choose_layout(description, chunk=1)[0]
     if not description.requests:
         with description.at("access"):
             raise InputError(f"a {layout.tile} tile is too large to walk. Give its accesses.")
-    proof = proved(description, layout, description.chunk_elements)
-    costs = count(proof.layout, description.requests, one_to_one=proof.bijective)
-    return Analysis(with_accesses(proof, costs), costs)
+    chunk = description.chunk_elements
+    with description.at("layout"):
+        proof = prove_layout(layout, chunk, description.units, with_sympy=False)
+    costs = count_accesses(proof.layout, description.requests, one_to_one=proof.bijective)
+    return Analysis(with_access_step(proof, costs), costs)

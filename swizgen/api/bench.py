@@ -5,20 +5,20 @@ from math import prod
 from typing import Any, Unpack
 
 from swizgen.arch import ROOMIEST, Arch
-from swizgen.banks.report import totals
+from swizgen.banks.report import total_wavefronts
 from swizgen.description.model import Description
-from swizgen.description.reader import Flags, Source, describe
+from swizgen.description.reader import Flags, Source, read_description
+from swizgen.emit.build import Build, build
+from swizgen.emit.targets import import_launcher, parse_target, render_files, why_inexpressible
 from swizgen.errors import InputError, SwizgenError
 from swizgen.kernels import family_of
 from swizgen.kernels.plan import Family
 from swizgen.layout.dtypes import parse_dtype
-from swizgen.pipeline.build import Build, build
-from swizgen.pipeline.targets import files_for, launcher, obstacle_in, parse_target
 from swizgen.results import Result
 from swizgen.runtime.baselines import benchmark_case, device_copy
 from swizgen.runtime.device import Device, current_device, present_arch
 from swizgen.runtime.timing import median_seconds
-from swizgen.words import joined
+from swizgen.text import format_shape
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def bench(
     A layout that the description gives is timed as well. Each result is checked before it is
     timed. Raises UnavailableError if there is no GPU.
     """
-    target, described = parse_target(target, to_run=True), describe(description, **flags)
+    target, described = parse_target(target, to_run=True), read_description(description, **flags)
     described = replace(described, dtype=described.dtype or parse_dtype("f32"))
     dtype, family = described.element, family_of(described)
     shape = _size(described, family)
@@ -76,7 +76,7 @@ def bench(
         for prefix, group in _problems(builds, family).items():
             timings += _time(device, group, shape, target, prefix)
     except (MemoryError, OverflowError):
-        raise InputError(f"size: {joined(shape)} does not fit in memory.") from None
+        raise InputError(f"size: {format_shape(shape)} does not fit in memory.") from None
     except device.failures as error:
         raise SwizgenError(f"CUDA failed, so nothing was timed: {error}") from None
     moved = timings[0].gb_per_s * 1e9 * timings[0].seconds
@@ -147,11 +147,11 @@ def _drop_paddings(builds: dict[str, Build], target: str, arch: Arch) -> Iterato
         if name.endswith(" padded") and built.shared_bytes > arch.shared_bytes:
             del builds[name]
             yield f"{name} is left out: {arch.name} has no room for {built.shared_bytes:,} bytes."
-        elif name.endswith(" padded") and obstacle_in(built, target):
+        elif name.endswith(" padded") and why_inexpressible(built, target):
             del builds[name]
             yield f"{name} is left out: Gluon cannot express {built.layout.notation}."
         elif target == "triton":  # so that a refusal needs no GPU
-            files_for(built, target, ROOMIEST)
+            render_files(built, target, ROOMIEST)
 
 
 def _time(
@@ -163,7 +163,7 @@ def _time(
     with ExitStack() as stack:
         for name, built in builds.items():
             built.require_fit(device.arch)
-            kernel = stack.enter_context(launcher(built, target, device.arch))
+            kernel = stack.enter_context(import_launcher(built, target, device.arch))
             launches[name] = case.bind(kernel)
         launches |= {prefix + name: launch for name, launch in case.baselines.items()}
         for name, launch in launches.items():
@@ -184,4 +184,4 @@ def _time(
 def _facts(built: Build | None) -> tuple[Any, ...]:
     if built is None or not built.has_tile:
         return ()
-    return built.layout.notation, built.layout.bytes, *totals(built.costs)
+    return built.layout.notation, built.layout.bytes, *total_wavefronts(built.costs)

@@ -1,21 +1,22 @@
+"""`emit`: a proved layout, or a whole kernel, written as source files."""
+
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from swizgen.api.counts import Counts
+from swizgen.api.analyze import Counts
 from swizgen.arch import parse_arch
 from swizgen.banks.report import AccessCost
-from swizgen.codegen.files import write_files
 from swizgen.description import values
-from swizgen.description.reader import Flags, Source, describe
+from swizgen.description.reader import Flags, Source, read_description
+from swizgen.emit.build import build
+from swizgen.emit.files import write_files
+from swizgen.emit.notes import emission_notes, sibling_notes
+from swizgen.emit.targets import parse_target, render_files
 from swizgen.errors import InputError
 from swizgen.kernels import FAMILIES
 from swizgen.layout.layout import Layout
-from swizgen.pipeline.advice import advice
-from swizgen.pipeline.build import build
-from swizgen.pipeline.siblings import disagreements
-from swizgen.pipeline.targets import files_for, parse_target
 from swizgen.proof.result import Proof
 
 
@@ -53,14 +54,14 @@ def emit(
     InputError if the target cannot express the layout. If it raises anything, no file has changed.
     """
     target, architecture, folder = parse_target(target), parse_arch(arch), _folder(out)
-    described = describe(description, **flags)
+    described = read_description(description, **flags)
     built = build(described, architecture)
-    files = files_for(built, target, architecture)
-    notes = [*advice(built, described, target, architecture, files)]
-    notes += disagreements(built, folder, replaced=files)
+    files = render_files(built, target, architecture)
+    notes = [*emission_notes(built, described, target, architecture, files)]
+    notes += sibling_notes(built, folder, replaced=files)
     paths = write_files(folder, files, force=force)
     verdict = (built.solved.optimal, built.solved.family) if built.solved else (None, None)
-    return Emission(built.checked, paths, built.costs, tuple(notes), *verdict)
+    return Emission(built.tile_proof, paths, built.costs, tuple(notes), *verdict)
 
 
 def emit_standard(out: str | os.PathLike[str]) -> None:

@@ -1,4 +1,5 @@
-import re
+"""`prove`: a layout's proof, and its comparison with another layout."""
+
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -6,14 +7,13 @@ from typing import Unpack
 
 from swizgen.description import values
 from swizgen.description.model import Description
-from swizgen.description.reader import Flags, Source, describe
-from swizgen.errors import InputError, located
+from swizgen.description.reader import Flags, Source, read_description
+from swizgen.emit.build import build
+from swizgen.errors import InputError, error_context
+from swizgen.layout.cute import from_byte_swizzle
 from swizgen.layout.layout import Layout
-from swizgen.layout.notation import parse_layout
-from swizgen.pipeline.build import build
-from swizgen.proof.names import Comparison
-from swizgen.proof.result import Proof
-from swizgen.solver.choice import layout_for
+from swizgen.proof.result import Comparison, Proof
+from swizgen.solver.solution import choose_layout
 
 
 def prove(
@@ -33,21 +33,19 @@ def prove(
     >>> prove(dtype="f16", tile="64x32", layout="tma:64", against="triton:8,1,4").against.element
     (1, 0)
     """
-    built = build(describe(description, **flags))
-    compared = None if against is None else _compared(built.description, built.layout, against)
+    built = build(read_description(description, **flags))
+    compared = None if against is None else _compare(built.description, built.layout, against)
     return replace(built.proof, against=compared, notes=built.notes if built.solved else ())
 
 
-def _compared(description: Description, layout: Layout, against: str | Layout) -> Comparison:
-    from swizgen.proof.equality import first_difference  # it needs SymPy, which is slow to import
-
-    with located("against"):
+def _compare(description: Description, layout: Layout, against: str | Layout) -> Comparison:
+    with error_context("against"):
         text = values.layout(against)
     places = {**description.places, "layout": "against"}
-    asked = replace(description, shape=(layout.tile.rows, layout.tile.cols), places=places)
-    other, _ = layout_for(replace(asked, layout=text, swizzle_size=None), chunk=1)
-    with located("against"):
-        element = first_difference(layout, other)
+    asked = replace(description, shape=layout.tile.shape, places=places)
+    other, _ = choose_layout(replace(asked, layout=text, swizzle_size=None), chunk=1)
+    with error_context("against"):
+        element = layout.first_difference(other)
     if element is None and layout.stages > 1 and layout.stage_bytes != other.stage_bytes:
         ours, theirs = (each.stage_size + each.offset(0, 0) for each in (layout, other))
         return Comparison(other, (0, 0), (ours, theirs), ("They agree within a stage.",), stage=1)
@@ -57,7 +55,7 @@ def _compared(description: Description, layout: Layout, against: str | Layout) -
         f"{one.notation} counts {units[0]}. If it counted {units[1]}, they would be the same map."
         for one, rest in ((layout, other), (other, layout))
         for units, swapped in _in_other_units(one)
-        if first_difference(swapped, rest) is None
+        if swapped.first_difference(rest) is None
     )
     offsets = layout.offset(*element), other.offset(*element)
     return Comparison(other, element, offsets, tuple(hints), stage=0)
@@ -72,14 +70,11 @@ def _caveats(layout: Layout, other: Layout) -> Iterator[str]:
 
 
 def _in_other_units(layout: Layout) -> Iterator[tuple[tuple[str, str], Layout]]:
-    """A swizzle with the same three numbers, on bytes for elements or the other way round."""
-    if match := re.fullmatch(
-        r"(.*Swizzle<[-\d,]+>)( bytes| o smem_ptr\S*)?( o .*)?", layout.notation
-    ):
-        swizzle, on_bytes, placement = match.groups("")
-        units = ("bytes", "elements") if on_bytes else ("elements", "bytes")
+    """Yield the layout whose swizzle has the same numbers, on bytes for elements or vice versa."""
+    swizzle, dtype = layout.swizzle.as_swizzle(), layout.tile.dtype
+    if swizzle and layout.swizzle_unit == "elements":
         with suppress(InputError):  # on bytes, it would split an element
-            yield (
-                units,
-                parse_layout(swizzle + " bytes" * (not on_bytes) + placement, layout.tile, {}),
-            )
+            other, _ = from_byte_swizzle(swizzle, dtype)
+            yield ("elements", "bytes"), replace(layout, swizzle=other.to_map())
+    elif swizzle and layout.swizzle_unit == "bytes" and (written := swizzle.on_bytes(dtype.bits)):
+        yield ("bytes", "elements"), replace(layout, swizzle=written.to_map())

@@ -1,23 +1,23 @@
+"""`show`: a picture of one request's banks, before and after solving."""
+
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
-from swizgen.api.analyze import Analysis, analysis_of
-from swizgen.banks.panel import Panel, panel
+from swizgen.api.analyze import Analysis, analyze_layout
 from swizgen.banks.report import AccessCost, RequestCost
-from swizgen.codegen import drawing
-from swizgen.codegen.files import write_files
-from swizgen.codegen.stamp import stamp_picture
 from swizgen.description import values
 from swizgen.description.model import Description
-from swizgen.description.reader import Flags, Source, describe
-from swizgen.errors import InputError, located, unknown
+from swizgen.description.reader import Flags, Source, read_description
+from swizgen.emit.build import assumption_notes, build_solved, plan_with_tile
+from swizgen.emit.files import stamp_picture, write_files
+from swizgen.emit.picture import LEGEND, Panel, make_panel, render_svg, shorten
+from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.layout.layout import row_major
-from swizgen.pipeline.build import notes_on, planned, solved_build
 from swizgen.results import Result
-from swizgen.solver.choice import is_open
+from swizgen.solver.solution import is_left_to_solver
 
 
 @dataclass(frozen=True)
@@ -45,22 +45,22 @@ class Picture(Result):
 
     @property
     def before(self) -> Drawn | None:
-        return _drawn(self.panels["before"]) if "before" in self.panels else None
+        return _to_drawn(self.panels["before"]) if "before" in self.panels else None
 
     @property
     def after(self) -> Drawn:
-        return _drawn(self.panels["after"])
+        return _to_drawn(self.panels["after"])
 
     @property
     def heading(self) -> str:
         cost, access = self.after, self.marked
         when = "".join(f", {name} = {value}" for name, value in cost.loop.items())
-        what = f"{drawing.shortened(access.name)} ({access.op}, {access.bytes} B a lane)"
+        what = f"{shorten(access.name)} ({access.op}, {access.bytes} B a lane)"
         return f"{self.panels['after'].layout.tile}: {what}, warp {cost.warp}{when}"
 
     @property
     def svg(self) -> str:
-        return drawing.svg([self.heading, drawing.LEGEND, *self.notes], self.panels)
+        return render_svg([self.heading, LEGEND, *self.notes], self.panels)
 
     def _repr_svg_(self) -> str:
         return self.svg
@@ -83,42 +83,44 @@ def show(
     file = None if out is None else values.path(out, "out")
     if file and file.suffix.lower() != ".svg":
         raise InputError(f"out: the picture is an SVG. Give a name that ends in .svg, not {file}.")
-    described, plan = planned(describe(description, **flags))
-    before, notes = _before(described)
-    built, _ = solved_build(described)
+    described, plan = plan_with_tile(read_description(description, **flags))
+    before, notes = _analyze_before(described)
+    built, _ = build_solved(described)
     sides = {"before": before} if before.wavefronts is not None else {}
     sides["after"] = Analysis(built.proof, built.costs)
 
-    with located("mark"):
-        chosen = _marked([side.accesses for side in sides.values()], mark and values.text(mark))
+    with error_context("mark"):
+        chosen = _choose_access(
+            [side.accesses for side in sides.values()], mark and values.text(mark)
+        )
     costs = [side.accesses[chosen] for side in sides.values()]
-    with located("request"):
-        number = _request(costs, request)
+    with error_context("request"):
+        number = _choose_request(costs, request)
     requests = built.description.requests[chosen]
-    panels = {key: panel(side.layout, requests, number) for key, side in sides.items()}
-    picture = Picture(costs[-1], panels, (*notes_on(described, plan), *notes))
+    panels = {key: make_panel(side.layout, requests, number) for key, side in sides.items()}
+    picture = Picture(costs[-1], panels, (*assumption_notes(described, plan), *notes))
     if file is None:
         return picture
     files = write_files(file.parent, {file.name: stamp_picture(picture.svg)}, force=force)
     return replace(picture, files=files)
 
 
-def _drawn(panel: Panel) -> Drawn:
+def _to_drawn(panel: Panel) -> Drawn:
     return Drawn(**vars(panel.cost), notation=panel.layout.notation)
 
 
-def _before(description: Description) -> tuple[Analysis, tuple[str, ...]]:
+def _analyze_before(description: Description) -> tuple[Analysis, tuple[str, ...]]:
     notes: tuple[str, ...] = ()
-    if not is_open(description):
-        given = analysis_of(description)
+    if not is_left_to_solver(description):
+        given = analyze_layout(description)
         if given.proof.proved:
             return given, notes
         notes = ("The given layout is not drawn: it fails its proof. `swizgen analyze` says why.",)
-    return analysis_of(description, row_major(description.tile)), notes
+    return analyze_layout(description, row_major(description.tile)), notes
 
 
-def _marked(sides: list[tuple[AccessCost, ...]], name: str | None) -> int:
-    """The position of the access that is named, or else of the one with the most conflicts."""
+def _choose_access(sides: list[tuple[AccessCost, ...]], name: str | None) -> int:
+    """Return the position of the access that is named, or else of that with the most conflicts."""
     names = {cost.name: position for position, cost in enumerate(sides[0]) if cost.requests}
     if not names:
         raise InputError("no lane of any access is active, so there is no request to draw.")
@@ -126,7 +128,7 @@ def _marked(sides: list[tuple[AccessCost, ...]], name: str | None) -> int:
         return max(names.values(), key=lambda at: [_excess(side[at]) for side in sides])
     matches = [at for known, at in names.items() if known.lower() == name.lower()]
     if not matches:
-        raise unknown("access", name, names)
+        raise unknown_name_error("access", name, names)
     return names.get(name, matches[0])
 
 
@@ -134,7 +136,7 @@ def _excess(cost: AccessCost) -> float:
     return cost.weight * ((cost.wavefronts or 0) - cost.ideal)
 
 
-def _request(costs: list[AccessCost], request: int | str | None) -> int:
+def _choose_request(costs: list[AccessCost], request: int | str | None) -> int:
     if request is None:
         worst = [cost.worst for cost in costs if cost.worst]
         return max(worst, key=lambda each: each.wavefronts - each.ideal).request or 0

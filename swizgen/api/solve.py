@@ -1,22 +1,24 @@
+"""`solve`: the best layout for the accesses, beside the baselines."""
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from swizgen.api.analyze import Analysis, analysis_of
-from swizgen.description.reader import Flags, Source, describe
+from swizgen.api.analyze import Analysis, analyze_layout
+from swizgen.description.reader import Flags, Source, read_description
+from swizgen.emit.build import assumption_notes, build_solved, plan_with_tile
+from swizgen.emit.targets import LIMITED_TARGETS
 from swizgen.layout.layout import row_major
-from swizgen.pipeline.build import notes_on, planned, solved_build
-from swizgen.pipeline.targets import LIMITED
 from swizgen.proof.result import Proof
-from swizgen.results import plain_dict
-from swizgen.solver.choice import is_open, staged
+from swizgen.results import json_fields
 from swizgen.solver.clash import Clash, find_clash
-from swizgen.solver.padding import best_padding
+from swizgen.solver.padding import find_best_padding
+from swizgen.solver.solution import is_left_to_solver, with_stages
 
 
 @dataclass(frozen=True, repr=False)
 class Solution(Analysis):
-    """The best layout, analysed, and the others that it is measured against."""
+    """The best layout, analysed, and the baselines that it is measured against."""
 
     _KEYS = f"{Analysis._KEYS} optimal family lower_bound clash"
     _SHOWN = f"{Analysis._SHOWN} optimal"
@@ -43,39 +45,39 @@ def solve(description: Source = None, **flags: Unpack[Flags]) -> Solution:
     >>> solution.layout.notation, solution.wavefronts, solution.optimal, solution.family
     ('Swizzle<2,3,3>', 192, True, 'any layout')
     """
-    described, plan = planned(describe(description, **flags))
-    given = None if is_open(described) else analysis_of(described)
-    built, solved = solved_build(described)
+    described, plan = plan_with_tile(read_description(description, **flags))
+    given = None if is_left_to_solver(described) else analyze_layout(described)
+    built, solved = build_solved(described)
     described = built.description
     padding = None
     if not described.units:
-        padding = best_padding(described.tile, described.vector, described.requests).layout
+        padding = find_best_padding(described.tile, described.vector, described.requests).layout
     return Solution(
         built.proof,
         built.costs,
         solved.optimal,
         solved.family,
-        solved.bound,
-        find_clash(described, solved, built.costs),
-        analysis_of(described, staged(row_major(described.tile), described)),
+        solved.lower_bound,
+        find_clash(described.workload, solved, built.costs),
+        analyze_layout(described, with_stages(row_major(described.tile), described)),
         given,
-        analysis_of(described, staged(padding, described)) if padding else None,
-        notes=(*notes_on(described, plan), *_layout_notes(built.proof, given)),
+        analyze_layout(described, with_stages(padding, described)) if padding else None,
+        notes=(*assumption_notes(described, plan), *_layout_notes(built.proof, given)),
     )
 
 
 def _layout_notes(proof: Proof, given: Analysis | None) -> Iterator[str]:
     if given and not given.proof.proved:
         yield f"The given layout is broken. {given.proof.failure.claim}"
-    for target, dialect in LIMITED.items():
-        if dialect.lower() in proof.inexpressible:
-            yield f"{dialect} has no equal of it. `emit --target {target}` offers the best it has."
+    for target, library in LIMITED_TARGETS.items():
+        if library.lower() in proof.inexpressible:
+            yield f"{library} cannot express this layout. `emit --target {target}` lists others."
 
 
 def _summary(analysis: Analysis) -> dict[str, Any]:
-    """Without the other notations, which take long to find."""
+    """Return a baseline's JSON, without the other notations, which take long to find."""
     return {
         "layout": analysis.proof.layout_dict(),
-        **plain_dict(analysis.proof, "notation proved bijective"),
-        **plain_dict(analysis, "wavefronts accesses extra_bytes"),
+        **json_fields(analysis.proof, "notation proved bijective"),
+        **json_fields(analysis, "wavefronts accesses extra_bytes"),
     }

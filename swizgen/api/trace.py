@@ -6,7 +6,7 @@ from typing import Any
 
 from swizgen.arch import TRACED, parse_arch
 from swizgen.description import values
-from swizgen.errors import InputError, located
+from swizgen.errors import InputError, error_context
 from swizgen.tracer.geometry import STEPS, Sizes
 from swizgen.tracer.report import Trace
 
@@ -43,17 +43,17 @@ def trace(
     for folder in folders:
         if not os.path.isdir(folder):
             raise InputError(f"include: {folder} is not a folder.")
-    with located("defines"):
+    with error_context("defines"):
         macros = dict(starmap(_macro, values.table(defines or {}).items()))
-    with located("args"):
+    with error_context("args"):
         args = values.table(args or {})
     flags, path = [*map(str, _listed(compiler_flags))], values.path(file, "file")
     if {"-G", "--device-debug"} & set(flags):
         raise InputError("compiler_flags: code built with -G cannot be traced. Leave it out.")
     options = Options(arch and _arch(arch), folders, macros, flags)
-    with located("kernel"):
+    with error_context("kernel"):
         kernel = None if kernel is None else values.text(kernel)
-    with located(str(path)):
+    with error_context(str(path)):
         found = program_in(path, options, kernel).kernel(kernel)
         if arch and found.program.cubin.arch != parse_arch(arch).number:
             raise InputError(f"it is for sm_{found.program.cubin.arch}, so leave out --arch.")

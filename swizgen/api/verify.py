@@ -6,15 +6,21 @@ from typing import Unpack
 
 from swizgen.arch import ROOMIEST, TMA_SINCE
 from swizgen.description.model import Description
-from swizgen.description.reader import Flags, Source, describe
+from swizgen.description.reader import Flags, Source, read_description
+from swizgen.emit.build import Build, build, build_solved
+from swizgen.emit.sources import render_cuda_files
+from swizgen.emit.targets import (
+    has_kernel,
+    import_launcher,
+    module_name,
+    parse_target,
+    render_files,
+)
 from swizgen.errors import InputError, SwizgenError
 from swizgen.kernels import FAMILIES, family_of
 from swizgen.kernels.plan import IGNORED, Family
 from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.layout.gluon import ELEMENT_BITS
-from swizgen.pipeline.build import Build, build, solved_build
-from swizgen.pipeline.sources import cuda_files
-from swizgen.pipeline.targets import files_for, launcher, parse_target, stem, writes
 from swizgen.results import Result
 from swizgen.runtime.checks import find_call_fault, find_move_fault
 from swizgen.runtime.device import Device, current_device, present_arch
@@ -86,11 +92,11 @@ def verify(
     Raises UnavailableError if there is no GPU.
     """
     target = parse_target(target, to_run=True)
-    builds = list(_subjects(describe(description, **flags), target))
+    builds = list(_subjects(read_description(description, **flags), target))
     for built in builds:
         built.require_proof()
         if target == "triton":  # so that a refusal needs no GPU
-            files_for(built, target, ROOMIEST)
+            render_files(built, target, ROOMIEST)
     device, first = current_device(), builds[0]
     checks = tuple(_check(device, built, target) for built in builds)
     obstacle = _is_for_tma(first) and _tma_obstacle(device, first)
@@ -108,7 +114,7 @@ def _subjects(description: Description, target: str) -> Iterator[Build]:
     if named or description.layout or description.chunk:
         families = [family_of(description)]
     else:
-        families = [family for family in FAMILIES.values() if writes(target, family.name)]
+        families = [family for family in FAMILIES.values() if has_kernel(target, family.name)]
         suited = [f for f in families if not description.dtype or f.takes(description.dtype)]
         families = suited or families  # whose refusal says why
     arch = present_arch()
@@ -142,10 +148,10 @@ def _replays(device: Device, built: Build) -> Iterator[Replay]:
         before = build(plain) if built.solved else built
         sides |= {"before": before} if before.proof.proved else {}  # wgmma cannot read row-major
     with suppress(InputError):
-        sides["after"] = built if built.solved else solved_build(description)[0]
+        sides["after"] = built if built.solved else build_solved(description)[0]
     for when, side in sides.items():
         if description.requests and side.layout.bytes <= device.arch.shared_bytes:
-            header = cuda_files(side)[f"{side.name}.cuh"]
+            header = render_cuda_files(side)[f"{side.name}.cuh"]
             try:
                 timings = replay(device, side.name, header, side.layout, description.requests)
             except device.failures as error:
@@ -172,21 +178,23 @@ def _check(device: Device, built: Build, target: str) -> Check:
 
 def _probes(device: Device, built: Build, target: str) -> dict[str, Callable[[], str | None]]:
     """Each way to fill the tile and read it back, under the name of what fills it."""
-    name, layout, bare = stem(built, target), built.layout, replace(built, plan=None)
+    name, layout, bare = module_name(built, target), built.layout, replace(built, plan=None)
     probes: dict[str, Callable[[], str | None]] = {}
     if target == "triton":
-        module, gluon = files_for(bare, target, device.arch), built.proof.gluon
+        module, gluon = render_files(bare, target, device.arch), built.proof.gluon
         assert gluon is not None
         probes[target] = partial(find_misplaced_by_gluon, name, module[f"{name}.py"], layout, gluon)
     else:
-        header = files_for(built if target == "cuda" else bare, target, device.arch)[f"{name}.cuh"]
+        header = render_files(built if target == "cuda" else bare, target, device.arch)[
+            f"{name}.cuh"
+        ]
         probes[target] = partial(find_misplaced, device, name, header, layout)
     if _is_for_tma(built) and not _tma_obstacle(device, built):
         aligned = _aligned_for_tma(built)
         assert aligned.tensor_map is not None
         loaded = (
             built.name,
-            cuda_files(aligned)[f"{built.name}.cuh"],
+            render_cuda_files(aligned)[f"{built.name}.cuh"],
             aligned.layout,
             aligned.tensor_map,
         )
@@ -203,7 +211,9 @@ def _aligned_for_tma(built: Build) -> Build:
     assert built.proof.tensor_map is not None
     layout = replace(built.layout, address_alignment=built.proof.tensor_map.alignment)
     return (
-        built if built.tensor_map else replace(built, checked=replace(built.proof, layout=layout))
+        built
+        if built.tensor_map
+        else replace(built, tile_proof=replace(built.proof, layout=layout))
     )
 
 
@@ -219,7 +229,7 @@ def _tma_obstacle(device: Device, built: Build) -> str | None:
 
 def _kernel_faults(device: Device, built: Build, target: str) -> Iterator[str]:
     if plan := built.plan:
-        with launcher(built, target, device.arch) as kernel:
+        with import_launcher(built, target, device.arch) as kernel:
             for case in plan.cases:
                 if plan.call.moves_bits:
                     fault = find_move_fault(device, kernel, plan.reference, case, plan.dtype.bytes)

@@ -1,1 +1,1 @@
-"""Accesses, the wavefront model, and conflict counts. The rules are in `model.py`."""
+"""Warp-wide requests, the wavefront model, and conflict counts."""

@@ -1,14 +1,19 @@
 """How many wavefronts a warp's request costs. The rules are in docs/bank-model.md."""
 
+import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
 
 from swizgen.arch import BANKS, LINE, WARP, WORD
 from swizgen.arithmetic import Array
-from swizgen.banks.instructions import Instruction, parse_op
-from swizgen.errors import InputError
+from swizgen.errors import InputError, unknown_name_error
+from swizgen.text import join_words
+
+# Words of a pasted PTX instruction that make no difference to its cost.
+_PTX_WORDS = re.compile(r"\.(sync|aligned|m8n8|shared(::cta)?|global|volatile)\b")
 
 INACTIVE = -1
 
@@ -17,8 +22,62 @@ _MAX_PHASES = 4
 _ADDRESS_BITS = 32
 
 
+@dataclass(frozen=True)
+class Instruction:
+    name: str
+    widths: tuple[int, ...]  # the bytes that a lane may move
+    lanes: int = WARP  # how many lanes give an address; 0 for TMA and wgmma
+    merges: bool = True  # lanes that access one word are served by one broadcast
+    pairs: bool = False  # lanes that agree in pairs double the size of a phase
+    matrix: bool = False
+
+    def check_width(self, size: int) -> None:
+        if size not in self.widths:
+            allowed = join_words(self.widths, "or")
+            raise InputError(f"{self.name} moves {allowed} bytes a lane, not {size}.")
+
+
+_INSTRUCTIONS = {
+    instruction.name: instruction
+    for instruction in [
+        Instruction("ld", (1, 2, 4, 8, 16), pairs=True),
+        Instruction("st", (1, 2, 4, 8, 16)),
+        Instruction("cp.async", (4, 8, 16), merges=False),
+        Instruction("cp.async.ca", (4, 8, 16), merges=False),
+        Instruction("cp.async.cg", (16,), merges=False),
+        Instruction("atom.add", (4, 8), merges=False),
+        Instruction("tma", (16,), lanes=0),
+        Instruction("wgmma", (16,), lanes=0),
+        *(
+            Instruction(f"{kind}.x{count}{trans}", (16,), lanes=8 * count, matrix=True)
+            for kind in ("ldmatrix", "stmatrix")
+            for count in (1, 2, 4)
+            for trans in ("", ".trans")
+        ),
+    ]
+}
+
+
+def parse_op(text: str) -> Instruction:
+    """Return the instruction that `text` names, in any letter case."""
+    name = str(text).strip().lower()
+    name = _PTX_WORDS.sub("", name)
+    if re.match(r"(ld|st)\.", name):
+        raise InputError(f'{text!r:.60} has a type. Write op = "{name[:2]}", and give its bytes.')
+    name = re.sub(r"^wgmma\..*", "wgmma", re.sub(r"^cp\.async\.bulk\.tensor\b.*", "tma", name))
+    name = name.removesuffix(".b16")
+    if name not in _INSTRUCTIONS:
+        raise unknown_name_error("op", text, _INSTRUCTIONS)
+    return _INSTRUCTIONS[name]
+
+
+def hardware_units(instructions: Iterable[Instruction]) -> tuple[str, ...]:
+    """Return the names of those that compute their own addresses: "tma" and "wgmma"."""
+    return tuple(sorted({each.name for each in instructions if not each.lanes}))
+
+
 def wavefronts(op: str, bytes: int, addresses: Iterable[int | None]) -> int:
-    """The wavefronts that one warp-wide request costs.
+    """Return the wavefronts that one warp-wide request costs.
 
     `addresses` are in bytes, one for each lane, with None for an inactive lane. Lanes past the
     end of the list are inactive.
@@ -44,11 +103,11 @@ def wavefronts(op: str, bytes: int, addresses: Iterable[int | None]) -> int:
         if address % bytes:
             raise InputError(f"lane {lane}: address {address} is not aligned to {bytes} bytes.")
         request[0, lane] = address
-    return int(costs(instruction, int(bytes), request)[0])
+    return int(count_wavefronts(instruction, int(bytes), request)[0])
 
 
-def costs(instruction: Instruction, size: int, addresses: Array) -> Array:
-    """The wavefronts of each row of `addresses`, a requests x 32 array of aligned addresses."""
+def count_wavefronts(instruction: Instruction, size: int, addresses: Array) -> Array:
+    """Return the wavefronts of each row of a requests x 32 array of aligned byte addresses."""
     keys = _sorted_keys(instruction, size, addresses)
     counted = keys >= 0
     if instruction.merges:
@@ -60,8 +119,8 @@ def costs(instruction: Instruction, size: int, addresses: Array) -> Array:
     return np.asarray(load.reshape(-1, _MAX_PHASES, groups).max(axis=2).sum(axis=1))
 
 
-def ideal_costs(instruction: Instruction, size: int, addresses: Array) -> Array:
-    """What each request would cost if only equal addresses ever collided."""
+def count_ideal(instruction: Instruction, size: int, addresses: Array) -> Array:
+    """Return what each request would cost if only equal addresses ever conflicted."""
     keys = _sorted_keys(instruction, size, addresses)
     depth = np.ones_like(keys)
     if not instruction.merges:
@@ -71,39 +130,41 @@ def ideal_costs(instruction: Instruction, size: int, addresses: Array) -> Array:
     return np.asarray(cost.reshape(-1, _MAX_PHASES).sum(axis=1))
 
 
-def phase_lanes(instruction: Instruction, size: int, addresses: Array) -> Array:
-    """How many consecutive lanes make a phase, for each request. Only equality matters here."""
+def lanes_per_phase(instruction: Instruction, size: int, addresses: Array) -> Array:
+    """Return how many consecutive lanes make a phase of each request. Only equality matters."""
     lanes = np.full(len(addresses), LINE // max(size, WORD))
     if instruction.pairs and size > WORD:
         lanes[_agree(addresses, 1) | _agree(addresses, 2)] *= 2
     return lanes
 
 
-def busiest(instruction: Instruction, size: int, addresses: Array) -> tuple[int, int, list[int]]:
-    """The phase and the bank that cost one request the most, and the lanes that meet there."""
-    phases = _LANES // phase_lanes(instruction, size, addresses[None])
-    crowds: dict[tuple[int, int], list[int]] = {}
+def find_busiest_bank(
+    instruction: Instruction, size: int, addresses: Array
+) -> tuple[int, int, list[int]]:
+    """Return the phase and the bank that cost one request the most, and the lanes in conflict."""
+    phases = _LANES // lanes_per_phase(instruction, size, addresses[None])
+    lanes_by_bank: dict[tuple[int, int], list[int]] = {}
     for lane in np.flatnonzero(addresses != INACTIVE).tolist():
         place = int(phases[lane]), int(addresses[lane]) // WORD % BANKS
-        crowds.setdefault(place, []).append(lane)
+        lanes_by_bank.setdefault(place, []).append(lane)
 
     def load(place: tuple[int, int]) -> int:
-        words = addresses[crowds[place]] // WORD
+        words = addresses[lanes_by_bank[place]] // WORD
         return len(set(words) if instruction.merges else words)
 
-    place = max(crowds, key=load)
-    return *place, crowds[place]
+    place = max(lanes_by_bank, key=load)
+    return *place, lanes_by_bank[place]
 
 
 def _sorted_keys(instruction: Instruction, size: int, addresses: Array) -> Array:
-    """Each lane's phase and word (or vector) as one number, sorted so that equals are adjacent."""
-    phases = _LANES // phase_lanes(instruction, size, addresses)[:, None]
+    """Return each lane's phase and word (or vector) as one number, sorted within each request."""
+    phases = _LANES // lanes_per_phase(instruction, size, addresses)[:, None]
     keys = phases << _ADDRESS_BITS | addresses // max(size, WORD)
     return np.sort(np.where(addresses == INACTIVE, INACTIVE, keys), axis=1)
 
 
 def _agree(addresses: Array, distance: int) -> Array:
-    """Whether each lane has the address of lane `l ^ distance`. An inactive lane always agrees."""
+    """Say whether each lane has the address of lane `l ^ distance`, or either is inactive."""
     partners = addresses[:, _LANES ^ distance]
     same = (addresses == partners) | (addresses == INACTIVE) | (partners == INACTIVE)
     return np.asarray(same.all(axis=1))
@@ -114,5 +175,5 @@ def _starts_run(keys: Array) -> Array:
 
 
 def _phase_numbers(keys: Array) -> Array:
-    """A number for each phase of each request."""
+    """Return a different number for each phase of each request."""
     return np.arange(len(keys))[:, None] * _MAX_PHASES + (keys >> _ADDRESS_BITS)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from swizgen.arithmetic import Array
-from swizgen.banks.access import Requests, batches
-from swizgen.banks.model import busiest, costs
+from swizgen.banks.model import count_wavefronts, find_busiest_bank
+from swizgen.banks.requests import Requests, batches
 from swizgen.layout.layout import Layout
 
 _ELEMENTS_AT_ONCE = 2**18
@@ -15,9 +15,9 @@ _ELEMENTS_AT_ONCE = 2**18
 
 @dataclass(frozen=True)
 class RequestCost:
-    """One request, and the lanes that meet in the busiest bank of its busiest phase."""
+    """One request's cost, and the lanes that conflict in the busiest bank of its busiest phase."""
 
-    request: int | None  # among the access's, turn by turn and then warp by warp; None if traced
+    request: int | None  # among the access's, by iteration and then by warp; None if traced
     warp: int
     loop: Mapping[str, int]
     wavefronts: int
@@ -30,7 +30,7 @@ class RequestCost:
 
 @dataclass(frozen=True)
 class AccessCost:
-    """One access, summed over all warps and loop turns of a block."""
+    """One access's cost, summed over all warps and loop iterations of a block."""
 
     name: str
     op: str
@@ -45,79 +45,81 @@ class AccessCost:
     worst: RequestCost | None  # the first request with the most wavefronts over its ideal
 
 
-def count(
+def count_accesses(
     layout: Layout, accesses: Sequence[Requests], *, one_to_one: bool = True
 ) -> tuple[AccessCost, ...]:
-    """The cost of each access. A layout that is not `one_to_one` is checked but not counted."""
-    return tuple(_cost(layout, requests, one_to_one) for requests in accesses)
+    """Return each access's cost. A layout that is not `one_to_one` is checked but not counted."""
+    return tuple(_count_access(layout, requests, one_to_one) for requests in accesses)
 
 
-def totals(access_costs: Sequence[AccessCost]) -> tuple[int | None, int]:
-    """The block's wavefronts and their ideal, without weights."""
+def total_wavefronts(access_costs: Sequence[AccessCost]) -> tuple[int | None, int]:
+    """Return the block's wavefronts and their ideal, without weights."""
     counted = [cost.wavefronts for cost in access_costs if cost.wavefronts is not None]
     wavefronts = sum(counted) if len(counted) == len(access_costs) else None
     return wavefronts, sum(cost.ideal for cost in access_costs)
 
 
-def weighted(access_costs: Sequence[AccessCost]) -> float:
-    """What the solver minimises. It is infinite for a layout that cannot be counted."""
+def weighted_wavefronts(access_costs: Sequence[AccessCost]) -> float:
+    """Return what the solver minimises. It is infinite for a layout that cannot be counted."""
     if any(cost.wavefronts is None for cost in access_costs):
         return float("inf")
     return sum(cost.weight * (cost.wavefronts or 0) for cost in access_costs)
 
 
-def ranked(layouts: Iterable[Layout], accesses: Sequence[Requests]) -> list[Layout]:
-    """The cheapest first, and then the smallest. Equals keep their order."""
-    return sorted(layouts, key=lambda layout: (weighted(count(layout, accesses)), layout.slots))
+def rank_layouts(layouts: Iterable[Layout], accesses: Sequence[Requests]) -> list[Layout]:
+    """Sort by cost and then by size. Ties keep their order."""
+    return sorted(
+        layouts,
+        key=lambda layout: (weighted_wavefronts(count_accesses(layout, accesses)), layout.slots),
+    )
 
 
-def addresses(layout: Layout, requests: Requests, indices: Array) -> Array:
-    """The byte addresses of some of the `indices` of `requests`."""
-    return requests.addresses(indices, layout.at(np.maximum(indices, 0)))
+def byte_addresses(layout: Layout, requests: Requests, indices: Array) -> Array:
+    """Return the byte addresses of some of the `indices` of `requests`."""
+    return requests.addresses(indices, layout.offsets_at(np.maximum(indices, 0)))
 
 
-def request_costs(layout: Layout, requests: Requests) -> Array:
-    """The wavefronts of each request. The layout must keep the access's vectors whole."""
-    instruction, size = requests.access.instruction, requests.access.bytes
-    parts = (addresses(layout, requests, batch) for batch in batches(requests.indices))
-    return np.concatenate([costs(instruction, size, part) for part in parts])
+def request_wavefronts(layout: Layout, requests: Requests) -> Array:
+    """Return the wavefronts of each request. The layout must keep the vectors whole."""
+    instruction, size = requests.instruction, requests.bytes
+    parts = (byte_addresses(layout, requests, batch) for batch in batches(requests.indices))
+    return np.concatenate([count_wavefronts(instruction, size, part) for part in parts])
 
 
-def explain(layout: Layout, requests: Requests, request: int) -> RequestCost:
-    instruction, size = requests.access.instruction, requests.access.bytes
+def explain_request(layout: Layout, requests: Requests, request: int) -> RequestCost:
+    instruction, size = requests.instruction, requests.bytes
     indices = requests.indices[request]
-    placed = addresses(layout, requests, indices)
-    phase, bank, lanes = busiest(instruction, size, placed)
+    addresses = byte_addresses(layout, requests, indices)
+    phase, bank, lanes = find_busiest_bank(instruction, size, addresses)
     return RequestCost(
         request,
         *requests.origin(request),
-        wavefronts=int(costs(instruction, size, placed[None])[0]),
+        wavefronts=int(count_wavefronts(instruction, size, addresses[None])[0]),
         ideal=int(requests.ideals[request]),
         phase=phase,
         bank=bank,
         lanes=tuple(lanes),
-        elements=tuple(divmod(int(indices[lane]), layout.tile.cols) for lane in lanes),
+        elements=tuple(layout.tile.coordinate(indices[lane]) for lane in lanes),
     )
 
 
-def _cost(layout: Layout, requests: Requests, one_to_one: bool) -> AccessCost:
-    access = requests.access
-    misaligned, outside = _faults(layout, requests)
+def _count_access(layout: Layout, requests: Requests, one_to_one: bool) -> AccessCost:
+    misaligned, outside = _find_faults(layout, requests)
     fault = misaligned or outside
     wavefronts = worst = None
     if one_to_one and not fault:
-        each = request_costs(layout, requests)
-        wavefronts = int(each.sum())
+        each = request_wavefronts(layout, requests)
+        wavefronts = int(each @ requests.repeats)
         if len(each):
-            worst = explain(layout, requests, int((each - requests.ideals).argmax()))
+            worst = explain_request(layout, requests, int((each - requests.ideals).argmax()))
     return AccessCost(
-        access.name,
-        access.instruction.name,
-        access.weight,
-        requests=len(requests.indices),
+        requests.name,
+        requests.instruction.name,
+        requests.weight,
+        requests=int(requests.repeats.sum()),
         wavefronts=wavefronts,
-        ideal=int(requests.ideals.sum()),
-        bytes=access.bytes,
+        ideal=requests.ideal,
+        bytes=requests.bytes,
         aligned=not misaligned,
         in_bounds=not outside,
         fault=fault,
@@ -125,24 +127,24 @@ def _cost(layout: Layout, requests: Requests, one_to_one: bool) -> AccessCost:
     )
 
 
-def _faults(layout: Layout, requests: Requests) -> tuple[str | None, str | None]:
-    """The first lane whose vector the layout splits or misaligns, and the first it sends astray."""
+def _find_faults(layout: Layout, requests: Requests) -> tuple[str | None, str | None]:
+    """Describe the first lane that is split or misaligned, and the first that is out of bounds."""
     vector, starts = requests.vector, requests.starts
     step, found = _ELEMENTS_AT_ONCE // vector, []
     for part in range(0, len(starts) or 1, step):
-        offsets = layout.at(starts[part : part + step, None] + np.arange(vector))
+        offsets = layout.offsets_at(starts[part : part + step, None] + np.arange(vector))
         outside = (offsets.min(axis=1) < 0) | (offsets.max(axis=1) >= layout.slots)
         found.append([offsets[:, 0] % vector != 0, (np.diff(offsets) != 1).any(axis=1), outside])
-    misaligned, split, astray = np.concatenate(found, axis=1)
+    misaligned, split, out_of_bounds = np.concatenate(found, axis=1)
 
-    def first(wrong: Array, fault: str) -> str | None:
+    def describe(wrong: Array, fault: str) -> str | None:
         if not wrong.any():
             return None
-        who, element = requests.first(np.isin(requests.indices, starts[wrong]))
-        what = f"the {requests.access.bytes}-byte access at {element}"
-        return f"at {who}, {what} starts at offset {layout.offset(*element)} and {fault}."
+        lane, element = requests.first_lane(np.isin(requests.indices, starts[wrong]))
+        what = f"the {requests.bytes}-byte access at {element}"
+        return f"at {lane}, {what} starts at offset {layout.offset(*element)} and {fault}."
 
     return (
-        first(misaligned, "is misaligned") or first(split, "is split"),
-        first(astray, f"leaves the tile's {layout.slots} slots"),
+        describe(misaligned, "is misaligned") or describe(split, "is split"),
+        describe(out_of_bounds, f"leaves the tile's {layout.slots} slots"),
     )

@@ -1,16 +1,21 @@
 """Each command calls one function of the API, prints the result and sets the exit status."""
 
+from __future__ import annotations
+
 import gc
+import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from io import TextIOWrapper
 from typing import Annotated, Any
 
 import typer
 
 import swizgen
-from swizgen.cli import options, report
+from swizgen.cli import options, picture, report, traces
+from swizgen.cli.lines import Line, print_error, print_lines
 from swizgen.cli.options import FORCE, JSON, RUN_TARGET, Flag
+from swizgen.results import Result
 
 app = typer.Typer(
     help="A shared-memory layout compiler for NVIDIA GPUs.",
@@ -21,14 +26,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Command = Callable[..., tuple[report.Reported, bool]]  # the result, and whether its checks passed
+Command = Callable[..., tuple[Result, bool]]  # the result, and whether its checks passed
+Report = Callable[[Any], Iterable[Line]]
 
 _USAGE_ERROR: Any = typer.BadParameter.__base__  # Click's, which newer Typers keep to themselves
 
 
 def main() -> None:
-    # Importing SymPy makes many objects that live to the end. Scanning them for garbage, as they
-    # arrive and again at exit, would take a third of a command's time.
+    # Imports, above all SymPy's, make many objects that live to the end. Scanning them for garbage,
+    # as they arrive and again at exit, would take a third of a command's time.
     gc.set_threshold(200_000)
     if isinstance(sys.stdout, TextIOWrapper):  # a name may have letters that its encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -37,7 +43,7 @@ def main() -> None:
     except _USAGE_ERROR as error:  # as a plain line, like any other
         if message := error.format_message():
             command = error.ctx.command_path if error.ctx else "swizgen"
-            report.print_error(f"{message}\nSee `{command} --help`.")
+            print_error(f"{message}\nSee `{command} --help`.")
         sys.exit(swizgen.InputError.exit_status)
     finally:
         gc.freeze()
@@ -58,7 +64,9 @@ def _top_level(
     pass
 
 
-def _command(on_kernel_file: bool = False, **own: Flag) -> Callable[[Command], Command]:
+def _command(
+    lines: Report, on_kernel_file: bool = False, **own: Flag
+) -> Callable[[Command], Command]:
     """Register a function that takes these flags, and those of a description or a kernel's file."""
     if on_kernel_file:
         file = options.file_argument("file", "A .cu, .ptx or .cubin file.", required=True)
@@ -70,7 +78,7 @@ def _command(on_kernel_file: bool = False, **own: Flag) -> Callable[[Command], C
 
     def register(function: Command) -> Command:
         def run(**given: Any) -> None:
-            raise typer.Exit(_status(function, given.pop("json"), given))
+            raise typer.Exit(_run(function, lines, given.pop("json"), given))
 
         run.__signature__ = signature  # type: ignore[attr-defined]
         app.command(function.__name__, help=function.__doc__)(run)
@@ -79,19 +87,32 @@ def _command(on_kernel_file: bool = False, **own: Flag) -> Callable[[Command], C
     return register
 
 
-def _status(function: Command, as_json: bool, given: dict[str, Any]) -> int:
+def _run(function: Command, lines: Report, as_json: bool, given: dict[str, Any]) -> int:
     try:
         result, passed = function(**options.keywords(given))
     except swizgen.SwizgenError as error:
         if as_json and isinstance(error, swizgen.ProofError):
-            report.print_refutation(error.proof, function.__name__)
-        report.print_error(str(error))
+            print(json.dumps(_refutation(error.proof, function.__name__)))
+        print_error(str(error))
         return error.exit_status
-    report.print_result(result, as_json)
+    if as_json:
+        print(json.dumps(result.to_dict()))
+    else:
+        print_lines(lines(result))
     return 0 if passed else 1
 
 
+def _refutation(proof: swizgen.Proof, command: str) -> dict[str, Any]:
+    """Return the JSON of a command that a failed proof has stopped."""
+    if command == "verify":
+        return swizgen.Verification.blank() | {"passed": False} | proof.to_dict()
+    if command == "bench":
+        return swizgen.Benchmark.blank() | proof.to_dict()
+    return (swizgen.Emission(proof) if command == "emit" else proof).to_dict()
+
+
 @_command(
+    traces.lines,
     on_kernel_file=True,
     solve=Flag("--solve", None, "Find the best layout for each array that has conflicts."),
     arrays=Flag(
@@ -103,25 +124,26 @@ def _status(function: Command, as_json: bool, given: dict[str, Any]) -> int:
     check=Flag("--check", None, "Exit 1 on any conflict, or any access that is unknown."),
 )
 def trace(check: bool, **given: Any) -> tuple[swizgen.Trace, bool]:
-    """Count the conflicts of an existing kernel by source line, and find layouts that cure them."""
+    """Count the conflicts of an existing kernel by source line, and find layouts that fix them."""
     result = swizgen.trace(**given)
     return result, result.conflict_free or not check
 
 
-@_command(check=Flag("--check", None, "Exit 1 on any conflict."))
+@_command(report.analysis_lines, check=Flag("--check", None, "Exit 1 on any conflict."))
 def analyze(check: bool, **given: Any) -> tuple[swizgen.Analysis, bool]:
-    """Check the layout in use, count each access's wavefronts, and name the lanes that collide."""
+    """Check the layout in use, count each access's wavefronts, and name the lanes that conflict."""
     analysis = swizgen.analyze(**given)
     return analysis, analysis.conflict_free if check else analysis.proof.proved
 
 
-@_command()
+@_command(report.solution_lines)
 def solve(**given: Any) -> tuple[swizgen.Solution, bool]:
     """Find the best layout for the accesses, and say how sure that is and what still clashes."""
     return swizgen.solve(**given), True
 
 
 @_command(
+    picture.lines,
     out=Flag("-o --out", "FILE.svg", "Write an SVG instead."),
     mark=Flag("--mark", "ACCESS", "Whose lanes to mark. By default the worst access's."),
     request=Flag("--request", "N", "Which of its requests, from 0. By default the worst."),
@@ -132,32 +154,36 @@ def show(**given: Any) -> tuple[swizgen.Picture, bool]:
     return swizgen.show(**given), True
 
 
-@_command(against=Flag("--against", "LAYOUT", "Another layout. Exit 1 unless it is the same map."))
+@_command(
+    report.proof_lines,
+    against=Flag("--against", "LAYOUT", "Another layout. Exit 1 unless it is the same map."),
+)
 def prove(**given: Any) -> tuple[swizgen.Proof, bool]:
-    """Prove that a layout loses no data, or name the elements that break it; list its equals."""
+    """Prove that a layout loses no data, or name the elements that break it; list equivalents."""
     proof = swizgen.prove(**given)
     return proof, bool(proof)
 
 
 @_command(
+    report.emission_lines,
     out=Flag("-o --out", "DIR", "Where to write.", required=True),
     target=Flag("--target", "TARGET", "cuda, the default; ptx; triton, which is Gluon; or cute."),
     arch=Flag("--arch", "ARCH", "Whose shared memory it must fit, and PTX's. sm_90 by default."),
     force=FORCE,
 )
 def emit(**given: Any) -> tuple[swizgen.Emission, bool]:
-    """Prove a layout, then write it in one dialect, with --kernel inside a whole kernel."""
+    """Prove a layout, then write it for one target, with --kernel inside a whole kernel."""
     return swizgen.emit(**given), True
 
 
-@_command(target=RUN_TARGET)
+@_command(report.verification_lines, target=RUN_TARGET)
 def verify(**given: Any) -> tuple[swizgen.Verification, bool]:
     """On a GPU, time a tile's accesses against the prediction, or check kernels against NumPy."""
     verification = swizgen.verify(**given)
     return verification, verification.passed
 
 
-@_command(target=RUN_TARGET)
+@_command(report.benchmark_lines, target=RUN_TARGET)
 def bench(**given: Any) -> tuple[swizgen.Benchmark, bool]:
     """On a GPU, time a kernel row-major, padded and swizzled, beside a copy, CuPy and PyTorch."""
     return swizgen.bench(**given), True

@@ -1,4 +1,4 @@
-"""The pieces that every report is made of."""
+"""The lines and tables that every report is made of."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -6,33 +6,11 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from swizgen.proof.result import Proof
-from swizgen.words import printable
+from swizgen.text import escape_controls
 
 Line = Text | Table
 
 BLANK = Text()
-
-_METHODS = {"symbolic": "symbolically, over GF(2)", "enumeration": "by enumeration"}
-
-
-def headline(proof: Proof) -> Iterator[Line]:
-    verdict, colour = ("proved", "green") if proof.proved else ("refuted", "red")
-    yield from layout_lines(proof, f"{verdict} {_METHODS[proof.method]}", colour)
-
-
-def layout_lines(proof: Proof, verdict: str, colour: str) -> Iterator[Line]:
-    layout = proof.layout
-    yield text(f"{layout.tile}, {layout.notation}: {verdict}", colour)
-    yield text(f"offset = {layout.expression}")
-    names = [proof.cute, proof.tma and f"tma:{proof.tma}"]
-    others = [name for name in names if name and name != layout.notation]
-    same = f"; the same map as {' and '.join(others)}" if others else ""
-    stages = f" in {layout.stages} stages" if layout.stages > 1 else ""
-    gaps = f", of which {layout.spare_bytes:,} hold no element" if layout.spare_bytes else ""
-    yield text(f"{layout.bytes:,} bytes of shared memory{stages}{gaps}{same}")
-    if proof.is_for_tma:
-        yield text(f"tensor map: {proof.tensor_map}")
 
 
 def notes(sentences: Iterable[str]) -> Iterator[Line]:
@@ -52,8 +30,8 @@ def table(labels: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence
 
 
 def text(words: str, style: str = "") -> Text:
-    """Names and paths are shown as they are: never as markup, and never as control codes."""
-    return Text(printable(words), style)
+    """Return a line that shows names and paths as they are: never as markup or control codes."""
+    return Text(escape_controls(words), style)
 
 
 def print_lines(lines: Iterable[Line], stderr: bool = False) -> None:
@@ -61,3 +39,7 @@ def print_lines(lines: Iterable[Line], stderr: bool = False) -> None:
     console = Console(stderr=stderr, soft_wrap=True, width=10_000)
     for line in lines:
         console.print(line)
+
+
+def print_error(message: str) -> None:
+    print_lines(map(text, message.split("\n")), stderr=True)

@@ -88,7 +88,7 @@ _NEXT_ASSIGNMENT = re.compile(r",(?=\s*[\w.+\[\]]+\s*=(?!=))")
 
 
 def signature(file: inspect.Parameter, panels: dict[str | None, Panel]) -> inspect.Signature:
-    """What Typer builds a command from."""
+    """Return the signature that Typer builds a command from."""
     flags = ((name, flag, title) for title, each in panels.items() for name, flag in each.items())
     return inspect.Signature([file, *(_option(*each) for each in flags)])
 
@@ -99,7 +99,7 @@ def file_argument(name: str, text: str, required: bool) -> inspect.Parameter:
 
 
 def keywords(given: dict[str, Any]) -> dict[str, Any]:
-    """For the command's function. What was left out takes that function's default."""
+    """Return the keywords for a command's function. What was left out takes its default."""
     return {
         name: _assignments(value, *_ASSIGNMENTS[name]) if name in _ASSIGNMENTS else value
         for name, value in given.items()
@@ -108,7 +108,7 @@ def keywords(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _assignments(texts: list[str], flag: str, bare: str | None) -> dict[str, str]:
-    """As for a compiler, commas may part them, and the last of a name counts."""
+    """Read NAME=VALUE pairs as a compiler does: commas may separate them, and the last wins."""
     found = {}
     for text in (part for each in texts for part in _NEXT_ASSIGNMENT.split(each)):
         name, equals, value = text.partition("=")
@@ -119,7 +119,7 @@ def _assignments(texts: list[str], flag: str, bare: str | None) -> dict[str, str
 
 
 def _option(name: str, flag: Flag, panel: str | None) -> inspect.Parameter:
-    text = flag.help + " Repeat it for several." * flag.repeats
+    text = f"{flag.help} Repeat it for several." if flag.repeats else flag.help
     option = typer.Option(
         *flag.spellings.split(), metavar=flag.value or " ", help=text, rich_help_panel=panel
     )

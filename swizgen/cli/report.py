@@ -1,24 +1,26 @@
-"""Results as text for a terminal. Each leads with the answer."""
+"""Results as text for a terminal. Each report leads with the answer."""
 
-import json
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from swizgen.api.analyze import Analysis
-from swizgen.api.bench import Benchmark
-from swizgen.api.emit import Emission
-from swizgen.api.show import Picture
-from swizgen.api.solve import Solution
-from swizgen.api.verify import Replay, Verification
-from swizgen.cli import conflicts, picture, traces
-from swizgen.cli.lines import BLANK, Line, headline, last_notes, notes, print_lines, table, text
-from swizgen.proof.names import Comparison
-from swizgen.proof.result import Proof
-from swizgen.tracer.report import Trace
-from swizgen.words import joined
+from swizgen.banks.model import parse_op
+from swizgen.banks.report import AccessCost, RequestCost, weighted_wavefronts
+from swizgen.cli.lines import BLANK, Line, last_notes, notes, table, text
+from swizgen.text import format_first, format_ranges, format_shape, join_words, pluralize
 
-Reported = Proof | Analysis | Picture | Emission | Verification | Benchmark | Trace
+if TYPE_CHECKING:  # a command imports only its own result
+    from swizgen import Analysis, Benchmark, Emission, Proof, Solution, Verification
+    from swizgen.api.verify import Replay
+    from swizgen.proof.result import Comparison
+    from swizgen.solver.clash import Clash
 
-_DIALECTS = {
+_METHODS = {"symbolic": "symbolically, over GF(2)", "enumeration": "by enumeration"}
+
+_ELEMENTS_SHOWN = 4
+
+_NOTATION_LABELS = {
     "c": "C",
     "cute": "CuTe, on elements",
     "cute_bytes": "CuTe, on bytes",
@@ -28,44 +30,146 @@ _DIALECTS = {
 }
 
 
-def print_result(result: Reported, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(result.to_dict()))
-        return
-    match result:
-        case Proof():
-            print_lines(_proof(result))
-        case Solution():
-            print_lines(conflicts.solution(result))
-        case Analysis():
-            print_lines(conflicts.analysis(result))
-        case Picture():
-            print_lines(picture.lines(result))
-        case Emission():
-            print_lines(_emission(result))
-        case Verification():
-            print_lines(_verification(result))
-        case Benchmark():
-            print_lines(_benchmark(result))
-        case Trace():
-            print_lines(traces.lines(result))
+def _proof_headline(proof: Proof) -> Iterator[Line]:
+    verdict, colour = ("proved", "green") if proof.proved else ("refuted", "red")
+    yield from _layout_lines(proof, f"{verdict} {_METHODS[proof.method]}", colour)
 
 
-def print_refutation(proof: Proof, command: str) -> None:
-    """The JSON of a command that a failed proof has stopped."""
-    own = {"verify": Verification.blank() | {"passed": False}, "bench": Benchmark.blank()}
-    found = Emission(proof) if command == "emit" else proof
-    print(json.dumps(own.get(command, {}) | found.to_dict()))
+def _layout_lines(proof: Proof, verdict: str, colour: str) -> Iterator[Line]:
+    layout = proof.layout
+    yield text(f"{layout.tile}, {layout.notation}: {verdict}", colour)
+    yield text(f"offset = {layout.expression}")
+    names = [proof.cute, proof.tma and f"tma:{proof.tma}"]
+    others = [name for name in names if name and name != layout.notation]
+    same = f"; the same map as {' and '.join(others)}" if others else ""
+    stages = f" in {layout.stages} stages" if layout.stages > 1 else ""
+    gaps = f", of which {layout.extra_bytes:,} hold no element" if layout.extra_bytes else ""
+    yield text(f"{layout.bytes:,} bytes of shared memory{stages}{gaps}{same}")
+    if proof.is_for_tma:
+        yield text(f"tensor map: {proof.tensor_map}")
 
 
-def print_error(message: str) -> None:
-    print_lines(map(text, message.split("\n")), stderr=True)
+def analysis_lines(result: Analysis) -> Iterator[Line]:
+    proof = result.proof
+    if not proof.proved:
+        verdict, colour = "BROKEN", "bold red"
+    elif result.conflict_free:
+        verdict, colour = "no conflicts", "green"
+    else:
+        verdict, colour = f"{result.wavefronts} wavefronts, where {result.ideal} would do", "yellow"
+    yield from _layout_lines(proof, verdict, colour)
+    if proof.proved:
+        yield text("One-to-one, in bounds, and aligned for every access.")
+    for step in proof.steps:
+        if not step.holds:
+            yield text(step.claim, "red")
+            yield from (text(f"  {reason}") for reason in step.reasons)
+    yield BLANK
+    rows = [(c.name, c.op, c.requests, _wavefronts_cell(c), c.ideal) for c in result.accesses]
+    yield table(["access", "op"], ["requests", "wavefronts", "ideal"], rows)
+    for cost in result.accesses:
+        if cost.aligned and cost.fault:
+            yield from (BLANK, text(f"{cost.name}: {cost.fault}"))
+        elif cost.worst and cost.wavefronts != cost.ideal:
+            yield from (BLANK, *_worst(cost.name, cost.worst))
+    if not result.conflict_free:
+        yield from (
+            BLANK,
+            text("`swizgen solve` finds the best layout, and `swizgen show` draws it."),
+        )
+    yield from last_notes(result.notes)
 
 
-def _proof(proof: Proof) -> Iterator[Line]:
+def solution_lines(result: Solution) -> Iterator[Line]:
+    if result.optimal:
+        verdict, colour = f"optimal over {result.family}", "green"
+    else:
+        verdict, colour = "the best found, not proved optimal", "yellow"
+    extra = "" if result.layout.extra_bytes else ", with no extra memory"
+    yield from _layout_lines(result.proof, verdict + extra, colour)
+    yield BLANK
+    yield _baseline_table(result)
+    yield BLANK
+    yield text(_padding(result))
+    if not result.optimal:
+        yield text(
+            f"The search for the fewest wavefronts, among {result.family}, was not exhaustive. "
+            f"No layout takes fewer than {result.lower_bound} wavefronts."
+        )
+    if result.clash:
+        yield from (BLANK, *_clash(result.clash, result.lower_bound != result.ideal))
+    yield from last_notes(result.notes)
+
+
+def _baseline_table(result: Solution) -> Line:
+    others = {"row-major": result.row_major, "given": result.given, "padded": result.padding}
+    sides = {name: side for name, side in others.items() if side} | {"solved": result}
+    rows: list[list[object]] = []
+    for at, cost in enumerate(result.accesses):
+        cells = [
+            _wavefronts_cell(s.accesses[at]) if s.proof.bijective else "-" for s in sides.values()
+        ]
+        rows.append([cost.name, cost.op, f"{cost.weight:g}", *cells, cost.ideal])
+    if len(rows) > 1:
+        sums = ["-" if side.wavefronts is None else side.wavefronts for side in sides.values()]
+        rows.append(["total", "", "", *sums, result.ideal])
+    if any(cost.weight != 1 for cost in result.accesses):
+        return table(["access", "op"], ["weight", *sides, "ideal"], rows)
+    return table(["access", "op"], [*sides, "ideal"], [row[:2] + row[3:] for row in rows])
+
+
+def _padding(result: Solution) -> str:
+    if not all(parse_op(cost.op).lanes for cost in result.accesses):
+        return "TMA and wgmma have no lanes to count. They rule out padding."
+    if result.padding is None:
+        return "No padding is possible: vectors run across the ends of rows."
+    if weighted_wavefronts(result.padding.accesses) >= weighted_wavefronts(
+        result.row_major.accesses
+    ):
+        return "No padding does better than row-major."
+    layout = result.padding.layout
+    share = layout.extra_bytes / (layout.bytes - layout.extra_bytes)
+    extra = f"{pluralize(layout.extra_bytes, 'extra byte')} ({share:.1%})"
+    return f"The best padding is {layout.notation}, at {extra}."
+
+
+def _clash(clash: Clash, impossible: bool) -> Iterator[Line]:
+    others, names = clash.accesses[1:], join_words(map(repr, clash.accesses))
+    who = f"{names} clash" if others else f"{names} clashes with itself"
+    reach = "is out of a swizzle's reach" if clash.proved else "was not reached"
+    reach = "is out of reach" if impossible else reach
+    yield text(f"The ideal {reach}: {who}.", "yellow")
+    yield text(clash.reason)
+    if others and not clash.smallest:
+        yield text("There were too many smaller sets to try them all.")
+    if clash.remedies:
+        yield text(f"To free {'them' if others else 'it'}:")
+        yield from (text(f"  - {fix}") for fix in clash.remedies)
+
+
+def _worst(name: str, worst: RequestCost) -> Iterator[Line]:
+    when = "".join(f", {variable} = {value}" for variable, value in worst.loop.items())
+    elements = format_first([*dict.fromkeys(worst.elements)], _ELEMENTS_SHOWN)
+    yield text(
+        f"{name}: request {worst.request} (warp {worst.warp}{when}) "
+        f"takes {worst.wavefronts} wavefronts for an ideal of {worst.ideal}."
+    )
+    yield text(
+        f"  In phase {worst.phase}, lanes {format_ranges(worst.lanes)} "
+        f"conflict in bank {worst.bank}, at {elements}"
+    )
+
+
+def _wavefronts_cell(cost: AccessCost) -> object:
+    if cost.wavefronts is not None:
+        return cost.wavefronts
+    return "misaligned" if not cost.aligned else "-" if cost.in_bounds else "out of bounds"
+
+
+def proof_lines(proof: Proof) -> Iterator[Line]:
     if proof.against:
         yield from (*_comparison(proof.layout.notation, proof.against), BLANK)
-    yield from headline(proof)
+    yield from _proof_headline(proof)
     for number, step in enumerate(proof.steps, 1):
         yield BLANK
         mark, style = ("", "bold") if step.holds else ("FAILS. ", "bold red")
@@ -82,16 +186,16 @@ def _comparison(notation: str, against: Comparison) -> Iterator[Line]:
         yield text(f"{notation} and {other} are the same map.", "green")
     else:
         ours, theirs = against.offsets
-        stage = " of stage 1" * bool(against.stage)
+        stage = " of stage 1" if against.stage else ""
         where = f"{notation} puts it at {ours}, and {other} at {theirs}"
         yield text(f"The layouts DIFFER, first at {against.element}{stage}: {where}.", "bold red")
     yield from notes(against.notes)
 
 
 def _notations(proof: Proof) -> Iterator[Line]:
-    """A dialect that has no equal says why. The other notations are only special cases."""
+    """List the equivalents. Where CuTe, Gluon or TMA has none, say why."""
     for key, notation in proof.notations.items():
-        label = _DIALECTS[key]
+        label = _NOTATION_LABELS[key]
         if notation:
             detail = f"   ({proof.tensor_map})" if key == "tma" else ""
             yield text(f"   {label:<20}{notation}{detail}")
@@ -99,9 +203,9 @@ def _notations(proof: Proof) -> Iterator[Line]:
             yield text(f"   {label:<20}none. {proof.inexpressible[key]}", "dim")
 
 
-def _emission(emission: Emission) -> Iterator[Line]:
+def emission_lines(emission: Emission) -> Iterator[Line]:
     proof = emission.proof
-    yield from [text("No shared memory is used.")] if proof is None else headline(proof)
+    yield from [text("No shared memory is used.")] if proof is None else _proof_headline(proof)
     if emission.accesses:
         yield BLANK
         yield table(
@@ -114,7 +218,7 @@ def _emission(emission: Emission) -> Iterator[Line]:
     yield from (text(f"wrote {path}") for path in emission.files)
 
 
-def _verification(verification: Verification) -> Iterator[Line]:
+def verification_lines(verification: Verification) -> Iterator[Line]:
     checks = verification.checks
     passed = sum(not check.faults for check in checks)
     verdict = f"{passed} of {len(checks)} passed on {verification.device}"
@@ -154,15 +258,17 @@ def _replays(replays: tuple[Replay, ...]) -> Iterator[Line]:
     yield from last_notes(left_out)
 
 
-def _benchmark(benchmark: Benchmark) -> Iterator[Line]:
-    size = joined(benchmark.size)
+def benchmark_lines(benchmark: Benchmark) -> Iterator[Line]:
+    size = format_shape(benchmark.size)
     yield text(f"{benchmark.kernel} of {size} {benchmark.dtype} on {benchmark.device}", "bold")
     yield BLANK
-    rows, counted = [], any(t.tflops for t in benchmark.timings)
+    rows, has_flops = [], any(t.tflops for t in benchmark.timings)
     for t in benchmark.timings:
         speed = [f"{t.of_copy:.3f}", t.of_peer and f"{t.of_peer:.3f}", f"{t.gb_per_s:.0f}"]
-        speed += [*[t.tflops and f"{t.tflops:.1f}"] * counted, f"{t.seconds * 1e6:.1f}"]
-        rows.append((t.name, t.notation, t.shared_bytes, t.wavefronts, t.ideal, *speed))
-    speeds = ["of copy", "of best peer", "GB/s", *["TFLOP/s"] * counted, "us"]
+        if has_flops:
+            speed.append(t.tflops and f"{t.tflops:.1f}")
+        tile = t.notation, t.shared_bytes, t.wavefronts, t.ideal
+        rows.append((t.name, *tile, *speed, f"{t.seconds * 1e6:.1f}"))
+    speeds = ["of copy", "of best baseline", "GB/s", *(["TFLOP/s"] if has_flops else []), "us"]
     yield table(["", "layout"], ["shared", "wavefronts", "ideal", *speeds], rows)
     yield from notes(benchmark.notes)

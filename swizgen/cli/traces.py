@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from swizgen.cli.lines import BLANK, Line, last_notes, table, text
+from swizgen.text import format_first, format_ranges, format_shape, pluralize
 from swizgen.tracer.report import Trace, TracedAccess, TracedArray
-from swizgen.words import counted, first_few, joined, ranges
 
 _EXPLAINED = 3  # accesses, those with the most to gain
 _ELEMENTS_SHOWN = 3
 
 
 def lines(trace: Trace) -> Iterator[Line]:
-    block = joined(trace.block).removesuffix("x1").removesuffix("x1")
+    block = format_shape(trace.block).removesuffix("x1").removesuffix("x1")
     verdict, colour = _verdict(trace)
     yield text(f"{trace.kernel}, one block of {block} on {trace.arch}: {verdict}", colour)
     if trace.accesses:
@@ -59,9 +59,9 @@ def _worst(access: TracedAccess) -> Line:
     assert worst is not None
     different = dict.fromkeys(worst.elements)
     elements = [f"{access.array}{''.join(f'[{k}]' for k in each)}" for each in different]
-    ending = f", at {first_few(elements, _ELEMENTS_SHOWN)}" if elements else "."
+    ending = f", at {format_first(elements, _ELEMENTS_SHOWN)}" if elements else "."
     return text(
-        f"{access.name}: in warp {worst.warp}, lanes {ranges(worst.lanes)} "
+        f"{access.name}: in warp {worst.warp}, lanes {format_ranges(worst.lanes)} "
         f"meet in bank {worst.bank}{ending}"
     )
 
@@ -80,5 +80,5 @@ def _remedy(array: TracedArray) -> Iterator[Line]:
         yield text(f"{declared}: there is no swizzle, since {array.obstacle}", "yellow")
     yield from map(text, array.notes)
     if padding := array.padding:
-        elements = counted(padding.elements, "element")
+        elements = pluralize(padding.elements, "element")
         yield text(f"Padding each row by {elements} takes {padding.wavefronts} wavefronts.")

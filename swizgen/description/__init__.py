@@ -1,1 +1,1 @@
-"""TOML, flags and Python values to a checked description."""
+"""Reading TOML, flags and Python values into a checked description of a tile."""

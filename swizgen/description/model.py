@@ -1,4 +1,4 @@
-"""What a kernel author has said about a tile, and the defaults for what they have not."""
+"""A description: what a kernel author has said about a tile, with defaults for the rest."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -7,9 +7,10 @@ from functools import cached_property
 from math import prod
 
 from swizgen.arch import VECTOR_BYTES, WARP, Threads
-from swizgen.banks.access import Access, Requests, expand, request_count, row_vector
-from swizgen.banks.walks import column_walk, row_walk
-from swizgen.errors import InputError, located
+from swizgen.banks.model import hardware_units
+from swizgen.banks.requests import Requests, Workload
+from swizgen.description.access import Access, column_walk, expand_accesses, request_count, row_walk
+from swizgen.errors import InputError, error_context
 from swizgen.layout.dtypes import DType
 from swizgen.layout.formula import ChunkFormula, chunk_formula
 from swizgen.layout.layout import Tile
@@ -22,7 +23,7 @@ class Description:
     """Each field is checked by itself. A kernel's planner may still fill in those that are None."""
 
     dtype: DType | None = None
-    shape: tuple[int, int] | None = None
+    shape: tuple[int, ...] | None = None
     chunk: int | None = None  # bytes
     swizzle_size: int | None = None
     layout: str | None = None
@@ -37,11 +38,13 @@ class Description:
     size: tuple[int, ...] | None = None  # of the kernel's input
     axes: tuple[int, ...] | None = None
     path: str | None = None
-    places: Mapping[str, str] = field(default_factory=dict)  # for keys that are a file's to give
+    places: Mapping[str, str] = field(
+        default_factory=dict
+    )  # "FILE: key", for each key read from a file
 
     def at(self, key: str) -> AbstractContextManager[None]:
-        """Blame any InputError raised inside on `key`."""
-        return located(self.place(key))
+        """Name `key` as the cause of any InputError raised inside."""
+        return error_context(self.place(key))
 
     def place(self, key: str) -> str:
         return self.places.get(key, key)
@@ -76,18 +79,18 @@ class Description:
 
     @cached_property
     def tile(self) -> Tile:
-        """A swizzle size with no shape means rows of that size, enough for the whole pattern."""
+        """With a swizzle size and no shape, the tile is one segment wide and one period tall."""
         dtype, shape = self.element, self.shape
         if shape is None and self.formula:
             shape = max(WARP, self.formula.c), self.formula.nx
         if shape is None:
             raise InputError(f"{self.place('shape')} is missing. Give it, such as --tile 64x64.")
         with self.at("shape"):
-            return Tile(dtype, *shape)
+            return Tile(dtype, shape)
 
     @property
     def chunk_elements(self) -> int:
-        """How many elements of a row `chunk` keeps together and aligned, whatever the accesses."""
+        """Return how many elements of a row stay together and aligned, whatever the accesses."""
         cols, chunk = self.tile.cols, self.element.elements_in(self.chunk_bytes)
         if self.formula and cols < self.formula.nx and cols % chunk:
             # These rows share a segment, and its chunks run across their ends.
@@ -96,25 +99,28 @@ class Description:
 
     @property
     def vector(self) -> int:
-        """How many elements of a row must stay together and aligned, for the accesses too."""
-        if self.accesses:
-            return row_vector(self.chunk_elements, self.requests)
-        return self.chunk_elements
+        """Return how many elements of a row stay together and aligned, for the accesses too."""
+        return self.workload.vector if self.accesses else self.chunk_elements
 
     @property
     def units(self) -> tuple[str, ...]:
-        """Which of "tma" and "wgmma" touch the tile. They confine it to the hardware's modes."""
-        ops = {access.instruction for access in self.accesses}
-        return tuple(sorted(op.name for op in ops if not op.lanes))
+        """Return "tma" and "wgmma", if an access uses them."""
+        return hardware_units(access.instruction for access in self.accesses)
 
     @cached_property
     def requests(self) -> tuple[Requests, ...]:
-        """What one block asks of shared memory. Empty where the tile is too large to walk."""
-        tile, accesses = self.tile, self.accesses or self._walks()
+        """Return one block's requests. There are none if the tile is too large to walk."""
+        tile, accesses = self.tile, self.accesses or self._default_walks()
         with self.at("access"):
-            return expand(accesses, tile, self.threads, self.constants)
+            return expand_accesses(accesses, tile, self.threads, self.constants)
 
-    def _walks(self) -> tuple[Access, ...]:
+    @cached_property
+    def workload(self) -> Workload:
+        return Workload(
+            self.tile, self.requests, self.chunk_elements, self.stages, self.extra_memory
+        )
+
+    def _default_walks(self) -> tuple[Access, ...]:
         vector = min(self.vector, self.element.elements_in(VECTOR_BYTES))
         threads = prod(self.threads)
         walks = (

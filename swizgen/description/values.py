@@ -1,7 +1,9 @@
-"""The values in a description, from the ways people write them to one checked form."""
+"""Parsers for the values in a description, from the ways people write them to one checked form."""
 
+import keyword
 import os
 import re
+import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from math import prod
@@ -11,15 +13,15 @@ from typing import Any
 
 from swizgen.arch import MAX_THREADS, Threads
 from swizgen.arithmetic import is_power_of_two
-from swizgen.errors import InputError, unknown
-from swizgen.expr.evaluate import constant
-from swizgen.expr.parse import uncommented
+from swizgen.errors import InputError, unknown_name_error
+from swizgen.expr.evaluate import evaluate_constant
+from swizgen.expr.parse import strip_comments
 from swizgen.layout.dtypes import DType, parse_dtype, type_bytes
 from swizgen.layout.layout import MAX_BYTES, Layout
 
 MAX_AXES = 8
 
-_DEEPEST = 16
+_MAX_DEPTH = 16
 
 Constants = Mapping[str, int]
 
@@ -29,6 +31,38 @@ _TIMES = re.compile(
     r"|(?<=[A-Z])x(?=[A-Z\d])"
 )
 
+_MAX_NAME = 100
+
+# C++'s keywords, then likely names that CUDA's own headers leave at global scope.
+_CPP = """
+    alignas alignof and_eq asm auto bitand bitor bool case catch char char8_t char16_t char32_t
+    co_await co_return co_yield compl concept const const_cast consteval constexpr constinit
+    decltype default delete do double dynamic_cast enum explicit export extern false float friend
+    goto inline int long mutable namespace new noexcept not_eq nullptr operator or_eq private
+    protected public register reinterpret_cast requires restrict short signed sizeof static
+    static_assert static_cast struct switch template this thread_local throw true typedef typeid
+    typename typeof union unsigned using virtual void volatile wchar_t xor xor_eq
+
+    NULL abort abs blockDim blockIdx clock cuda dim3 div exit free getc gridDim half half2 index
+    labs linux main malloc max memcpy memset min printf putc puts qsort rand read remove rename
+    scanf size_t std stderr stdin stdout system threadIdx uint ulong unix ushort warpSize write
+    BUFSIZ EOF FILE INFINITY NAN atof atoi atol calloc getenv memcmp memmove realloc srand tm
+"""
+_RESERVED = {*_CPP.split(), *keyword.kwlist, "cupy", "numpy", "swizgen", "torch"}
+_RESERVED |= {name for name in sys.stdlib_module_names if name.isalpha()}
+
+# CUDA's vector types and its API; and C's limits, and its functions of strings and numbers.
+_RESERVED_PATTERNS = re.compile(
+    r"(make_)?(u?(char|short|int|long|longlong)|float|double)[1-4] | (cuda|atomic)[A-Z][^_]*"
+    r"| (U?(CHAR|SHRT|INT|L?LONG)|FLT|DBL|RAND)_(MAX|MIN) | strn?(len|cpy|cat|cmp|dup|chr|str|tok)"
+    r"| ( a?(sin|cos|tan)h? | (sin|cos|sincos)pi | sincos | atan2 | exp(2|10|m1)? | log(2|10|1p|b)?"
+    r"  | ilogb | r?(sqrt|cbrt|hypot|norm([34]d)?) | erfc?(x|inv)? | normcdf(inv)? | [lt]?gamma"
+    r"  | f(abs|dim|divide|ma|max|min|mod) | l{0,2}(round|rint) | ceil | floor | trunc | nearbyint"
+    r"  | pow | [jy][01n] | copysign | frexp | ldexp | modf | nan | nextafter | remainder | remquo"
+    r"  | scalbl?n | saturate | signbit | is(finite|inf|nan) )[fl]?",
+    re.VERBOSE,
+)
+
 
 def table(value: object) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
@@ -36,26 +70,28 @@ def table(value: object) -> Mapping[str, Any]:
     return value
 
 
-def bounded(value: object, depth: int = _DEEPEST) -> None:
-    """Refuses what could not even be quoted in an error."""
+def _check_bounds(value: object, depth: int = _MAX_DEPTH) -> None:
+    """Refuse a value that is too large even to quote in an error."""
     if isinstance(value, int) and value.bit_length() > 64:
         raise InputError("a number has more than 64 bits.")
     if isinstance(value, Mapping | list | tuple):
         if not depth:
-            raise InputError(f"tables and lists nest deeper than the limit of {_DEEPEST}.")
+            raise InputError(f"tables and lists nest deeper than the limit of {_MAX_DEPTH}.")
         for each in (*value, *value.values()) if isinstance(value, Mapping) else value:
-            bounded(each, depth - 1)
+            _check_bounds(each, depth - 1)
 
 
-def keyed(value: object, known: Collection[str], aliases: Mapping[str, str]) -> dict[str, Any]:
-    """A table under its proper keys: any letter case will do, and `-` for `_`. None is absent."""
-    bounded(value)
+def normalize_keys(
+    value: object, known: Collection[str], aliases: Mapping[str, str]
+) -> dict[str, Any]:
+    """Return a table under its canonical keys. Case is ignored, `-` is `_`, and None is absent."""
+    _check_bounds(value)
     result = {}
     for written, item in table(value).items():
         key = re.sub(r"[-\s]", "_", str(written).strip().lower())
         key = aliases.get(key, key)
         if key not in known:
-            raise unknown("key", written, known)
+            raise unknown_name_error("key", written, known)
         if item is not None:
             if key in result:
                 raise InputError(f"{key} is given twice.")
@@ -70,7 +106,7 @@ def text(value: object) -> str:
 
 
 def path(value: object, key: str) -> Path:
-    """One that the operating system can be asked about."""
+    """Read a path that the operating system can be asked about."""
     with suppress(TypeError, ValueError):
         if b"\0" not in (name := os.fsencode(value)):  # type: ignore[arg-type]
             return Path(os.fsdecode(name))
@@ -78,16 +114,16 @@ def path(value: object, key: str) -> Path:
 
 
 def layout(value: object) -> str:
-    """Its text, or a result's `layout`. The chunk formula's notation is only for people."""
+    """Read a layout's text, or a result's `layout`. The chunk formula's name cannot be parsed."""
     if isinstance(value, Layout):
         return value.expression if value.formula else value.notation
-    return text(uncommented(text(value)))
+    return text(strip_comments(text(value)))
 
 
 def integer(value: object, constants: Constants) -> int:
-    """An `int`, or a constant expression for one."""
+    """Read an `int`, or a constant expression for one."""
     if isinstance(value, str) and value.strip():
-        value = constant(value, constants)
+        value = evaluate_constant(value, constants)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, Integral):
@@ -105,10 +141,12 @@ def positive(value: object, constants: Constants) -> int:
 
 
 def sizes(value: object, constants: Constants, most: int) -> list[int]:
-    """One to `most` sizes, from a list, a number, or text such as `64x96`."""
+    """Read one to `most` sizes, from a list, a number, or text such as `64x96`."""
     if isinstance(value, str) and value not in constants:
         if re.search(r"\d,0\d\d\b", value):
-            raise InputError(f"commas part the sizes in {value!r:.60}. Leave them out of a number.")
+            raise InputError(
+                f"commas separate the sizes in {value!r:.60}. Leave them out of a number."
+            )
         bracketed = re.fullmatch(r"\s*[\[(]([^()]*)[\])]\s*", value)
         value = _TIMES.split(bracketed[1] if bracketed else value)
     parts = value if isinstance(value, list | tuple) else [value]
@@ -118,7 +156,7 @@ def sizes(value: object, constants: Constants, most: int) -> list[int]:
 
 
 def shape(value: object, constants: Constants) -> tuple[int, int]:
-    """Rows and columns. A single size is one row.
+    """Read rows and columns. A single size is one row.
 
     >>> shape("64x96", {}), shape(["N / 2", "0x10"], {"N": 8}), shape(1024, {})
     ((64, 96), (4, 16), (1, 1024))
@@ -136,7 +174,7 @@ def array_size(value: object, constants: Constants, most: int = MAX_AXES) -> tup
 
 
 def axes(value: object, constants: Constants) -> tuple[int, ...]:
-    """From a list, or text such as `0,2,1`."""
+    """Read a list, or text such as `0,2,1`."""
     if isinstance(value, str):
         value = re.findall(r"[^\s,()\[\]]+", value)
     parts = value if isinstance(value, list | tuple) else [value]
@@ -151,12 +189,12 @@ def threads(value: object, constants: Constants) -> Threads:
 
 
 def dtype(value: object) -> DType:
-    """From a name, or from a NumPy, CuPy or PyTorch type."""
+    """Read a type's name, or a NumPy, CuPy or PyTorch type."""
     return parse_dtype(value.__name__ if isinstance(value, type) else str(value))
 
 
 def byte_count(value: object, constants: Constants) -> int:
-    """A number of bytes, with or without its unit."""
+    """Read a number of bytes, with or without its unit."""
     if isinstance(value, str):
         value = re.sub(r"(?i)^\s*(\d+)\s*(b|bytes?)\s*$", r"\1", value)
         value = re.sub(r"(?i)^\s*([1-9]\d*)\s*k(i?b)?\s*$", r"\1 * 1024", value)
@@ -164,7 +202,7 @@ def byte_count(value: object, constants: Constants) -> int:
 
 
 def lane_bytes(value: object, constants: Constants) -> int:
-    """Bytes, given as a number or as a type such as `float4`."""
+    """Read bytes, given as a number or as a type such as `float4`."""
     size = None
     if isinstance(value, str) and value not in constants:
         size = type_bytes(value)
@@ -180,8 +218,8 @@ def chunk(value: object, constants: Constants) -> int:
     return size
 
 
-def allowance(value: object, constants: Constants) -> int:
-    """Bytes of extra memory: a number, or true or `any` for as many as help."""
+def extra_memory(value: object, constants: Constants) -> int:
+    """Read bytes of extra memory: a number, or true or `any` for as many as help."""
     word = str(value).strip().lower()
     if word in ("true", "any"):
         return MAX_BYTES
@@ -189,9 +227,30 @@ def allowance(value: object, constants: Constants) -> int:
 
 
 def variable(name: str, taken: Collection[str]) -> str:
-    """The name of a constant or a loop variable."""
+    """Read the name of a constant or a loop variable."""
     if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
         raise InputError(f"{name!r:.60} is not a C name.")
     if name in taken or name in ("row", "col", "index", "tid", "lane", "warp"):
         raise InputError(f"{name!r} already has a meaning. Choose another name.")
     return name
+
+
+def check_name(name: str) -> str:
+    """Refuse a name that cannot be at once a file name, a C++ namespace and a Python module."""
+    if name != (usable := sanitize_name(name)):
+        raise InputError(
+            f"{name!r:.60} cannot name a C++ namespace and a Python module. Try {usable}."
+        )
+    return name
+
+
+def sanitize_name(text: str) -> str:
+    """Return the usable name that is nearest to `text`.
+
+    >>> sanitize_name("attention-96"), sanitize_name("64x64"), sanitize_name("float")
+    ('attention_96', 'tile_64x64', 'float_tile')
+    """
+    name = "_".join(re.findall("[A-Za-z0-9]+", text))[:_MAX_NAME].rstrip("_") or "tile"
+    if name[0].isdigit():
+        return sanitize_name(f"tile_{name}")
+    return f"{name}_tile" if name in _RESERVED or _RESERVED_PATTERNS.fullmatch(name) else name

@@ -1,1 +1,1 @@
-"""C's integer expressions: a tree, its parser, its value, and its text."""
+"""C's integer expressions: the tree, and its parser, evaluator and printers."""

@@ -1,8 +1,9 @@
-"""The value of an expression at many points at once, exactly as C computes it.
+"""Evaluation of expressions, exactly as C computes them.
 
 A NumPy array's dtype is the C type of its value. What C leaves undefined is an error here.
 """
 
+import operator
 import re
 from collections.abc import Callable, Mapping
 
@@ -11,10 +12,11 @@ import numpy as np
 from swizgen.arithmetic import Array
 from swizgen.errors import InputError
 from swizgen.expr.parse import Scope, parse
+from swizgen.expr.printers import to_c
 from swizgen.expr.tree import C_TYPES, Cast, Const, Expr, Named, Op, Var
 
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply}
-_TOTAL: dict[str, Callable[[Array, Array], Array]] = {
+_ALWAYS_DEFINED: dict[str, Callable[[Array, Array], Array]] = {
     "&": np.bitwise_and,
     "|": np.bitwise_or,
     "^": np.bitwise_xor,
@@ -28,13 +30,27 @@ _TOTAL: dict[str, Callable[[Array, Array], Array]] = {
     ">=": np.greater_equal,
 }
 
+_OPERATOR_NAMES = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "floordiv",
+    "%": "mod",
+    "&": "and_",
+    "|": "or_",
+}
+_OPERATOR_NAMES |= {"^": "xor", "<<": "lshift", ">>": "rshift", "!": "not_"}
+_OPERATOR_NAMES |= {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+_SCALAR_FUNCTIONS: dict[str, Callable[..., int]] = {"min": min, "max": max}
+_SCALAR_FUNCTIONS |= {op: getattr(operator, name) for op, name in _OPERATOR_NAMES.items()}
+
 
 class UndefinedError(InputError):
     """The expression divides by zero, overflows or shifts too far at some point."""
 
 
 def evaluate(expr: Expr, values: Mapping[str, Array], where: Array | None = None) -> Array:
-    """`expr` at each point of the broadcast `values`, as int64.
+    """Return `expr` at each point of the broadcast `values`, as int64.
 
     Points outside the mask `where` are never undefined, and their values mean nothing.
 
@@ -43,22 +59,22 @@ def evaluate(expr: Expr, values: Mapping[str, Array], where: Array | None = None
     """
     shape = np.broadcast_shapes((1,), *(value.shape for value in values.values()))
     live = np.array([True]) if where is None else where
-    return np.broadcast_to(_in_its_type(expr, values, shape, live), shape).astype(np.int64)
+    return np.broadcast_to(_evaluate_typed(expr, values, shape, live), shape).astype(np.int64)
 
 
-def unchecked(expr: Expr, values: Mapping[str, Array]) -> Array:
-    """`expr` in its C type. Where it is undefined, its value means nothing."""
-    return _in_its_type(expr, values, (), np.array([False]))
+def evaluate_unchecked(expr: Expr, values: Mapping[str, Array]) -> Array:
+    """Return `expr` in its C type. Where it is undefined, its value means nothing."""
+    return _evaluate_typed(expr, values, (), np.array([False]))
 
 
-def constant(text: str, scope: Scope) -> int:
-    """The value of an expression that has no variables, such as `D / 16`."""
+def evaluate_constant(text: str, scope: Scope) -> int:
+    """Return the value of an expression that has no variables, such as `D / 16`."""
     if re.fullmatch(r"\s*0\d+\s*", text):
         raise InputError(f"C reads {text.strip():.40} as octal. Leave out the leading zero.")
-    return int(_in_its_type(parse(text, scope), {}, (1,), np.array([True]))[0])
+    return int(_evaluate_typed(parse(text, scope), {}, (1,), np.array([True]))[0])
 
 
-def _in_its_type(
+def _evaluate_typed(
     expr: Expr, values: Mapping[str, Array], shape: tuple[int, ...], live: Array
 ) -> Array:
     with np.errstate(over="ignore"):
@@ -69,14 +85,14 @@ def _promote(value: Array) -> Array:
     return value.astype(np.int32) if value.itemsize < 4 else value
 
 
-def balance(left: Array, right: Array) -> tuple[Array, Array]:
-    """C's usual arithmetic conversions: the wider type wins, then the unsigned one."""
+def convert_to_common_type(left: Array, right: Array) -> tuple[Array, Array]:
+    """Apply C's usual arithmetic conversions: the wider type wins, then the unsigned one."""
     dtype = max(left.dtype, right.dtype, key=lambda dtype: (dtype.itemsize, dtype.kind == "u"))
     return left.astype(dtype, copy=False), right.astype(dtype, copy=False)
 
 
-def reversed_bits(word: Array) -> Array:
-    """The low 32, in the type that it has."""
+def reverse_bits(word: Array) -> Array:
+    """Reverse the low 32 bits of `word`, and keep its type."""
     return sum(((word >> k & 1) << 31 - k for k in range(32)), np.zeros_like(word))
 
 
@@ -98,7 +114,7 @@ class _Evaluator:
             case Op("?:", (condition, then, otherwise)):
                 holds = self.value(condition, live) != 0
                 sides = self.value(then, live & holds), self.value(otherwise, live & ~holds)
-                return np.where(holds, *balance(*sides))
+                return np.where(holds, *convert_to_common_type(*sides))
             case Op("&&", (left, right)):
                 holds = self.value(left, live) != 0
                 return _promote(holds & (self.value(right, live & holds) != 0))
@@ -122,15 +138,15 @@ class _Evaluator:
             case "__popc":
                 return _promote(np.bitwise_count(value.astype(np.uint32)))
             case "__brev":
-                return reversed_bits(value.astype(np.uint32))
+                return reverse_bits(value.astype(np.uint32))
         return value
 
     def binary(self, op: str, left: Array, right: Array, live: Array) -> Array:
         if op in ("<<", ">>"):
             return self.shift(op, left, right, live)
-        left, right = balance(left, right)
-        if op in _TOTAL:
-            return _promote(_TOTAL[op](left, right))
+        left, right = convert_to_common_type(left, right)
+        if op in _ALWAYS_DEFINED:
+            return _promote(_ALWAYS_DEFINED[op](left, right))
         if op in _ARITHMETIC:
             result: Array = _ARITHMETIC[op](left, right)
             self.forbid_overflow(result, _ARITHMETIC[op](left.astype(float), right), live)
@@ -168,3 +184,27 @@ class _Evaluator:
         point = np.unravel_index(np.broadcast_to(bad, self.shape).argmax(), self.shape)
         at = [f"{k} = {np.broadcast_to(v, self.shape)[point]}" for k, v in self.values.items()]
         raise UndefinedError(f"the expression {what}{' at ' if at else ''}{', '.join(at)}.")
+
+
+def evaluate_scalar(expr: Expr, values: Mapping[str, int]) -> int:
+    """Return `expr` at one point, quickly. This is C's value if nothing is negative or overflows.
+
+    >>> evaluate_scalar(parse("n && 64 / n > 8 ? n : 8", {"n": Var("n")}), {"n": 0})
+    8
+    """
+    if isinstance(expr, Var):
+        return values[expr.name]
+    if isinstance(expr, Const):
+        return expr.value
+    if isinstance(expr, Op):
+        op, (first, *rest) = expr.op, expr.operands
+        if op == "?:":
+            return evaluate_scalar(rest[not evaluate_scalar(first, values)], values)
+        if op in ("&&", "||"):
+            holds = bool(evaluate_scalar(first, values))
+            return int(holds if holds == (op == "||") else bool(evaluate_scalar(rest[0], values)))
+        if op in _SCALAR_FUNCTIONS and (rest or op == "!"):
+            return int(
+                _SCALAR_FUNCTIONS[op](*[evaluate_scalar(each, values) for each in expr.operands])
+            )
+    raise InputError(f"a launcher cannot compute {to_c(expr)}. Do without casts and intrinsics.")

@@ -1,4 +1,4 @@
-"""Text to expression trees, with C's grammar. Nothing here is ever passed to `eval`."""
+"""A parser for C's integer expressions. Nothing here is ever passed to `eval`."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from swizgen.errors import InputError, unknown
+from swizgen.errors import InputError, unknown_name_error
 from swizgen.expr.tree import C_TYPES, FUNCTIONS, PRECEDENCE, Cast, Const, Expr, Op
 
 MAX_CHARACTERS = 20_000
@@ -35,21 +35,21 @@ Scope = Mapping[str, Expr | int]
 
 
 def parse(text: str, scope: Scope) -> Expr:
-    """The tree for `text`, with each name replaced by what `scope` gives it."""
-    parser = _Parser(_tokens(uncommented(text)), scope)
+    """Return the tree for `text`, with each name replaced by its value in `scope`."""
+    parser = _Parser(_tokenize(strip_comments(text)), scope)
     try:
         expr = parser.conditional()
     except RecursionError:  # a long chain of ?:
-        raise _too_deep() from None
+        raise _too_deep_error() from None
     if parser.peek():
         raise parser.expected("an operator")
     if _depth(expr) > MAX_DEPTH:
-        raise _too_deep()
+        raise _too_deep_error()
     return expr
 
 
-def uncommented(text: str) -> str:
-    """On one line. A `//` that would read as Python's division is refused."""
+def strip_comments(text: str) -> str:
+    """Return `text` on one line, without comments. Refuse a `//` that may be Python's division."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"the text is longer than the limit of {MAX_CHARACTERS:,} characters.")
     text = re.sub(r"\\(\r\n?|\n)", "", text)
@@ -65,11 +65,11 @@ def uncommented(text: str) -> str:
 
 
 def _is_divisor(text: str) -> bool:
-    """Whether it could be the rest of an expression, whatever its names mean."""
+    """Say whether `text` could be the rest of an expression, whatever its names mean."""
     if re.match(r"\s*\d+\s*(\*\*|#|([=!<>].*?)?\b(and|or|if)\b)", text):  # more of Python
         return True
     with suppress(InputError):
-        tokens = _tokens(_COMMENT.sub(" ", text))
+        tokens = _tokenize(_COMMENT.sub(" ", text))
         parser = _Parser(tokens, dict.fromkeys(set(tokens) - _TYPE_WORDS, 1))
         parser.binary(1)
         ending = parser.peek()  # a number may also end one argument of several
@@ -78,7 +78,7 @@ def _is_divisor(text: str) -> bool:
 
 
 def _depth(expr: Expr) -> int:
-    """Without recursion, since it is what guards the functions that do recurse."""
+    """Return the tree's depth without recursion, since this guards the functions that recurse."""
     depth, level = -1, [expr]
     while level:
         casts = [node.value for node in level if isinstance(node, Cast)]
@@ -87,18 +87,18 @@ def _depth(expr: Expr) -> int:
     return depth
 
 
-def _too_deep() -> InputError:
+def _too_deep_error() -> InputError:
     return InputError(f"the expression chains more than the limit of {MAX_DEPTH} operators.")
 
 
-def _tokens(text: str) -> list[str]:
+def _tokenize(text: str) -> list[str]:
     tokens = _TOKEN.findall(text)
     if len(tokens) > MAX_TOKENS:
         raise InputError(f"the expression is longer than the limit of {MAX_TOKENS} tokens.")
     return tokens[:-1] if tokens[-1:] == [";"] else tokens
 
 
-def _literal(token: str) -> Const:
+def _parse_literal(token: str) -> Const:
     """A literal takes the first type that holds it, among those its base and suffix allow."""
     match = _LITERAL.fullmatch(re.sub("(?<=[0-9a-f])'(?=[0-9a-f])", "", token.lower()))
     if not match:
@@ -183,7 +183,7 @@ class _Parser:
         if self.accept("("):
             return self.parenthesised()
         if re.match("[0-9]", self.peek()):
-            return _literal(self.take())
+            return _parse_literal(self.take())
         if re.match("[A-Za-z_]", self.peek()):
             return self.name(self.take())
         raise self.expected("a number, a name or '('")
@@ -202,10 +202,10 @@ class _Parser:
     def name(self, name: str) -> Expr:
         if self.peek() == "(":
             if name not in FUNCTIONS:
-                raise unknown("function", name, FUNCTIONS)
+                raise unknown_name_error("function", name, FUNCTIONS)
             return Op(name, self.arguments(name, FUNCTIONS[name]))
         if name not in self.scope:
-            raise unknown("name", name, self.scope)
+            raise unknown_name_error("name", name, self.scope)
         value = self.scope[name]
         if isinstance(value, int):
             return Const(value) if value >= 0 else Op("-", (Const(-value),))
@@ -230,5 +230,5 @@ class _Parser:
             words.append(self.take())
         name = " ".join(words)
         if name not in _CASTS:
-            raise unknown("integer type", name or self.peek(), _CASTS)
+            raise unknown_name_error("integer type", name or self.peek(), _CASTS)
         return _CASTS[name]

@@ -1,7 +1,8 @@
 """C's integer expressions as trees: the one form in which an offset is proved, counted, printed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 
 # Casts, as they are printed, and the NumPy type that behaves the same.
 C_TYPES = {
@@ -61,7 +62,7 @@ Expr = Const | Var | Named | Cast | Op
 
 
 def walk(expr: Expr) -> Iterator[Expr]:
-    """Every node of `expr`, operands before what uses them."""
+    """Yield every node of `expr`, each operand before its user."""
     match expr:
         case Named(value=value) | Cast(value=value):
             yield from walk(value)
@@ -72,5 +73,23 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 
 def variables(expr: Expr) -> set[str]:
-    """The names that `expr` depends on."""
+    """Return the names that `expr` depends on."""
     return {node.name for node in walk(expr) if isinstance(node, Var)}
+
+
+def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
+    """Return `expr` with each variable that is named in `values` replaced."""
+    match expr:
+        case Var(name):
+            return values.get(name, expr)
+        case Named(name, value) | Cast(name, value):
+            return type(expr)(name, substitute(value, values))
+        case Op(op, operands):
+            return Op(op, tuple(substitute(operand, values) for operand in operands))
+    return expr
+
+
+def fold(op: str, terms: Iterable[Expr]) -> Expr:
+    """Return the sum or the XOR of `terms`, which is 0 if there are none."""
+    first, *rest = [*terms] or [Const(0)]
+    return reduce(lambda left, right: Op(op, (left, right)), rest, first)

@@ -1,7 +1,7 @@
 """One planner for each kernel family. A planner declares accesses; it never chooses a swizzle."""
 
 from swizgen.description.model import Description
-from swizgen.errors import unknown
+from swizgen.errors import unknown_name_error
 from swizgen.kernels import convolve2d, copy, matmul, permute, sum, transpose
 from swizgen.kernels.plan import Family
 
@@ -15,5 +15,5 @@ def family_of(description: Description) -> Family:
     name = (description.kernel or transpose.FAMILY.name).lower()
     with description.at("kernel"):
         if name not in FAMILIES:
-            raise unknown("kernel", description.kernel, FAMILIES)
+            raise unknown_name_error("kernel", description.kernel, FAMILIES)
     return FAMILIES[name]

@@ -11,9 +11,8 @@ from typing import Any
 
 from swizgen.arch import VECTOR_BYTES, WARP
 from swizgen.arithmetic import round_up
-from swizgen.banks.access import Access
-from swizgen.banks.instructions import parse_op
-from swizgen.banks.walks import row_walk
+from swizgen.banks.model import parse_op
+from swizgen.description.access import Access, row_walk
 from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.kernels.launch import Call, LaunchSpec, Operand
@@ -32,7 +31,7 @@ def plan(description: Description, design: str | None) -> Plan:
     dtype, (tall, wide) = description.element, _filter(design or FAMILY.designs[0])
     depth = _SHALLOW if tall * wide >= _MANY_TAPS else _DEPTH
     height, width, margin = HEIGHT, WARP * _V, round_up(wide // 2, _V)
-    tile, threads = Tile(dtype, height + tall - 1, width + 2 * margin), height // depth * WARP
+    tile, threads = Tile(dtype, (height + tall - 1, width + 2 * margin)), height // depth * WARP
     window = Access(
         "window",
         parse_op("ld"),

@@ -7,8 +7,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from swizgen.arch import VECTOR_BYTES
+from swizgen.expr.evaluate import evaluate_scalar
 from swizgen.expr.parse import parse
-from swizgen.expr.scalar import scalar
 from swizgen.expr.tree import Expr, Var, variables
 from swizgen.layout.dtypes import DType
 
@@ -140,7 +140,7 @@ class Call:
         return self._expressions.get(text) or parse(text, self._scope)
 
     def evaluate(self, text: str, numbers: Mapping[str, int]) -> int:
-        return scalar(self.parse(text), numbers)
+        return evaluate_scalar(self.parse(text), numbers)
 
     def with_terms(self, numbers: Mapping[str, int]) -> dict[str, int]:
         known = dict(numbers)

@@ -5,8 +5,8 @@ from math import prod
 from typing import Any
 
 from swizgen.arch import SECTOR
-from swizgen.arithmetic import permutation
-from swizgen.banks.access import Access
+from swizgen.arithmetic import normalize_axes
+from swizgen.description.access import Access
 from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.kernels.launch import Call, Operand
@@ -15,7 +15,7 @@ from swizgen.kernels.move.gather import GatherMove
 from swizgen.kernels.move.geometry import MAX_INDEX, cpp_initializer
 from swizgen.kernels.move.problem import dense_problem
 from swizgen.kernels.plan import Case, Family, Plan, with_tile
-from swizgen.words import joined
+from swizgen.text import format_shape
 
 # With no size given: a small problem that suits each design at every element size.
 _SAMPLES = {
@@ -54,7 +54,7 @@ def plan(description: Description, design: str | None) -> Plan:
         design, move = default_design(problem)
         if (fastest := fastest_design(problem)[0]) != design:
             notes += [f"For this size, swizgen.ops takes --design {fastest}, which may be faster."]
-    flags = {"size": joined(size), "axes": ",".join(map(str, axes))}
+    flags = {"size": format_shape(size), "axes": ",".join(map(str, axes))}
     if move is None:
         raise InputError(
             f"the {design} design cannot take {flags['size']} to the axes {flags['axes']}.\n"
@@ -101,7 +101,7 @@ def _checked(axes: tuple[int, ...] | None, rank: int, description: Description) 
     if axes is None:
         return tuple(reversed(range(rank)))
     with description.at("axes"):
-        if (order := permutation(axes, rank)) is None:
+        if (order := normalize_axes(axes, rank)) is None:
             raise InputError(f"{list(axes)} does not name each of the size's {rank} axes once.")
     return order
 

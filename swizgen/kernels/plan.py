@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from swizgen.arch import ROOMIEST, VECTOR_BYTES, Arch
-from swizgen.banks.access import Access
+from swizgen.description.access import Access
 from swizgen.description.model import Description
-from swizgen.errors import InputError, unknown
+from swizgen.errors import InputError, unknown_name_error
 from swizgen.kernels.launch import Call
 from swizgen.layout.dtypes import DType, parse_dtype
-from swizgen.words import joined
+from swizgen.text import format_shape
 
 IGNORED = "The kernel has its own threads and accesses; the description's are not used."
 
@@ -31,7 +31,7 @@ class Case:
 
     def __str__(self) -> str:
         skewed = " off a 16-byte boundary" if self.input_skew or self.output_skew else ""
-        return joined(self.shape) + skewed + "".join(f", {e}" for e in self.extras)
+        return format_shape(self.shape) + skewed + "".join(f", {e}" for e in self.extras)
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Family:
         design = design and design.lower()
         if design and design not in self.designs and not self.design_for:
             with description.at("design"):
-                raise unknown("design", design, self.designs)
+                raise unknown_name_error("design", design, self.designs)
         if not self.sized:
             description.refuse_size(f"the {self.name} kernel takes any size")
         if (self.usual or len(self.dtypes) == 1) and description.dtype is None:

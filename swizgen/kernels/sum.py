@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from swizgen.arch import VECTOR_BYTES, WARP
-from swizgen.banks.access import Access
-from swizgen.banks.instructions import parse_op
+from swizgen.banks.model import parse_op
+from swizgen.description.access import Access
 from swizgen.description.model import Description
 from swizgen.kernels.launch import Call, LaunchSpec, Operand
 from swizgen.kernels.plan import Case, Family, Plan

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from swizgen.arch import LINE, MAX_THREADS, SECTOR, VECTOR_BYTES, WARP
 from swizgen.arithmetic import ceil_log2, round_up
-from swizgen.banks.walks import column_walk, row_walk
+from swizgen.description.access import column_walk, row_walk
 from swizgen.description.model import Description
 from swizgen.errors import InputError, SwizgenError
 from swizgen.kernels.launch import Call, LaunchSpec, Operand, ceil_div_text
@@ -25,8 +25,8 @@ from swizgen.kernels.move.tile import tile_accesses
 from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.layout.dtypes import BITS, DType
 from swizgen.layout.layout import Tile
-from swizgen.proof.enumeration import prove_quickly
-from swizgen.solver.solution import best_layout
+from swizgen.proof.prover import prove_small_tile
+from swizgen.solver.solution import solve_description
 
 # Squares along each side of the default tile, one for each thread. On an H100, no tile of 8 to 64
 # squares a side and up to 64 KiB was more than 0.5% faster, for any element size.
@@ -259,9 +259,9 @@ def gather_swizzles(dtype: DType) -> dict[int, tuple[int, int]]:
     swizzles, capacity = {}, dtype.elements_in(_MOST_SHARED_BYTES)
     for spacing in (2 << k for k in range(ceil_log2(max(dtype.elements_in(SECTOR), OCTET)))):
         tile = spaced_tile(dtype, capacity, GATHER_THREADS, spacing)
-        layout = best_layout(tile).layout
+        layout = solve_description(tile).layout
         terms = layout.swizzle.xor_terms if layout.swizzle else {}
-        if len(terms) != 1 or not prove_quickly(layout, tile.vector).proved:
+        if len(terms) != 1 or not prove_small_tile(layout, tile.vector).proved:
             raise SwizgenError(f"gather cannot use the solver's layout, {layout.notation}.")
         [swizzles[spacing]] = terms.items()
     return swizzles

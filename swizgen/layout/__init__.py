@@ -1,1 +1,1 @@
-"""Element types, GF(2) swizzles, layouts and their notations."""
+"""Tiles and their layouts, and conversion to and from CuTe, Gluon and TMA. Start at `layout.py`."""

@@ -1,140 +1,407 @@
-"""CuTe's layouts: a shape with strides, then swizzles."""
+"""CuTe's layouts: reading them as CuTe prints them, and converting to and from a Layout."""
 
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, reduce
 from itertools import groupby
 from math import gcd
-from typing import Any, NamedTuple
+from typing import Any
 
-from swizgen.arithmetic import ceil_log2, is_power_of_two
+import numpy as np
+
+from swizgen.arithmetic import Array, ceil_log2, is_power_of_two
+from swizgen.errors import InexpressibleError, InputError
+from swizgen.expr.evaluate import evaluate_constant
 from swizgen.expr.tree import Named
-from swizgen.layout.dtypes import DType
-from swizgen.layout.layout import Layout, Tile, mapped, swizzle_of
-from swizgen.layout.strides import (
-    Modes,
-    room_for,
-    strided,
-    weighed,
+from swizgen.layout.dtypes import DType, parse_dtype
+from swizgen.layout.gf2 import IDENTITY, LinearMap, Swizzle, nullspace
+from swizgen.layout.layout import MAX_ENUMERATED, Layout, Tile, apply_bases, row_major, strided
+from swizgen.layout.linear_form import NotLinearError
+from swizgen.layout.strides import Strides, coalesce
+from swizgen.text import format_shape
+
+_MAX_TEXT, _MAX_BRACKETS, _MAX_REORDERINGS = 4000, 200, 2
+_MAX_MODES = 22  # that are inferred for one axis
+
+_SWIZZLE = r"(?:cute::)?s(?:w|wizzle)?\s*<(?P<numbers>.*)>\s*(?:\{\})?"
+_ON_BYTES = re.compile(r"(?is)bytes?\s*:\s*(sw.*)|(.*>)[\s,:]*\(?(?:(?:on|in)\s+)?bytes?\)?")
+_POINTER = re.compile(r"(?i)smem_ptr(?:\[(\d{1,3})b\])?(?:\(\w*\))?")
+_ATOM = re.compile(
+    r"(?i)(?:\w+::)*Layout_(K|MN)_(?:SW(32|64|128)|INTER)_Atom(?:<([\w: ]*)>)?(?:\{\})?"
 )
-from swizgen.layout.swizzle import IDENTITY, Swizzle
+_COMPOSED = re.compile(r"\so\s(?![^<>]*>)|(?<=>)_(?=smem_ptr)")
+_STRIDED = re.compile(r"([\d\s_(),]+):([\d\s_(),]+)")
+_CPP = re.compile(r"\b(composition|tile_to_shape|ComposedLayout|Shape)\s*[(<]\s*[\w:]+\s*[<{,]")
 
-
-class Xor(NamedTuple):
-    """One `Swizzle<B,M,S>`."""
-
-    bits: int
-    base: int
-    shift: int
-
-    def __str__(self) -> str:
-        return f"Swizzle<{self.bits},{self.base},{self.shift}>"
-
-    @property
-    def swizzle(self) -> Swizzle:
-        return Swizzle.from_cute(*self)
-
-    @property
-    def period(self) -> int:
-        return 1 << self.bits + self.base + abs(self.shift)
-
-    def on_bytes(self, element_bits: int) -> "Xor | None":
-        """The same swizzle of byte addresses. There is none if it parts two 4-bit elements."""
-        base = self.base + ceil_log2(element_bits) - 3
-        return self._replace(base=base) if base >= 0 else None
+Step = Swizzle | Strides  # the strides have one axis, and reorder the offsets so far
 
 
 @dataclass(frozen=True)
 class CuteLayout:
-    """Strides for the row and for the column, and the `steps` then applied to their sum, in order.
+    """A composed layout: strides, and the steps that are then applied to their offset, in order.
 
-    A step is a swizzle, or strides for the digits of the offset so far. All count elements.
-
-    >>> cute = CuteLayout(rows=((64, 64),), cols=((64, 1), (2, 4096)), steps=(Xor(3, 3, 3),))
+    >>> cute = CuteLayout(Strides((((64, 64),), ((64, 1), (2, 4096)))), (Swizzle(3, 3, 3),))
     >>> print(cute)
     Swizzle<3,3,3> o (64,(64,2)):(64,(1,4096))
-    >>> cute.on_bytes(element_bits=16)
+    >>> cute.text_on_bytes(element_bits=16)
     'Swizzle<3,4,3> o smem_ptr[16b] o (64,(64,2)):(64,(1,4096))'
     """
 
-    rows: Modes
-    cols: Modes
-    steps: tuple[Xor | Modes, ...] = ()
+    strides: Strides
+    steps: tuple[Step, ...] = ()
 
     def __str__(self) -> str:
-        steps = (
-            str(step) if isinstance(step, Xor) else modes_text(step) for step in self.steps[::-1]
-        )
-        return " o ".join([*steps, modes_text(self.rows, self.cols)])
+        return " o ".join(map(str, [*reversed(self.steps), self.strides]))
 
-    def byte_swizzle(self, element_bits: int) -> Xor | None:
-        """The one swizzle, as it acts on byte addresses. CuTe's pointers carry no more than one."""
+    def byte_swizzle(self, element_bits: int) -> Swizzle | None:
+        """Return the swizzle on byte addresses. CuTe's pointers carry no more than one."""
         match self.steps:
-            case (Xor() as xor,):
-                return xor.on_bytes(element_bits)
+            case (Swizzle() as swizzle,):
+                return swizzle.on_bytes(element_bits)
         return None
 
-    def on_bytes(self, element_bits: int) -> str | None:
+    def text_on_bytes(self, element_bits: int) -> str | None:
         swizzle = self.byte_swizzle(element_bits)
-        return (
-            swizzle
-            and f"{swizzle} o smem_ptr[{element_bits}b] o {modes_text(self.rows, self.cols)}"
-        )
+        return swizzle and f"{swizzle} o smem_ptr[{element_bits}b] o {self.strides}"
 
     @property
-    def run(self) -> int:
-        """How many consecutive offsets, from a multiple of that, every step keeps together."""
+    def max_vector(self) -> int:
+        """Return the longest aligned run of offsets that every step keeps together."""
         limits = []
-        for step in (self.rows + self.cols, *self.steps):
-            if isinstance(step, Xor):
+        for step in (self.strides, *self.steps):
+            if isinstance(step, Swizzle):
                 limits.append(1 << step.base)
             else:
-                limits += [extent if stride == 1 else stride for extent, stride in step]
+                limits += [extent if stride == 1 else stride for extent, stride in step.modes]
         return gcd(*limits) & -gcd(*limits) or 1
 
     @property
-    def is_usual(self) -> bool:
-        """Whether it is one swizzle, whose bits the digits do not straddle, as CuTe expects."""
+    def is_sliceable(self) -> bool:
+        """CuTe can slice a composed layout only if it is one swizzle that no mode straddles."""
         match self.steps:
-            case (Xor(period=period),):
-                ends = (end for n, stride in self.rows + self.cols for end in (stride, n * stride))
+            case (Swizzle(period=period),):
+                ends = (end for n, stride in self.strides.modes for end in (stride, n * stride))
                 return all(end % period == 0 or is_power_of_two(end) for end in ends)
         return False
 
-    def layout(self, tile: Tile) -> Layout:
-        layout = strided(tile, self.rows, self.cols, modes_text(self.rows, self.cols))
-        if all(isinstance(step, Xor) for step in self.steps):
-            return replace(mapped(layout, _joined(self.steps)), notation=str(self))
-        tree, size, bits = layout.tree, layout.slots, ceil_log2(layout.slots)
-        for number, (swizzles, group) in enumerate(groupby(self.steps, is_xor)):
+    def to_layout(self, tile: Tile) -> Layout:
+        placement = strided(tile, self.strides)
+        if all(isinstance(step, Swizzle) for step in self.steps):
+            layout = placement.with_swizzle(_compose(self.steps))
+            unit = layout.swizzle_unit if len(self.steps) == 1 else None
+            return replace(layout, notation=str(self), swizzle_unit=unit)
+        tree, slots, bits = placement.tree, placement.slots, ceil_log2(placement.slots)
+        for number, (kind, group) in enumerate(groupby(self.steps, type)):
             steps: tuple[Any, ...] = tuple(group)
-            if swizzles:
-                images = _joined(steps).images[:bits]
-                tree, bits = swizzle_of(tree, images, f"i{number}"), max((0, *images)).bit_length()
+            if kind is Swizzle:
+                bases = _compose(steps).bases[:bits]
+                tree, bits = apply_bases(bases, tree, f"i{number}"), max((0, *bases)).bit_length()
                 continue
-            for k, modes in enumerate(steps):
-                tree = weighed((Named(f"{'ij'[k]}{number}", tree), modes))
-                size, bits = room_for(modes), ceil_log2(room_for(modes))
-        return Layout(tile, tree, size, str(self))
+            for k, strides in enumerate(steps):
+                tree = strides.crd2idx([Named(f"{'ij'[k]}{number}", tree)])
+                slots, bits = strides.footprint, ceil_log2(strides.footprint)
+        return Layout(tile, slots, str(self), opaque=tree)
 
 
 def hopper_atom(major: str, size: int, dtype: DType) -> CuteLayout:
-    """Eight lines of `size` bytes: rows if `major` is "K", and columns if it is "MN"."""
-    lines, run = ((8, dtype.elements_in(size)),), ((dtype.elements_in(size), 1),)
-    swizzle = Xor(ceil_log2(size // 16), ceil_log2(dtype.elements_in(16)), 3)
-    return CuteLayout(*((lines, run) if major == "K" else (run, lines)), (swizzle,))
+    """Return eight lines of `size` bytes: rows if `major` is "K", and columns if it is "MN"."""
+    lines, along = ((8, dtype.elements_in(size)),), ((dtype.elements_in(size), 1),)
+    swizzle = Swizzle(ceil_log2(size // 16), ceil_log2(dtype.elements_in(16)), 3)
+    return CuteLayout(Strides((lines, along) if major == "K" else (along, lines)), (swizzle,))
 
 
-def is_xor(step: Xor | Modes) -> bool:
-    return isinstance(step, Xor)
+def _compose(swizzles: tuple[Any, ...]) -> LinearMap:
+    return reduce(LinearMap.then, (swizzle.to_map() for swizzle in swizzles), IDENTITY)
 
 
-def _joined(steps: tuple[Any, ...]) -> Swizzle:
-    return reduce(Swizzle.then, (step.swizzle for step in steps), IDENTITY)
+# From a Layout
 
 
-def modes_text(*modes: Modes) -> str:
-    def listed(parts: list[str]) -> str:
-        return f"({','.join(parts)})" if len(parts) > 1 else parts[0]
+def to_cute(layout: Layout) -> CuteLayout:
+    """Return a CuTe layout that is checked to be the same map, or raise InexpressibleError."""
+    origin = (0,) * len(layout.tile.shape)
+    if first := layout.offset(*origin):
+        raise InexpressibleError(
+            f"It puts {origin} at offset {first}, and strides and swizzles leave it at 0."
+        )
+    opaque_guesses = _from_linear_form, _from_bases, _from_offsets  # the form may only be hidden
+    for convert in (_from_structure,) if layout.strides else opaque_guesses:
+        with suppress(NotLinearError, InputError):  # a wrong guess may overflow
+            candidate = convert(layout)
+            if layout.is_same_map(candidate.to_layout(layout.tile)):
+                return candidate
+    raise InexpressibleError(
+        "CuTe has strides and XOR swizzles, and no composition of them was found that equals it."
+    )
 
-    shape, stride = (listed([listed([str(d[k]) for d in each]) for each in modes]) for k in (0, 1))
-    return f"{shape}:{stride}"
+
+def to_single_swizzle(layout: Layout) -> Swizzle | None:
+    """Return the swizzle of the row-major index that equals `layout`, if there is one."""
+    if layout.has_row_major_strides and not layout.xor_constant:
+        return layout.swizzle.as_swizzle()
+    guess = LinearMap(layout.index_bases)
+    if min(guess.bases, default=0) <= 0 or not (swizzle := guess.as_swizzle()):
+        return None
+    return swizzle if layout.is_same_map(row_major(layout.tile).with_swizzle(guess)) else None
+
+
+def factor_into_swizzles(bases: Sequence[int]) -> tuple[list[int], list[Swizzle]]:
+    """Return single bits, and as few swizzles as a greedy search finds that map them to `bases`.
+
+    A swizzle is its own inverse, so the search is for those that map `bases` to single bits.
+
+    >>> factor_into_swizzles([0b0001, 0b0010, 0b0101, 0b1010])
+    ([1, 2, 4, 8], [Swizzle(bits=2, base=0, shift=2)])
+    """
+    if nullspace(bases):
+        raise NotLinearError("it is linear only on a range with gaps")
+    current, undone = np.array(bases, np.int64), []
+    swizzles, masks, shifts = _all_swizzles(max(bases, default=0).bit_length())
+    while swizzles:
+        moved = current & masks
+        results = current ^ (moved >> np.maximum(shifts, 0) << np.maximum(-shifts, 0))
+        ones = np.bitwise_count(results).sum(axis=1)
+        if ones.min() >= np.bitwise_count(current).sum():
+            break
+        current = results[ones.argmin()]
+        undone.append(swizzles[ones.argmin()])
+    # Where no swizzle clears more bits than it sets, one-bit swizzles clear the rest.
+    for column in range(len(current)):
+        kept = int(current[column] & ~current[:column].sum()).bit_length() - 1
+        for bit in range(int(current[column]).bit_length()):
+            if bit != kept and current[column] >> bit & 1:
+                undone.append(Swizzle(1, min(bit, kept), kept - bit))
+                current = undone[-1].to_map()(current)
+    return current.tolist(), undone[::-1]
+
+
+def _from_structure(layout: Layout) -> CuteLayout:
+    assert layout.strides is not None
+    tile = layout.tile
+    bit_strides = sum(strided(tile, layout.strides).bases, ())
+    if all(map(is_power_of_two, bit_strides)):  # nothing carries, so it is all one linear map
+        return _from_bases(layout)
+    strides = layout.strides.fit(tile.shape)
+    bases = layout.swizzle.bases[: ceil_log2(strides.cosize)]
+    return CuteLayout(strides, _steps_for(bases, strides.cosize))
+
+
+def _from_bases(layout: Layout) -> CuteLayout:
+    bit_strides, swizzles = factor_into_swizzles(sum(layout.bases, ()))
+    return CuteLayout(_from_bit_strides(bit_strides, layout.tile.shape), (*swizzles,))
+
+
+def _from_linear_form(layout: Layout) -> CuteLayout:
+    form, extents = layout.linear_form(), layout.tile.extents
+    bit_strides, swizzles = factor_into_swizzles(form.placement.packed_modes.bases(extents))
+    weights = [stride << k for stride, mode in form.placement.terms for k in range(mode.width)]
+    steps: list[Step] = [*swizzles]
+    if swizzles:
+        steps += _reordering(weights, 1 << len(weights))
+    else:
+        bit_strides = [weights[ceil_log2(stride)] for stride in bit_strides]
+    if form.swizzle is not None:
+        extent = form.placement.upper_bound(extents) + 1
+        steps += _steps_for(form.swizzle.bases({"i": extent}), extent)
+    return CuteLayout(_from_bit_strides(bit_strides, layout.tile.shape), (*steps,))
+
+
+def _from_offsets(layout: Layout) -> CuteLayout:
+    """Infer plain strides. Each mode runs on until its stride no longer gives the offsets."""
+    if layout.tile.elements > MAX_ENUMERATED:
+        raise NotLinearError("it is too large to enumerate")
+    table, axes = layout.offsets(), []
+    for axis, extent in enumerate(table.shape):
+        offsets = np.moveaxis(table, axis, 0).reshape(extent, -1)[:, 0]
+        modes: list[tuple[int, int]] = []
+        while len(offsets) > 1 and len(modes) < _MAX_MODES:
+            breaks = np.flatnonzero(offsets != np.arange(len(offsets)) * offsets[1])
+            modes.append((int(breaks[0]) if len(breaks) else len(offsets), int(offsets[1])))
+            offsets = offsets[:: modes[-1][0]]
+        axes.append(coalesce(modes))
+    return CuteLayout(Strides(tuple(axes)))
+
+
+def _steps_for(bases: Sequence[int], extent: int) -> tuple[Step, ...]:
+    """Return a linear map of `extent` offsets as a reordering of bits, and then swizzles."""
+    bit_strides, swizzles = factor_into_swizzles(bases)
+    return *_reordering(bit_strides, extent), *swizzles
+
+
+def _reordering(bit_strides: Sequence[int], extent: int) -> list[Strides]:
+    """Return a step that gives each bit its stride, or no step if they all have theirs."""
+    strides = _from_bit_strides(bit_strides, [extent])
+    return [] if strides == Strides.row_major([extent]).coalesce() else [strides]
+
+
+def _from_bit_strides(bit_strides: Sequence[int], shape: Sequence[int]) -> Strides:
+    """Return strides, given one for each bit of each coordinate in turn."""
+    rest = iter(bit_strides)
+    axes = (tuple((2, next(rest)) for _ in range(ceil_log2(extent))) for extent in shape)
+    return Strides(tuple(axes)).fit(shape)
+
+
+@cache
+def _all_swizzles(bits: int) -> tuple[list[Swizzle], Array, Array]:
+    """Return every swizzle within so many bits, the bits that each reads, and each one's shift."""
+    swizzles = [
+        Swizzle(count, base, sign * shift)
+        for sign in (1, -1)
+        for shift in range(1, bits)
+        for count in range(1, shift + 1)
+        for base in range(bits - shift - count + 1)
+    ]
+    masks = [[(1 << count) - 1 << base + max(shift, 0)] for count, base, shift in swizzles]
+    return swizzles, np.array(masks), np.array([[swizzle.shift] for swizzle in swizzles])
+
+
+# From text
+
+
+def read_cute(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | None:
+    """Return the layout that `text` gives in one of CuTe's forms, or None if it is in none."""
+    if atom := _ATOM.fullmatch(text):
+        return _read_atom(atom, tile)
+    if _CPP.search(text):
+        raise InputError(
+            "C++ is not read. Give what cute::print shows of it, as in Sw<3,3,3> o (8,64):(64,1)."
+        )
+    if re.search(r"\)\s*:\s*\([\d\s_(),]*-[\d\s_(),-]*$", text) and "?" not in text:
+        raise InputError("a stride cannot be negative. Write such a layout as a C expression.")
+    parts = [part.strip() for part in _COMPOSED.split(text)]
+    if not _STRIDED.fullmatch(parts[0]) and not read_swizzle(parts[0], tile, constants):
+        return None
+    if len(text) > _MAX_TEXT:
+        raise InputError(f"a CuTe layout may have {_MAX_TEXT:,} characters at most.")
+    last = _STRIDED.fullmatch(parts[-1])
+    steps, alignment = _read_steps(parts[:-1] if last else parts, tile, constants)
+    strides = _read_strides(last) if last else Strides.row_major(tile.shape).coalesce()
+    return _on_tile(CuteLayout(strides, steps), tile, alignment)
+
+
+def read_swizzle(text: str, tile: Tile, constants: Mapping[str, int]) -> tuple[Swizzle, int] | None:
+    """Return one swizzle on elements, and the alignment that it needs if it was given on bytes."""
+    on_bytes = _ON_BYTES.fullmatch(text)
+    match = re.fullmatch(_SWIZZLE, (on_bytes[1] or on_bytes[2]) if on_bytes else text, re.I)
+    if not match or _COMPOSED.search(text) or text.partition("<")[0].strip() in constants:
+        return None
+    numbers = [evaluate_constant(part, constants) for part in match["numbers"].split(",")]
+    if len(numbers) != 3:
+        raise InputError(f"Swizzle<B,M,S> takes three numbers, not {len(numbers)}.")
+    swizzle = Swizzle(*numbers)
+    swizzle.validate()
+    return from_byte_swizzle(swizzle, tile.dtype) if on_bytes else (swizzle, 1)
+
+
+def from_byte_swizzle(swizzle: Swizzle, dtype: DType) -> tuple[Swizzle, int]:
+    """Return a swizzle of byte addresses as one of elements, and the alignment that this needs."""
+    base = swizzle.base + 3 - ceil_log2(dtype.bits)
+    if base < 0:
+        raise InputError(
+            f"on byte addresses, {swizzle} would split the {dtype.bytes}-byte elements.\n"
+            f"Its second number must be at least {swizzle.base - base}."
+        )
+    return swizzle._replace(base=base), max(swizzle.period, 2)
+
+
+def _read_atom(match: re.Match[str], tile: Tile) -> Layout:
+    """Read a Hopper atom. An unknown element type, such as a template's `T`, is the tile's."""
+    bits, size = tile.dtype.bits, int(match[2] or 16)
+    with suppress(InputError):
+        bits = parse_dtype(match[3] or "").bits
+    if bits != tile.dtype.bits:
+        raise InputError(f"this atom is for {bits}-bit elements, not {tile.dtype.name}.")
+    atom = hopper_atom(match[1].upper(), size, tile.dtype)
+    return _on_tile(replace(atom, strides=atom.strides.coalesce()), tile, alignment=8 * size)
+
+
+def _read_steps(
+    parts: list[str], tile: Tile, constants: Mapping[str, int]
+) -> tuple[tuple[Step, ...], int]:
+    steps: list[Step] = []
+    alignment = 1
+    for part in parts:
+        pointer = _POINTER.fullmatch(part)
+        if swizzle := read_swizzle(part, tile, constants):
+            steps.append(swizzle[0])
+            alignment = max(alignment, swizzle[1])
+        elif match := _STRIDED.fullmatch(part):
+            steps.append(Strides((coalesce(_read_strides(match).modes),)))
+        elif pointer and isinstance(steps[-1], Swizzle) and alignment == 1:
+            if int(pointer[1] or tile.dtype.bits) != tile.dtype.bits:
+                raise InputError(
+                    f"{part} points to {pointer[1]}-bit elements, not {tile.dtype.name}."
+                )
+            steps[-1], alignment = from_byte_swizzle(steps[-1], tile.dtype)
+        elif part not in ("0", "_0"):
+            raise InputError(
+                f"expected Swizzle<B,M,S>, smem_ptr, 0 or SHAPE:STRIDE, found {part!r:.60}."
+            )
+    if alignment > 1 and len(steps) > 1:
+        raise InputError("a swizzle of byte addresses stands alone. Give several on elements.")
+    if sum(isinstance(step, Strides) for step in steps) > _MAX_REORDERINGS:
+        raise InputError(f"at most {_MAX_REORDERINGS + 1} SHAPE:STRIDE layouts can be composed.")
+    return tuple(reversed(steps)), alignment
+
+
+def _read_strides(match: re.Match[str]) -> Strides:
+    def read_tuple(text: str) -> Any:
+        if text.count("(") > _MAX_BRACKETS:
+            raise ValueError
+        value = json.loads(text.replace("_", "").replace("(", "[").replace(")", "]"))
+        return value if isinstance(value, list) else [value]
+
+    def flatten(extent: Any, stride: Any) -> Iterator[tuple[int, int]]:
+        if isinstance(extent, list) and isinstance(stride, list):
+            for pair in zip(extent, stride, strict=True):
+                yield from flatten(*pair)
+        elif isinstance(extent, list) or isinstance(stride, list) or not extent:
+            raise ValueError
+        else:
+            yield extent, stride
+
+    try:
+        pairs = zip(read_tuple(match[1]), read_tuple(match[2]), strict=True)
+        strides = Strides(tuple(coalesce(flatten(*pair)) for pair in pairs))
+    except ValueError:
+        raise InputError(
+            f"{match[0]!r:.60} is not SHAPE:STRIDE. Each extent is positive and has a stride, "
+            "as in (8,64):(64,1)."
+        ) from None
+    if strides.footprint > 2**30 or strides.size > 2**31:
+        raise InputError(f"{match[0]!r:.60} is past the limit of 2^30 elements for a tile.")
+    return strides
+
+
+def _on_tile(cute: CuteLayout, tile: Tile, alignment: int) -> Layout:
+    """Convert a layout that was read. An atom is repeated, as `tile_to_shape` does by default."""
+    strides = cute.strides
+    if tile.rows == 1 and strides.size >= tile.cols and strides.shape[0] > 1:
+        strides = Strides((((1, 0),), coalesce(strides.modes)))
+    if (rank := len(strides.axes)) != len(tile.shape):
+        fix = " Give the first two, and a third as stages." if rank > 2 else ""
+        raise InputError(f"a tile has two modes, rows and columns, not {rank}.{fix}")
+    if not _covers(strides, tile):
+        divides = all(n % atom == 0 for n, atom in zip(tile.shape, strides.shape, strict=True))
+        if not divides or any(isinstance(step, Strides) for step in cute.steps):
+            size = format_shape(strides.shape)
+            raise InputError(f"a {size} layout cannot be repeated to make a {tile} tile.")
+        strides = strides.tile_to_shape(tile.shape)
+    cute = replace(cute, strides=strides)
+    layout = cute.to_layout(tile)
+    if alignment == 1:
+        return layout
+    notation = str(cute.text_on_bytes(tile.dtype.bits))
+    return replace(layout, notation=notation, address_alignment=alignment, swizzle_unit="bytes")
+
+
+def _covers(strides: Strides, tile: Tile) -> bool:
+    """Say whether the shape is the tile's, rounded up to whole modes or to a power of two."""
+    axes = zip(strides.axes, strides.fit(tile.shape).axes, strides.shape, tile.shape, strict=True)
+    return all(
+        size >= extent and (modes == fitted or size <= 1 << ceil_log2(extent))
+        for modes, fitted, size, extent in axes
+    )

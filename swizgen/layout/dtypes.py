@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from swizgen.errors import InputError, unknown
+from swizgen.errors import InputError, unknown_name_error
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class DType:
 
     @property
     def bytes(self) -> int:
-        """The least that a lane can move: an element, or a pair of 4-bit ones."""
+        """Return the least that a lane can move: an element, or a pair of 4-bit ones."""
         return self.bytes_in(1)
 
     def bytes_in(self, elements: int) -> int:
@@ -76,17 +76,17 @@ _VECTOR = re.compile(
 )
 
 
-def _bare(text: str) -> str:
+def _strip_decoration(text: str) -> str:
     return _DECORATION.sub("", " ".join(text.lower().split()))
 
 
 def parse_dtype(text: str) -> DType:
-    """The element type that `text` names.
+    """Return the element type that `text` names.
 
     >>> parse_dtype("torch.float16") == parse_dtype("__half") == DType("f16", 16)
     True
     """
-    name = _bare(text)
+    name = _strip_decoration(text)
     if name in _BY_NAME:
         return _BY_NAME[name]
     if name in ("int4", "uint4"):
@@ -101,16 +101,16 @@ def parse_dtype(text: str) -> DType:
     if name == "float4_e2m1fn_x2":
         raise InputError(f"{text!r} is a pair. Write f4e2m1 to count 4-bit elements, or u8 pairs.")
     near = get_close_matches(name[:80], _BY_NAME, n=1, cutoff=0.75)
-    raise unknown("element type", text, near or [dtype.name for dtype in _ALIASES])
+    raise unknown_name_error("element type", text, near or [dtype.name for dtype in _ALIASES])
 
 
 def type_bytes(text: str) -> int | None:
-    """The size of a scalar or CUDA vector type, or None if `text` names neither.
+    """Return the size of a scalar or CUDA vector type, or None if `text` names neither.
 
     >>> type_bytes("float4"), type_bytes("__half2"), type_bytes("16")
     (16, 4, None)
     """
-    name = _bare(text)
+    name = _strip_decoration(text)
     if vector := _VECTOR.fullmatch(name):
         return _BY_NAME[vector["scalar"]].bytes * int(vector["count"])
     return _BY_NAME[name].bytes if name in _BY_NAME else None

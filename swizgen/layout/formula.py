@@ -10,7 +10,7 @@ from swizgen.expr.evaluate import evaluate
 from swizgen.expr.parse import parse
 from swizgen.expr.tree import Expr, Named, Var
 from swizgen.layout.dtypes import DType
-from swizgen.layout.swizzle import Swizzle
+from swizgen.layout.gf2 import Swizzle
 
 MIN_SWIZZLE_SIZE = 32
 MAX_SWIZZLE_SIZE = 16384
@@ -40,13 +40,11 @@ class ChunkFormula:
 
     @property
     def swizzle(self) -> Swizzle:
-        """The formula as a map of `y * NX + x`. The proof derives it again from `x_swz`."""
-        return Swizzle.from_cute(
-            bits=ceil_log2(self.c), base=ceil_log2(self.v), shift=ceil_log2(self.c)
-        )
+        """Return the formula as a map of `y * NX + x`. The proof derives it again from `x_swz`."""
+        return Swizzle(bits=ceil_log2(self.c), base=ceil_log2(self.v), shift=ceil_log2(self.c))
 
     def x_swz(self, y: Expr, x: Expr) -> Expr:
-        """The formula as it is written, step by step."""
+        """Return the formula as it is written, step by step."""
         scope: dict[str, Expr | int] = {"y": y, "x": x, "NX": self.nx, "V": self.v, "C": self.c}
         for name, text in STEPS.items():
             step = scope[name] = Named(name, parse(text, scope))
@@ -56,8 +54,8 @@ class ChunkFormula:
         values = {"y": np.array([y], np.int32), "x": np.array(xs, np.int32)}
         return [int(x) for x in evaluate(self.x_swz(Var("y"), Var("x")), values)]
 
-    def colliding(self) -> tuple[int, list[int]]:
-        """A row and two of its columns that meet, given that C is not a power of two.
+    def find_collision(self) -> tuple[int, list[int]]:
+        """Return a row and two of its columns that collide, given that C is not a power of two.
 
         Write C = P + r, with P a power of two and 0 < r < P. In row P, chunk P goes to
         `P ^ P = 0` and chunk r to `(P ^ r) % C = C % C = 0`.
@@ -65,14 +63,14 @@ class ChunkFormula:
         p = 1 << self.c.bit_length() - 1
         return p, [(self.c - p) * self.v, p * self.v]
 
-    def collision(self) -> str:
-        y, xs = self.colliding()
+    def describe_collision(self) -> str:
+        y, xs = self.find_collision()
         first, second = self.x_swz_at(y, xs)
         return f"({y}, {xs[0]}) gives x_swz = {first}, and ({y}, {xs[1]}) gives {second} too"
 
 
 def chunk_formula(dtype: DType, chunk_bytes: int, swizzle_size: int) -> ChunkFormula:
-    """The formula for T, TC and a swizzle size, or an error that says why there is none."""
+    """Return the formula for T, TC and a swizzle size, or raise an error that says why not."""
     if not MIN_SWIZZLE_SIZE <= swizzle_size <= MAX_SWIZZLE_SIZE:
         raise InputError(
             f"{swizzle_size} is out of range. "
@@ -82,12 +80,12 @@ def chunk_formula(dtype: DType, chunk_bytes: int, swizzle_size: int) -> ChunkFor
         raise InputError(f"{swizzle_size} bytes cannot hold a {chunk_bytes}-byte chunk.")
     formula = ChunkFormula(v=dtype.elements_in(chunk_bytes), c=swizzle_size // chunk_bytes)
     if not is_power_of_two(swizzle_size):
-        harm = ""
+        consequence = ""
         if swizzle_size % chunk_bytes == 0:
-            harm = f", so two elements would collide: {formula.collision()}"
+            consequence = f", so two elements would collide: {formula.describe_collision()}"
         below = 1 << swizzle_size.bit_length() - 1
         raise InputError(
-            f"{swizzle_size} is not a power of two{harm}.\n"
+            f"{swizzle_size} is not a power of two{consequence}.\n"
             f"Use {below} or {2 * below}; the tile's rows may still be any width."
         )
     return formula

@@ -1,34 +1,42 @@
-"""A layout says where each element of a tile is stored, as one expression in `row` and `col`."""
+"""A layout says where each element of a tile is stored. Every notation converts to and from it."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from math import prod
+from typing import Any, Literal
 
 import numpy as np
 
 from swizgen.arch import LINE
-from swizgen.arithmetic import Array, ceil_log2, is_power_of_two, round_up
+from swizgen.arithmetic import Array, ceil_div, ceil_log2, is_power_of_two, round_up
 from swizgen.errors import InputError
-from swizgen.expr.c_syntax import to_c
 from swizgen.expr.evaluate import evaluate
-from swizgen.expr.parse import parse
-from swizgen.expr.tree import Const, Expr, Named, Var
+from swizgen.expr.printers import to_c
+from swizgen.expr.tree import Const, Expr, Named, Op, Var, fold, substitute
 from swizgen.layout.dtypes import DType
 from swizgen.layout.formula import ChunkFormula
-from swizgen.layout.swizzle import Swizzle, shifted_terms, xor_of
+from swizgen.layout.gf2 import IDENTITY, LinearMap, shifted_terms
+from swizgen.layout.linear_form import LinearForm, NotLinearError, find_linear_form
+from swizgen.layout.strides import Strides
+from swizgen.text import format_shape
 
 MAX_BYTES = 2**30
+MAX_ENUMERATED = 2**22  # elements whose offsets may all be computed
 
-_MAX_TABLE = 2**19  # elements whose offsets are worth listing once
+_MAX_TABLE = 2**19  # elements whose offsets are worth caching
+_BATCH = 2**16  # elements to compare at once
 
-ROW, COL = Var("row"), Var("col")
+Coordinate = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Tile:
+    """An array in shared memory. Its last axis is `col`, and the one before that is `row`."""
+
     dtype: DType
-    rows: int
-    cols: int
+    shape: tuple[int, ...]
 
     def __post_init__(self) -> None:
         _check_size(self.bytes)
@@ -36,25 +44,51 @@ class Tile:
             raise InputError(f"{self.elements:,} elements is past the limit of 2^30 for a tile.")
 
     def __str__(self) -> str:
-        return f"{self.rows}x{self.cols} {self.dtype.name}"
+        return f"{format_shape(self.shape)} {self.dtype.name}"
 
     @property
+    def axes(self) -> tuple[str, ...]:
+        """Return the names of the coordinates in an expression."""
+        rank = len(self.shape)
+        return (*(f"i{k}" for k in range(rank - 2)), "row", "col")[-rank:]
+
+    @property
+    def extents(self) -> dict[str, int]:
+        return dict(zip(self.axes, self.shape, strict=True))
+
+    @property
+    def rows(self) -> int:
+        return prod(self.shape[:-1])
+
+    @property
+    def cols(self) -> int:
+        return self.shape[-1]
+
+    @cached_property
     def elements(self) -> int:
-        return self.rows * self.cols
+        return prod(self.shape)
 
     @property
     def bytes(self) -> int:
         return self.dtype.bytes_in(self.elements)
 
+    def coordinate(self, index: int | np.integer) -> Coordinate:
+        """Return the coordinate of the element with this row-major index."""
+        return tuple(map(int, np.unravel_index(index, self.shape)))
+
 
 @dataclass(frozen=True, repr=False)
 class Layout:
-    """A placement (rows at a pitch, or column slabs) followed by a swizzle; or a user's expression.
+    """A map from a tile's coordinates to offsets, in elements.
 
-    >>> tile = Tile(DType("f32", 32), rows=4, cols=4)
-    >>> layout = swizzled(tile, Swizzle.from_cute(bits=2, base=0, shift=2))
-    >>> layout.expression
-    'row * 4 + (col ^ row)'
+    A structured layout is `swizzle(strides(coordinate)) ^ xor_constant`. An opaque one has no
+    strides, only an expression: a user's own, or a composition that has no such structure.
+
+    >>> from swizgen.layout.gf2 import Swizzle
+    >>> tile = Tile(DType("f32", 32), shape=(4, 4))
+    >>> layout = row_major(tile).with_swizzle(Swizzle(bits=2, base=0, shift=2).to_map())
+    >>> print(layout.strides, layout.bases, layout.expression)
+    (4,4):(4,1) ((5, 10), (1, 2)) row * 4 + (col ^ row)
     >>> print(layout.offsets())
     [[ 0  1  2  3]
      [ 5  4  7  6]
@@ -63,15 +97,20 @@ class Layout:
     """
 
     tile: Tile
-    tree: Expr  # the offset, in elements
-    slots: int  # elements of storage for one stage, gaps included
-    notation: str  # what a user would call it
-    swizzle: Swizzle | None = None  # set where the layout is this map of the row-major index
-    formula: ChunkFormula | None = None  # set where it was asked for by swizzle size
-    address_alignment: int = 1  # bytes that the notation itself asks of the tile's address
+    slots: int  # elements of storage for one stage, padding included
+    notation: str  # what a user would call it; for display, and for `--layout` to read back
+    strides: Strides | None = None
+    swizzle: LinearMap = IDENTITY
+    xor_constant: int = 0
+    opaque: Expr | None = None  # the offset, where there are no strides
     stages: int = 1  # copies of the tile, one after another
+    address_alignment: int = 1  # bytes that the notation itself asks of the tile's address
+    formula: ChunkFormula | None = None  # set where it was asked for by swizzle size
+    swizzle_unit: Literal["elements", "bytes"] | None = None  # where it is named Swizzle<B,M,S>
 
     def __post_init__(self) -> None:
+        if (self.strides is None) == (self.opaque is None):
+            raise ValueError("A layout has either strides or an opaque expression.")
         _check_size(self.bytes)
 
     def __repr__(self) -> str:
@@ -79,59 +118,196 @@ class Layout:
 
     @property
     def stage_bytes(self) -> int:
-        """From one stage to the next. Each starts in bank 0, and where the notation asks."""
+        """Return the pitch of the stages. Each starts in bank 0, and where the notation asks."""
         size = self.tile.dtype.bytes_in(self.slots)
         return round_up(size, max(LINE, self.address_alignment)) if self.stages > 1 else size
 
     @property
-    def bytes(self) -> int:
-        """The shared memory to allocate, for all stages."""
-        return self.stages * self.stage_bytes
-
-    @property
     def stage_size(self) -> int:
-        """Elements from one stage to the next."""
+        """Return the pitch of the stages, in elements."""
         return self.tile.dtype.elements_in(self.stage_bytes) if self.stages > 1 else self.slots
 
     @property
+    def bytes(self) -> int:
+        """Return the shared memory to allocate, for all stages."""
+        return self.stages * self.stage_bytes
+
+    @property
     def size(self) -> int:
-        """The elements to allocate, for all stages."""
+        """Return the number of elements to allocate, for all stages."""
         return self.stages * self.stage_size
 
     @property
-    def spare_bytes(self) -> int:
+    def extra_bytes(self) -> int:
         return self.bytes - self.stages * self.tile.bytes
+
+    @cached_property
+    def has_row_major_strides(self) -> bool:
+        return self.strides == Strides.row_major(self.tile.shape)
+
+    @cached_property
+    def tree(self) -> Expr:
+        """Return the offset as an expression: the one that is proved, counted and emitted."""
+        if self.strides is None:
+            assert self.opaque is not None
+            return self.opaque
+        *outer, col = map(Var, self.tile.axes)
+        if swizzled_column := self.column_expression():
+            return self.strides.crd2idx([*outer, swizzled_column])
+        index = self.strides.crd2idx([*outer, col])
+        offset = apply_bases(self._used_swizzle.bases, index, "index")
+        if self.xor_constant:
+            return Op("^", (offset, Const(self.xor_constant, hex=True)))
+        return offset
 
     @property
     def expression(self) -> str:
-        """The offset as a C expression in `row` and `col`."""
+        """Return the offset as a C expression in the tile's coordinates."""
         return to_c(self.tree)
 
-    def offset(self, row: Any, col: Any) -> Any:
-        """Within its stage: of one element, or an array of them for arrays of coordinates."""
-        rows, cols = np.asarray(row), np.asarray(col)
-        for values, extent in ((rows, self.tile.rows), (cols, self.tile.cols)):
-            if values.dtype.kind not in "iu" or ((values < 0) | (values >= extent)).any():
-                raise InputError(f"({row}, {col}) is not an element of a {self.tile} tile.")
-        point = {"row": np.array(rows, np.int32, ndmin=1), "col": np.array(cols, np.int32, ndmin=1)}
-        offsets = evaluate(self.tree, point)
-        return offsets if rows.ndim or cols.ndim else int(offsets[0])
+    @cached_property
+    def bases(self) -> tuple[tuple[int, ...], ...]:
+        """`bases[axis][k]` is the offset where that coordinate is 2^k and the others are 0."""
+        shape = self.tile.shape
+        return tuple(
+            tuple(
+                self._offset_of([1 << bit if other == axis else 0 for other in range(len(shape))])
+                for bit in range(ceil_log2(extent))
+            )
+            for axis, extent in enumerate(shape)
+        )
+
+    @cached_property
+    def index_bases(self) -> tuple[int, ...]:
+        """`index_bases[k]` is the offset of the element whose row-major index is 2^k."""
+        bits = range(ceil_log2(self.tile.elements))
+        return tuple(self._offset_of(self.tile.coordinate(1 << bit)) for bit in bits)
+
+    def offset(self, *coordinate: Any, **by_name: Any) -> Any:
+        """Return an element's offset within its stage, or an array of them for arrays."""
+        tile = self.tile
+        given = dict(zip(tile.axes, coordinate, strict=False)) | by_name
+        if given.keys() != set(tile.axes) or len(coordinate) + len(by_name) != len(given):
+            raise TypeError(f"offset() takes {', '.join(tile.axes)}.")
+        values = {axis: np.asarray(given[axis]) for axis in tile.axes}
+        for each, extent in zip(values.values(), tile.shape, strict=True):
+            if each.dtype.kind not in "iu" or ((each < 0) | (each >= extent)).any():
+                element = ", ".join(str(given[axis]) for axis in tile.axes)
+                raise InputError(f"({element}) is not an element of a {tile} tile.")
+        offsets = evaluate(
+            self.tree, {k: np.array(v, np.int32, ndmin=1) for k, v in values.items()}
+        )
+        return offsets if any(each.ndim for each in values.values()) else int(offsets[0])
 
     def offsets(self) -> Array:
-        """Every offset, as a rows x cols array."""
-        return np.asarray(self.offset(*np.ogrid[: self.tile.rows, : self.tile.cols]))
+        """Return every offset, in an array of the tile's shape."""
+        return np.asarray(self.offset(*np.indices(self.tile.shape, sparse=True)))
 
-    def at(self, indices: Array) -> Array:
-        """The offsets of the elements with these row-major indices."""
+    def offsets_at(self, indices: Array) -> Array:
+        """Return the offsets of the elements with these row-major indices."""
         if self.tile.elements <= min(4 * indices.size, _MAX_TABLE):
             return np.asarray(self._table[indices])
-        return np.asarray(self.offset(*np.divmod(indices, self.tile.cols)))
+        coordinate: list[Array] = []
+        for extent in reversed(self.tile.shape[1:]):
+            indices, position = np.divmod(indices, extent)
+            coordinate.insert(0, position)
+        return np.asarray(self.offset(indices, *coordinate))
+
+    def column_expression(self) -> Expr | None:
+        """Return the swizzled column, if the swizzle only moves elements within their rows."""
+        tile, bases = self.tile, self._used_swizzle.bases
+        if not self.has_row_major_strides or self.xor_constant or not is_power_of_two(tile.cols):
+            return None
+        col_bits = ceil_log2(tile.cols)
+        from_col = bases[:col_bits]
+        from_row = [image ^ 1 << bit for bit, image in enumerate(bases)][col_bits:]
+        if any(image >= tile.cols for image in [*from_col, *from_row]) or not col_bits:
+            return None
+        *outer, col = map(Var, tile.axes)
+        row = Strides.row_major(tile.shape[:-1]).crd2idx(outer)
+        return fold("^", shifted_terms(col, from_col) + shifted_terms(row, from_row))
+
+    def with_swizzle(self, swizzle: LinearMap, xor_constant: int = 0) -> "Layout":
+        """Return this placement, which has no swizzle yet, followed by `swizzle`."""
+        if self.xor_constant or not self.swizzle.is_identity or (self.opaque and xor_constant):
+            raise ValueError(f"{self.notation} is not a placement.")
+        if self.opaque:
+            bases = swizzle.bases[: ceil_log2(self.slots)]
+            layout = replace(self, opaque=apply_bases(bases, self.opaque, "index"))
+        else:
+            layout = replace(self, swizzle=swizzle, xor_constant=xor_constant)
+        named = None if xor_constant else swizzle.as_swizzle()
+        if layout.tree == self.tree and not (named and self.has_row_major_strides):
+            return self
+        notation = self.notation_then(str(named or to_c(layout.tree, names=True)))
+        return replace(layout, notation=notation, swizzle_unit="elements" if named else None)
+
+    def with_expression(self, tree: Expr) -> "Layout":
+        """Return this placement followed by `tree`, in which `index` is the placement's offset."""
+        notation = self.notation_then(to_c(tree, names=True))
+        return Layout(self.tile, self.slots, notation, opaque=tree)
+
+    def notation_then(self, step: str) -> str:
+        return step if self.has_row_major_strides else f"{self.notation} then {step}"
+
+    def upcast(self, dtype: DType) -> "Layout":
+        """Return the same map of bytes for a wider element type, which this must keep whole.
+
+        >>> wide = padded(Tile(DType("f32", 32), (8, 16)), 4).upcast(DType("f64", 64))
+        >>> print(wide.tile, wide.expression)
+        8x8 f64 row * 10 + col
+        """
+        factor = dtype.bits // self.tile.dtype.bits
+        tile = Tile(dtype, (*self.tile.shape[:-1], self.tile.cols // factor))
+        if self.strides is None:
+            spread = substitute(self.tree, {"col": Op("*", (Var("col"), Const(factor)))})
+            return opaque(tile, Op("/", (spread, Const(factor))), self.slots // factor)
+        low = ceil_log2(factor)
+        bases = tuple(image >> low for image in self.swizzle.bases[low:])
+        placement = strided(tile, self.strides.upcast(factor))
+        layout = placement.with_swizzle(LinearMap(bases), self.xor_constant >> low)
+        return replace(layout, slots=self.slots // factor)
+
+    def linear_form(self) -> LinearForm:
+        """Return what kind of map the emitted expression is, or raise NotLinearError."""
+        return find_linear_form(self.tree, self.tile.extents)
+
+    def is_same_map(self, other: "Layout") -> bool:
+        """Compare the offsets. Past MAX_ENUMERATED elements, only an equal form counts."""
+        if self.index_bases != other.index_bases:
+            return False
+        if self.tile.elements > MAX_ENUMERATED:
+            return self._has_same_form(other)
+        return self.first_difference(other) is None
+
+    def first_difference(self, other: "Layout") -> Coordinate | None:
+        """Return the first element, in row-major order, that the two layouts place differently."""
+        tile = self.tile
+        if self.tree == other.tree or (tile.elements > _BATCH and self._has_same_form(other)):
+            return None
+        for start in range(0, tile.elements, _BATCH):
+            batch = np.unravel_index(
+                np.arange(start, min(start + _BATCH, tile.elements)), tile.shape
+            )
+            if (differs := self.offset(*batch) != other.offset(*batch)).any():
+                return tile.coordinate(start + differs.argmax())
+        return None
+
+    def _has_same_form(self, other: "Layout") -> bool:
+        with suppress(NotLinearError):
+            return self.linear_form() == other.linear_form()
+        return False
+
+    def _offset_of(self, coordinate: Sequence[int]) -> int:
+        if self.strides is None:
+            return int(self.offset(*coordinate))
+        return int(self.swizzle(self.strides.offset(coordinate))) ^ self.xor_constant
 
     @property
-    def images(self) -> tuple[int, ...]:
-        """The offset of each bit of the row-major index. They decide a linear layout."""
-        indices = 1 << np.arange(ceil_log2(self.tile.elements))
-        return tuple(self.offset(*np.divmod(indices, self.tile.cols)).tolist())
+    def _used_swizzle(self) -> LinearMap:
+        """Return the swizzle, cut to the bits that the strides can set."""
+        bits = ceil_log2(self.strides.footprint) if self.strides else 0
+        return LinearMap(self.swizzle.bases[:bits])
 
     @cached_property
     def _table(self) -> Array:
@@ -139,87 +315,54 @@ class Layout:
 
 
 def row_major(tile: Tile) -> Layout:
-    return Layout(tile, _pitched(tile.cols), tile.elements, "row-major")
+    return Layout(tile, tile.elements, "row-major", Strides.row_major(tile.shape))
+
+
+def strided(tile: Tile, strides: Strides, notation: str | None = None) -> Layout:
+    """Return the placement with these strides. By default it is named as CuTe prints them."""
+    coalesced = strides.coalesce()
+    if coalesced == Strides.row_major(tile.shape).coalesce():
+        return row_major(tile)
+    return Layout(tile, coalesced.footprint, notation or str(strides), coalesced)
 
 
 def padded(tile: Tile, pad: int) -> Layout:
-    """Rows with `pad` unused elements after each."""
-    pitch = tile.cols + pad
+    """Return rows with `pad` unused elements after each."""
     if pad == 0:
         return row_major(tile)
-    return Layout(tile, _pitched(pitch), tile.rows * pitch, f"pad:{pad}")
+    *outer, _ = Strides.row_major((*tile.shape[:-1], tile.cols + pad)).axes
+    strides = Strides((*outer, ((tile.cols, 1),)))
+    return Layout(tile, tile.rows * (tile.cols + pad), f"pad:{pad}", strides)
 
 
 def slabs(tile: Tile, columns: int) -> Layout:
-    """Slabs of `columns` columns, a power of two, one after another. The last is rounded up."""
-    scope = {"row": ROW, "col": COL}
-    if columns == 1:
-        return Layout(tile, parse(f"col * {tile.rows} + row", scope), tile.elements, "column-major")
-    text = (
-        f"(col >> {ceil_log2(columns)}) * {tile.rows * columns} + row * {columns}"
-        f" + (col & {columns - 1:#x})"
-    )
-    size = tile.rows * round_up(tile.cols, columns)
-    return Layout(tile, parse(text, scope), size, f"slabs:{columns}")
+    """Return slabs of `columns` columns, one after another. The last is rounded up."""
+    *outer, within = Strides.row_major((*tile.shape[:-1], columns)).axes
+    across = (ceil_div(tile.cols, columns), tile.rows * columns)
+    strides = Strides((*outer, (*within, across) if columns > 1 else (across,)))
+    notation = f"slabs:{columns}" if columns > 1 else "column-major"
+    return Layout(tile, strides.footprint, notation, strides)
 
 
-def swizzled(tile: Tile, swizzle: Swizzle) -> Layout:
-    """`swizzle` applied to the row-major index."""
-    images = swizzle.images[: ceil_log2(tile.elements)]
-    col_bits = ceil_log2(tile.cols)
-    own, borrowed = images[:col_bits], [image ^ 1 << k for k, image in enumerate(images)][col_bits:]
-    if is_power_of_two(tile.cols) and all(image < tile.cols for image in [*own, *borrowed]):
-        # Rows stay where they are, so the XOR can act on the column alone.
-        col = xor_of(shifted_terms(COL, own) + shifted_terms(ROW, borrowed))
-        tree = _pitched(tile.cols, col if col_bits else COL)
-    else:
-        tree = swizzle_of(_pitched(tile.cols), images, "i" if swizzle.cute else "index")
-    plain = tree == _pitched(tile.cols)
-    notation = swizzle.cute or ("row-major" if plain else to_c(tree, names=True))
-    return Layout(tile, tree, tile.elements, notation, swizzle)
-
-
-def mapped(placement: Layout, swizzle: Swizzle, flip: int = 0) -> Layout:
-    """`swizzle` applied to the offsets of `placement`, and the result XORed with `flip`."""
-    if placement.notation == "row-major" and not flip:
-        return swizzled(placement.tile, swizzle)
-    tree = swizzle_of(placement.tree, swizzle.images[: ceil_log2(placement.slots)], "index")
-    if flip:
-        return followed_by(placement, xor_of([tree, Const(flip, hex=True)]))
-    return placement if tree == placement.tree else followed_by(placement, tree, swizzle.cute)
-
-
-def followed_by(placement: Layout, tree: Expr, name: str | None = None) -> Layout:
-    """The layout `tree`, whose `index` is the offset in `placement`, in the room that has."""
-    notation = name or to_c(tree, names=True)
-    if placement.notation != "row-major":
-        notation = f"{placement.notation} then {notation}"
-    return Layout(placement.tile, tree, placement.slots, notation)
-
-
-def segmented(tile: Tile, segment: int, swizzle: Swizzle, notation: str) -> Layout:
-    """`swizzle` applied to segments of `segment` elements, a power of two.
+def segmented(tile: Tile, segment: int, swizzle: LinearMap, notation: str) -> Layout:
+    """Return `swizzle` applied to segments of `segment` elements, a power of two.
 
     Wider rows are cut into column slabs, stored one after another. Narrower rows share a segment.
     The last slab or segment is rounded up.
     """
-    if tile.cols <= segment:
-        size = round_up(tile.elements, segment)
-        return replace(swizzled(tile, swizzle), slots=size, notation=notation)
-    placed = slabs(tile, segment)
-    tree = swizzle_of(placed.tree, swizzle.images[: ceil_log2(placed.slots)], "i")
-    return Layout(tile, tree, placed.slots, notation)
+    placement = row_major(tile) if tile.cols <= segment else slabs(tile, segment)
+    return Layout(tile, round_up(placement.slots, segment), notation, placement.strides, swizzle)
 
 
-def _pitched(pitch: int, col: Expr = COL) -> Expr:
-    return parse("row * pitch + col", {"row": ROW, "pitch": pitch, "col": col})
+def opaque(tile: Tile, tree: Expr, slots: int) -> Layout:
+    return Layout(tile, slots, to_c(tree, names=True), opaque=tree)
 
 
-def swizzle_of(placement: Expr, images: tuple[int, ...], name: str) -> Expr:
-    """The linear map with these `images`, of an offset that is given `name`."""
-    if all(image == 1 << bit for bit, image in enumerate(images)):
-        return placement
-    return xor_of(shifted_terms(Named(name, placement), images))
+def apply_bases(bases: tuple[int, ...], offset: Expr, name: str) -> Expr:
+    """Return the linear map with these bases applied to `offset`, which is given `name`."""
+    if LinearMap(bases).is_identity:
+        return offset
+    return fold("^", shifted_terms(Named(name, offset), bases))
 
 
 def _check_size(size_bytes: int) -> None:

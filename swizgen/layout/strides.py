@@ -1,34 +1,121 @@
-"""Placements as shapes and strides: a coordinate is cut into digits, and each has a stride."""
+"""CuTe's shapes and strides, under CuTe's names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from math import prod
+from typing import Self
 
 from swizgen.arithmetic import ceil_div, ceil_log2, is_power_of_two
-from swizgen.expr.parse import parse
-from swizgen.expr.tree import Expr
-from swizgen.layout.layout import COL, ROW, Layout, Tile, row_major
+from swizgen.expr.tree import Const, Expr, Op, fold
 
-Modes = tuple[tuple[int, int], ...]  # the extent and the stride of each digit, fastest first
+Modes = tuple[tuple[int, int], ...]  # the extent and the stride of each mode, fastest first
 
 
-def size_of(modes: Modes) -> int:
-    return prod(extent for extent, _ in modes)
+@dataclass(frozen=True)
+class Strides:
+    """The modes that each axis is split into. An offset is the sum of each mode times its stride.
+
+    These are two slabs of 4 columns, each with 3 rows:
+
+    >>> strides = Strides((((3, 4),), ((4, 1), (2, 12))))
+    >>> print(strides)
+    (3,(4,2)):(4,(1,12))
+    >>> strides.offset((1, 6)), strides.cosize
+    (18, 24)
+    """
+
+    axes: tuple[Modes, ...]
+
+    @classmethod
+    def row_major(cls, shape: Sequence[int]) -> Self:
+        return cls(tuple(((extent, prod(shape[k + 1 :])),) for k, extent in enumerate(shape)))
+
+    def __str__(self) -> str:
+        def nest(parts: Iterable[object]) -> str:
+            texts = list(map(str, parts))
+            return f"({','.join(texts)})" if len(texts) > 1 else texts[0]
+
+        return ":".join(nest(nest(mode[k] for mode in axis) for axis in self.axes) for k in (0, 1))
+
+    @property
+    def modes(self) -> Modes:
+        return sum(self.axes, ())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(prod(extent for extent, _ in axis) for axis in self.axes)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def cosize(self) -> int:
+        """Return one more than the largest offset."""
+        return 1 + sum((extent - 1) * stride for extent, stride in self.modes)
+
+    @property
+    def footprint(self) -> int:
+        """Return the cosize, with the padding after the last row counted too."""
+        return max([self.cosize, *(extent * stride for extent, stride in self.modes)])
+
+    def coalesce(self) -> "Strides":
+        return Strides(tuple(map(coalesce, self.axes)))
+
+    def fit(self, shape: Sequence[int]) -> "Strides":
+        """Return these with the last mode of each axis resized, so that it just covers `shape`."""
+        axes = []
+        for modes, extent in zip(self.coalesce().axes, shape, strict=True):
+            *inner, (_, stride) = modes
+            axes.append(coalesce([*inner, (ceil_div(extent, prod(n for n, _ in inner)), stride)]))
+        return Strides(tuple(axes))
+
+    def tile_to_shape(self, shape: Sequence[int], order: Sequence[int] | None = None) -> "Strides":
+        """Return copies of this atom that cover `shape`. By default axis 0 varies fastest."""
+        axes, stride = list(self.axes), self.cosize
+        for axis in order or range(len(shape)):
+            copies = ceil_div(shape[axis], self.shape[axis])
+            axes[axis] = coalesce([*axes[axis], (copies, stride)])
+            stride *= copies
+        return Strides(tuple(axes))
+
+    def upcast(self, factor: int) -> "Strides":
+        """Return the strides of elements that are `factor` times as wide, along the last axis."""
+        *outer, ((extent, stride), *rest) = self.axes
+        others = (step for axis in (*outer, rest) for n, step in axis if n > 1)
+        if stride != 1 or extent % factor or any(step % factor for step in others):
+            raise ValueError(f"{self} does not keep {factor} elements together.")
+        *axes, last = (tuple((n, step // factor) for n, step in axis) for axis in (*outer, rest))
+        return Strides((*axes, ((extent // factor, 1), *last)))
+
+    def offset(self, coordinate: Sequence[int]) -> int:
+        total = 0
+        for modes, position in zip(self.axes, coordinate, strict=True):
+            for extent, stride in modes[:-1]:
+                position, within = divmod(position, extent)
+                total += within * stride
+            total += position * modes[-1][1]
+        return total
+
+    def crd2idx(self, coordinate: Sequence[Expr]) -> Expr:
+        """Return the offset of `coordinate` as an expression, with the largest stride first."""
+        terms = []
+        for modes, position in zip(self.axes, coordinate, strict=True):
+            below = 1
+            for count, (extent, stride) in enumerate(modes, 1):
+                term = _divide(position, below)
+                if count < len(modes):
+                    term = _remainder(term, extent)
+                if stride:
+                    terms.append((stride, Op("*", (term, Const(stride))) if stride > 1 else term))
+                below *= extent
+        return fold("+", (term for _, term in sorted(terms, key=lambda term: term[0])[::-1]))
 
 
-def cosize_of(modes: Modes) -> int:
-    """One more than the largest offset."""
-    return 1 + sum((extent - 1) * stride for extent, stride in modes)
+def coalesce(modes: Iterable[tuple[int, int]]) -> Modes:
+    """Return the same function of one coordinate, with the fewest modes.
 
-
-def room_for(modes: Modes) -> int:
-    """The gap after the last row counts, as it does for `pad:N`."""
-    return max([cosize_of(modes), *(extent * stride for extent, stride in modes if extent > 1)])
-
-
-def coalesced(modes: Iterable[tuple[int, int]]) -> Modes:
-    """The same function with the fewest digits.
-
-    >>> coalesced([(2, 1), (1, 7), (4, 2), (3, 64)])
+    >>> coalesce([(2, 1), (1, 7), (4, 2), (3, 64)])
     ((8, 1), (3, 64))
     """
     merged: list[tuple[int, int]] = []
@@ -40,42 +127,13 @@ def coalesced(modes: Iterable[tuple[int, int]]) -> Modes:
     return tuple(merged) or ((1, 0),)
 
 
-def covering(modes: Iterable[tuple[int, int]], extent: int) -> Modes:
-    """`modes`, with the last digit cut down to what `extent` needs."""
-    *rest, (_, stride) = coalesced(modes)
-    return coalesced([*rest, (ceil_div(extent, size_of(tuple(rest))), stride)])
+def _divide(value: Expr, divisor: int) -> Expr:
+    if not is_power_of_two(divisor):
+        return Op("/", (value, Const(divisor)))
+    return Op(">>", (value, Const(ceil_log2(divisor)))) if divisor > 1 else value
 
 
-def repeated(tile: Tile, rows: Modes, cols: Modes, down_first: bool = True) -> tuple[Modes, Modes]:
-    """Copies of a piece with these modes, one after another, that cover `tile`."""
-    down, across = ceil_div(tile.rows, size_of(rows)), ceil_div(tile.cols, size_of(cols))
-    size = cosize_of(rows + cols)
-    below, beside = (size, down * size) if down_first else (across * size, size)
-    return coalesced([*rows, (down, below)]), coalesced([*cols, (across, beside)])
-
-
-def strided(tile: Tile, rows: Modes, cols: Modes, notation: str) -> Layout:
-    if (coalesced(rows), coalesced(cols)) == row_major_modes(tile):
-        return row_major(tile)
-    return Layout(tile, weighed((ROW, rows), (COL, cols)), room_for(rows + cols), notation)
-
-
-def row_major_modes(tile: Tile) -> tuple[Modes, Modes]:
-    return coalesced([(tile.rows, tile.cols)]), coalesced([(tile.cols, 1)])
-
-
-def weighed(*words: tuple[Expr, Modes]) -> Expr:
-    """The sum of each word's digits times their strides, the largest stride first."""
-    terms, scope = [], {f"w{number}": word for number, (word, _) in enumerate(words)}
-    for name, (_, modes) in zip(scope, words, strict=True):
-        below, digits = 1, coalesced(modes)
-        for extent, stride in digits:
-            text = name
-            if below > 1:
-                text += f" >> {ceil_log2(below)}" if is_power_of_two(below) else f" / {below}"
-            if below * extent < size_of(digits):
-                rest = f"& {extent - 1:#x}" if is_power_of_two(extent) else f"% {extent}"
-                text = f"({text}) {rest}"
-            terms += [(stride, f"({text})" + f" * {stride}" * (stride > 1))] * bool(stride)
-            below *= extent
-    return parse(" + ".join(text for _, text in sorted(terms, reverse=True)) or "0", scope)
+def _remainder(value: Expr, divisor: int) -> Expr:
+    if is_power_of_two(divisor):
+        return Op("&", (value, Const(divisor - 1, hex=True)))
+    return Op("%", (value, Const(divisor)))

@@ -9,20 +9,20 @@ from threading import Lock
 from typing import NamedTuple
 
 from swizgen.arch import HOPPER
-from swizgen.codegen.render import fill
 from swizgen.description.model import Description
+from swizgen.emit.build import Build
+from swizgen.emit.render import render_template
+from swizgen.emit.sources import render_cuda_files
 from swizgen.errors import InputError
 from swizgen.kernels.launch import Launch, LaunchSpec
 from swizgen.kernels.move.geometry import Kernel, Move
 from swizgen.kernels.plan import Plan
-from swizgen.pipeline.build import Build
-from swizgen.pipeline.sources import cuda_files
-from swizgen.proof.enumeration import prove_quickly
+from swizgen.proof.prover import prove_small_tile
 from swizgen.resources import PACKAGE, TEMPLATES
 from swizgen.runtime.cache import get_or_compile
 from swizgen.runtime.driver import BoundKernel, Function, context_of
 from swizgen.runtime.nvrtc import compile_cubin
-from swizgen.solver.choice import layout_for
+from swizgen.solver.solution import choose_layout
 
 
 class Source(NamedTuple):
@@ -64,18 +64,21 @@ def bind_call(plan: Plan, spec: LaunchSpec, launch: Launch, device: int) -> Boun
 def move_source(kernel: Kernel, layout: str) -> Source:
     """Return the source for a class of moves. It takes the geometry as an argument."""
     name, tile = f"swizgen_{kernel.design}", kernel.tile()
-    text = fill("cuda/move.cu", k=kernel, name=name, dynamic=True)
+    text = render_template("cuda/move.cu", k=kernel, name=name, dynamic=True)
     if tile is None:
         return Source(text, {}, f"{name}_kernel", 0)
     built = _build(replace(tile, name=name, layout=layout), None)
-    return Source(text, cuda_files(built), f"{name}_kernel", built.layout.bytes)
+    return Source(text, render_cuda_files(built), f"{name}_kernel", built.layout.bytes)
 
 
 def call_source(plan: Plan, spec: LaunchSpec, entry: str) -> Source:
     """Return what `emit` writes, with only that entry compiled."""
     built = _build(plan.description, plan)
     name, only = built.name, f"#define SWIZGEN_ONLY\n#define SWIZGEN_ONLY_{entry}\n"
-    files, shared = cuda_files(built), 0 if spec.shared_bytes else int(built.dynamic_bytes(spec))
+    files, shared = (
+        render_cuda_files(built),
+        0 if spec.shared_bytes else int(built.dynamic_bytes(spec)),
+    )
     encoding = built.tensor_map.encoding if spec.sm_90a and built.tensor_map else ()
     return Source(only + files[f"{name}.cu"], files, f"{name}_{entry}", shared, encoding)
 
@@ -83,8 +86,8 @@ def call_source(plan: Plan, spec: LaunchSpec, entry: str) -> Source:
 def _build(tile: Description, plan: Plan | None) -> Build:
     if tile.shape is None:
         return Build(tile, plan, None, None)
-    chosen, solved = layout_for(tile, tile.vector)
-    return Build(tile, plan, prove_quickly(chosen, tile.vector), solved)
+    chosen, solved = choose_layout(tile, tile.vector)
+    return Build(tile, plan, prove_small_tile(chosen, tile.vector), solved)
 
 
 def _bind(loaded: Loaded, launch: Launch, varying: str, last: bytes = b"") -> BoundKernel:

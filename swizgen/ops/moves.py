@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from swizgen.arch import SECTOR
-from swizgen.arithmetic import permutation
+from swizgen.arithmetic import normalize_axes
 from swizgen.errors import InputError
 from swizgen.kernels.move.designs import fastest_design
 from swizgen.kernels.move.problem import Axis, dense_strides, problem
@@ -38,7 +38,7 @@ class Prepared(NamedTuple):
 
 
 def checked_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
-    if (order := permutation(axes, rank)) is None:
+    if (order := normalize_axes(axes, rank)) is None:
         raise InputError(f"axes must name each of x's {rank} axes once, and are {axes!r:.80}.")
     return order
 

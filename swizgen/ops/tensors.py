@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from swizgen.arch import SECTOR
-from swizgen.arithmetic import permutation
+from swizgen.arithmetic import normalize_axes
 from swizgen.errors import InputError
 from swizgen.kernels.move.problem import dense_strides
 from swizgen.ops.conversions import scales_first
@@ -73,7 +73,7 @@ def _prepare_quickly(
     skew: int,
 ) -> tuple[BoundKernel, Shape, Shape, torch.dtype] | None:
     """Return the kernel for a new array that starts a sector, and that array's form."""
-    order, target = permutation(axes, len(shape)), source if dtype is None else dtype
+    order, target = normalize_axes(axes, len(shape)), source if dtype is None else dtype
     if order is None or not isinstance(target, torch.dtype) or str(source).startswith("torch.q"):
         return None
     first = scales_first(target) if is_scaled else None

@@ -1,18 +1,52 @@
-"""The verdict on a layout."""
+"""The result of `prove`: the verdict on a layout, and its equivalents in other notations."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from swizgen.arch import LINE
-from swizgen.banks.report import AccessCost
-from swizgen.layout.gluon import NVMMA, GluonLayout
-from swizgen.layout.layout import Layout
-from swizgen.layout.tma import TensorMap
-from swizgen.proof.names import Comparison, Names
-from swizgen.proof.steps import Claims, Element, Step
-from swizgen.results import Result
+from swizgen.errors import InexpressibleError
+from swizgen.layout.cute import CuteLayout, to_cute
+from swizgen.layout.gluon import NVMMA, SWIZZLED, GluonLayout, to_gluon
+from swizgen.layout.layout import Coordinate, Layout
+from swizgen.layout.tma import TensorMap, to_tensor_map
+from swizgen.proof.claims import Claims, Step
+from swizgen.results import Result, json_fields
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Equivalents:
+    """A layout in CuTe, Gluon and TMA. Each was converted back and found to be the same map."""
+
+    cute: CuteLayout | None = None
+    gluon: tuple[GluonLayout, ...] = ()  # the most specific first
+    tensor_map: TensorMap | None = None
+    inexpressible: Mapping[str, str] = field(default_factory=dict)  # why each of those is missing
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Whether `other` is the same map as the layout that was proved."""
+
+    other: Layout
+    element: Coordinate | None  # the first, in row-major order, on which they differ
+    offsets: tuple[int, int] | None  # its offset in the layout, and in `other`
+    notes: tuple[str, ...]
+    stage: int | None = None  # of that element: 1 if they agree within a stage, but not on the next
+
+    @property
+    def notation(self) -> str:
+        return self.other.notation
+
+    @property
+    def same(self) -> bool:
+        return self.element is None
+
+    def to_dict(self) -> dict[str, Any]:
+        return json_fields(self, "notation same element stage offsets notes")
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,35 +70,53 @@ class Proof(Result):
         return self.proved and (self.against is None or self.against.same)
 
     @cached_property
-    def names(self) -> Names:
-        """Finding them takes longer than the proof, and needs SymPy, so it waits for a reader."""
-        from swizgen.proof.dialects import names_of
+    def equivalents(self) -> Equivalents:
+        """Finding these takes longer than the proof, so it waits until they are asked for."""
+        reasons: dict[str, str] = {}
 
-        return names_of(self.layout) if self.bijective and self.in_bounds else Names()
+        def convert(target: str, converter: Callable[[Layout], T]) -> T | None:
+            try:
+                return converter(self.layout) if self.bijective and self.in_bounds else None
+            except InexpressibleError as error:
+                reasons[target] = str(error)
+                return None
+
+        cute, gluon = convert("cute", to_cute), convert("gluon", to_gluon)
+        return Equivalents(cute, gluon or (), convert("tma", to_tensor_map), reasons)
 
     @property
     def notations(self) -> dict[str, str | None]:
-        """The same map in each notation, as `layout` reads it; None where there is none."""
-        return self.names.notations(self.layout)
+        """Return the same map in each notation that `layout` reads, or None where there is none."""
+        tile, cute, gluon = self.layout.tile, self.equivalents.cute, self.equivalents.gluon
+        swizzled = (each for each in gluon if each.kind == SWIZZLED)
+        return {
+            "c": self.layout.expression,
+            "cute": str(cute) if cute else None,
+            "cute_bytes": cute.text_on_bytes(tile.dtype.bits) if cute else None,
+            "gluon": gluon[0].notation(tile) if gluon else None,
+            "triton": next((each.notation(tile, bare=True) for each in swizzled), None),
+            "tma": self.tensor_map.layout.notation if self.tensor_map else None,
+        }
 
     @property
     def inexpressible(self) -> Mapping[str, str]:
-        """Why `notations` has None for "cute", "gluon" or "tma"."""
-        return self.names.obstacles
+        """Say why `notations` has None for "cute", "gluon" or "tma"."""
+        return self.equivalents.inexpressible
 
     @property
     def tensor_map(self) -> TensorMap | None:
-        return self.names.tensor_map
+        return self.equivalents.tensor_map
 
     @property
     def gluon(self) -> GluonLayout | None:
-        """The equal to emit. Gluon's TMA takes only an NVMMASharedLayout."""
-        for_tma = [each for each in self.names.gluon if each.kind == NVMMA and self.is_for_tma]
-        return next(iter([*for_tma, *self.names.gluon]), None)
+        """Return the Gluon layout to emit. Gluon's TMA takes only an NVMMASharedLayout."""
+        every = self.equivalents.gluon
+        for_tma = [each for each in every if each.kind == NVMMA and self.is_for_tma]
+        return next(iter([*for_tma, *every]), None)
 
     @property
     def is_for_tma(self) -> bool:
-        """Whether an access or its notation has also given it the alignment that TMA needs."""
+        """A layout is for TMA if it has a tensor map, and has been given the alignment for it."""
         found = self.tensor_map if self.layout.address_alignment >= LINE else None
         return bool(found and self.layout.address_alignment >= found.alignment)
 
@@ -86,12 +138,12 @@ class Proof(Result):
 
     @property
     def failure(self) -> Step:
-        """The first step that does not hold. There must be one."""
+        """Return the first step that does not hold. There must be one."""
         return next(step for step in self.steps if not step.holds)
 
     @property
-    def collision(self) -> tuple[Element, ...] | None:
-        """Two elements that share a slot."""
+    def collision(self) -> tuple[Coordinate, ...] | None:
+        """Return two elements that share a slot."""
         return self.claims.one_to_one.elements or None
 
     @property
@@ -103,8 +155,8 @@ class Proof(Result):
         return self.layout.tile.dtype.name
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.layout.tile.rows, self.layout.tile.cols
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.tile.shape
 
     @property
     def stages(self) -> int:
@@ -115,21 +167,9 @@ class Proof(Result):
         return self.layout.notation
 
     def layout_dict(self) -> dict[str, Any]:
-        """The JSON's `layout`, in every command."""
+        """Return what every command's JSON has under `layout`."""
         offset, size = self.layout.expression, self.layout.bytes
         return {"offset": offset, "bytes": size, "cute": self.cute, "tma": self.tma}
 
     def to_dict(self) -> dict[str, Any]:
         return {"layout": self.layout_dict(), **super().to_dict()}
-
-
-def with_accesses(proof: Proof, costs: Sequence[AccessCost]) -> Proof:
-    """`proof` with one more step, on the vectors that these accesses really move."""
-    broken = [cost for cost in costs if not cost.aligned]
-    if not broken:
-        step = Step("Every lane's bytes stay whole and aligned.", True, ("Each was evaluated.",))
-        return replace(proof, steps=(*proof.steps, step))
-    reasons = tuple(f"{cost.name!r}: {cost.fault}" for cost in broken)
-    step = Step("Some lanes' bytes do not stay whole and aligned.", False, reasons)
-    claims = replace(proof.claims, whole_chunks=step)
-    return replace(proof, claims=claims, steps=(*proof.steps, step))

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import Any
 
-from swizgen.errors import missing
+from swizgen.errors import missing_extra_error
 
 Shape = tuple[int, ...]
 Pattern = tuple[str | int, ...]
@@ -129,7 +129,7 @@ class Operands:
         elif isinstance(first, _type_in("cupy", "ndarray")):
             self.library = CuPyArrays()
         elif not (sys.modules.get("cupy") or find_spec("cupy")):
-            raise missing(f"{name} is not a CUDA tensor, and CuPy")
+            raise missing_extra_error(f"{name} is not a CUDA tensor, and CuPy")
         else:
             raise TypeError(
                 f"{name} must be a CuPy array or a CUDA tensor, not {type_name(first)}. "

@@ -11,7 +11,7 @@ import numpy as np
 
 from swizgen.arch import VECTOR_BYTES
 from swizgen.arithmetic import Array
-from swizgen.errors import missing
+from swizgen.errors import missing_extra_error
 from swizgen.kernels.launch import Call, Operand
 from swizgen.kernels.plan import Case
 from swizgen.layout.dtypes import ARRAY_NAMES, DType
@@ -181,7 +181,7 @@ def array_type(dtype: DType) -> np.dtype[Any]:
         try:
             import ml_dtypes  # noqa: F401 (it gives NumPy the type)
         except ImportError:
-            raise missing("ml_dtypes, which gives CuPy bfloat16,") from None
+            raise missing_extra_error("ml_dtypes, which gives CuPy bfloat16,") from None
     return np.dtype(ARRAY_NAMES[dtype.name])
 
 

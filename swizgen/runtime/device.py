@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from swizgen.arch import ROOMIEST, Arch
-from swizgen.errors import UnavailableError, missing
+from swizgen.errors import UnavailableError, missing_extra_error
 from swizgen.kernels.launch import Launch
 from swizgen.runtime.driver import BoundKernel, Context, CudaError, context_of, load_driver
 from swizgen.runtime.nvrtc import compile_cubin
@@ -62,7 +62,7 @@ def current_device() -> Device:
     try:
         import cupy
     except ModuleNotFoundError:
-        raise missing("CuPy") from None
+        raise missing_extra_error("CuPy") from None
     except ImportError as error:
         raise UnavailableError(f"CuPy cannot be imported: {str(error).strip()}") from None
     try:

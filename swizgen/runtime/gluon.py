@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from swizgen.arithmetic import Array, ceil_div
-from swizgen.codegen.render import render
+from swizgen.emit.render import render_with_layout
 from swizgen.errors import SwizgenError, UnavailableError
 from swizgen.layout.gluon import GluonLayout
 from swizgen.layout.layout import Layout
@@ -75,4 +75,4 @@ def gluon_probe_source(layout: Layout, gluon: GluonLayout) -> str:
     slots = layout.stage_bytes // layout.tile.dtype.bytes * (layout.stages - 1)
     slots += int(layout.offsets().max()) + 1
     sizes = {"slots": slots, "warps": PROBE_WARPS, "at_once": _OFFSETS_AT_ONCE}
-    return render("triton/probe.py", layout, gluon=gluon, **sizes)
+    return render_with_layout("triton/probe.py", layout, gluon=gluon, **sizes)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from swizgen.codegen.files import write_files
+from swizgen.emit.files import write_files
 
 
 @contextmanager

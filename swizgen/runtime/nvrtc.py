@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from swizgen.errors import SwizgenError, missing
+from swizgen.errors import SwizgenError, missing_extra_error
 
 OPTIONS = ("--std=c++17",)
 
@@ -82,6 +82,6 @@ def load_nvrtc() -> ctypes.CDLL:
 
         return ctypes.CDLL(load_nvidia_dynamic_lib("nvrtc").abs_path)
     except ImportError as error:
-        raise missing("cuda-pathfinder, which finds NVRTC,", "nvrtc") from error
+        raise missing_extra_error("cuda-pathfinder, which finds NVRTC,", "nvrtc") from error
     except RuntimeError as error:
-        raise missing("NVRTC", "nvrtc") from error
+        raise missing_extra_error("NVRTC", "nvrtc") from error

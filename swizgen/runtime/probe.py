@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from swizgen.arithmetic import Array
-from swizgen.codegen.render import render
+from swizgen.emit.render import render_with_layout
 from swizgen.layout.layout import Layout
 from swizgen.runtime.device import Device
 
@@ -31,7 +31,7 @@ def find_misplaced(device: Device, name: str, header: str, layout: Layout) -> st
 
 
 def probe_source(name: str, layout: Layout) -> str:
-    return render("cuda/verify/probe.cu", layout, name=name, packed=packed(layout))
+    return render_with_layout("cuda/verify/probe.cu", layout, name=name, packed=packed(layout))
 
 
 def first_misplaced(

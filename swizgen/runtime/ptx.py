@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from swizgen.arch import Arch
-from swizgen.errors import SwizgenError, UnavailableError, missing
+from swizgen.errors import SwizgenError, UnavailableError, missing_extra_error
 from swizgen.runtime.nvrtc import compile_ptx
 
 _FILLS_WITH_ZEROS = "7.5"  # the first in which cp.async takes a predicate for that
@@ -40,7 +40,7 @@ def assemble(modules: list[str], arch: str, options: Sequence[str] = ()) -> byte
 
         linker = nvjitlink.create(1 + len(options), [f"-arch={arch}", *options])
     except (ImportError, RuntimeError):
-        raise missing("nvJitLink", "nvrtc") from None
+        raise missing_extra_error("nvJitLink", "nvrtc") from None
     except nvjitlink.nvJitLinkError:
         raise UnavailableError(f"this nvJitLink does not know {arch}.") from None
     try:

@@ -8,10 +8,10 @@ import numpy as np
 
 from swizgen.arch import WARP, WORD
 from swizgen.arithmetic import Array
-from swizgen.banks.access import Access, Requests, distinct
 from swizgen.banks.model import INACTIVE
-from swizgen.banks.report import request_costs
-from swizgen.codegen.render import render
+from swizgen.banks.report import request_wavefronts
+from swizgen.banks.requests import Requests, deduplicate
+from swizgen.emit.render import render_with_layout
 from swizgen.layout.layout import Layout
 from swizgen.runtime.device import Device
 
@@ -40,7 +40,7 @@ def replay(
     device: Device, name: str, header: str, layout: Layout, accesses: Sequence[Requests]
 ) -> tuple[AccessTiming, ...]:
     """Time `accesses` at the addresses that the accessor in `header` gives them."""
-    timed = {_ptx(r.access): r.access for r in accesses if not _obstacle(r.access, device)}
+    timed = {_ptx(r): r for r in accesses if not _obstacle(r, device)}
     source = replay_source(name, layout, list(timed.values()))
     names = [f"swizgen_replay_{k}" for k in range(len(timed))]
     # A block takes all the shared memory, so that it has an SM to itself.
@@ -49,17 +49,19 @@ def replay(
     return tuple(_timing(device, kernels, layout, requests) for requests in accesses)
 
 
-def replay_source(name: str, layout: Layout, accesses: Sequence[Access]) -> str:
+def replay_source(name: str, layout: Layout, accesses: Sequence[Requests]) -> str:
     """A kernel for the instruction of each of `accesses`."""
     instructions = list(map(_ptx, accesses))
     sizes = {"threads": _THREADS, "unrolled": _UNROLLED, "rounds": _ROUNDS}
-    return render("cuda/verify/replay.cu", layout, name=name, instructions=instructions, **sizes)
+    return render_with_layout(
+        "cuda/verify/replay.cu", layout, name=name, instructions=instructions, **sizes
+    )
 
 
 def _timing(
     device: Device, kernels: dict[Any, Any], layout: Layout, requests: Requests
 ) -> AccessTiming:
-    access, total = requests.access, len(requests.indices)
+    access, total = requests, len(requests.indices)
     full = (requests.indices[:, : access.instruction.lanes] != INACTIVE).all(axis=1)
     obstacle = _obstacle(access, device)
     if not obstacle and not full.all():
@@ -69,8 +71,8 @@ def _timing(
             access.name, access.instruction.name, total, 0, None, None, None, obstacle
         )
 
-    rows = np.column_stack([requests.indices, request_costs(layout, requests)])[full]
-    rows, repeats = distinct(rows, np.ones(len(rows), np.int64))
+    rows = np.column_stack([requests.indices, request_wavefronts(layout, requests)])[full]
+    rows, repeats = deduplicate(rows, np.ones(len(rows), np.int64))
     predicted, measured = rows[:, -1], _cycles(device, kernels[_ptx(access)], rows[:, :-1])
     return AccessTiming(
         access.name,
@@ -96,7 +98,7 @@ def _cycles(device: Device, kernel: Any, indices: Array) -> Array:
     return np.asarray(np.min(runs, axis=0) / (_THREADS // WARP * _UNROLLED * _ROUNDS))
 
 
-def _obstacle(access: Access, device: Device) -> str | None:
+def _obstacle(access: Requests, device: Device) -> str | None:
     """Why no request of this access can be compared."""
     op = access.instruction.name
     if not access.instruction.lanes:
@@ -108,7 +110,7 @@ def _obstacle(access: Access, device: Device) -> str | None:
     return None
 
 
-def _ptx(access: Access) -> tuple[str, int, bool]:
+def _ptx(access: Requests) -> tuple[str, int, bool]:
     """The instruction in PTX, how many registers it moves, and whether it loads them."""
     op, _, options = access.instruction.name.partition(".")
     if access.instruction.matrix:

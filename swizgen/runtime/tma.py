@@ -3,7 +3,7 @@
 import numpy as np
 
 from swizgen.arithmetic import Array, round_up
-from swizgen.codegen.render import render
+from swizgen.emit.render import render_with_layout
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import CHUNK_BYTES, TensorMap
 from swizgen.runtime.device import Device
@@ -41,4 +41,4 @@ def find_misplaced_by_tma(
 
 
 def tma_probe_source(name: str, layout: Layout, skew: int) -> str:
-    return render("cuda/verify/tma_probe.cu", layout, name=name, skew=skew)
+    return render_with_layout("cuda/verify/tma_probe.cu", layout, name=name, skew=skew)

@@ -1,4 +1,4 @@
-"""Why the ideal is out of reach: the fewest accesses that no layout searched serves together."""
+"""Why the ideal is out of reach: the fewest accesses that cannot all be made conflict-free."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 
-import numpy as np
-
-from swizgen.arch import WARP
-from swizgen.banks.access import Requests
-from swizgen.banks.model import INACTIVE
-from swizgen.banks.report import AccessCost, count
-from swizgen.description.model import Description
+from swizgen.banks.report import AccessCost, count_accesses
+from swizgen.banks.requests import Requests, Workload
 from swizgen.errors import InputError
-from swizgen.layout.layout import MAX_BYTES
-from swizgen.solver.budget import Budget
-from swizgen.solver.modes import searched_modes, usable_modes
+from swizgen.layout.layout import MAX_BYTES, Layout
+from swizgen.solver.cost import Budget, budget_for
 from swizgen.solver.search import Rank, Search
-from swizgen.solver.solution import Solved, best_layout, budget_for
+from swizgen.solver.solution import (
+    Solved,
+    searched_modes,
+    solve_workload,
+    usable_modes,
+)
 
 Group = tuple[Requests, ...]
 
@@ -32,220 +31,203 @@ class Clash:
     remedies: tuple[str, ...]  # each was tried, and does free these accesses
 
 
-def find_clash(
-    description: Description, solved: Solved, costs: Sequence[AccessCost]
-) -> Clash | None:
-    """`costs` are those of the solved layout. There is no clash if all that steer it are ideal."""
-    accesses = description.requests
-    pairs = zip(accesses, costs, strict=True)
-    unserved = {each for each, cost in pairs if cost.weight and cost.wavefronts != cost.ideal}
-    if not unserved:
+def find_clash(workload: Workload, solved: Solved, costs: Sequence[AccessCost]) -> Clash | None:
+    """Return the clash, or None if every weighted access has its ideal in the solved `costs`."""
+    pairs = zip(workload.accesses, costs, strict=True)
+    conflicted = {each for each, cost in pairs if cost.weight and cost.wavefronts != cost.ideal}
+    if not conflicted:
         return None
-    if description.units:
-        return _with_modes(description)
-    finder = _Finder(description, solved)
-    group, smallest = finder.smallest(unserved)
+    if workload.units:
+        return _clash_with_hardware(workload)
+    finder = _ClashFinder(workload, solved)
+    group, smallest = finder.find_smallest(conflicted)
     return Clash(
-        tuple(requests.access.name for requests in group),
-        finder.proved(group),
+        tuple(requests.name for requests in group),
+        finder.is_proved(group),
         smallest,
-        finder.reason(group),
-        tuple(finder.remedies(group)),
+        finder.explain(group),
+        tuple(finder.fixes(group)),
     )
 
 
-def _with_modes(description: Description) -> Clash:
-    """The hardware's modes are few, so each is costed for each access."""
-    searched = searched_modes(description)
-    conflicted = {
-        mode.layout: {
-            cost.name
-            for cost in count(mode.layout, description.requests)
-            if cost.weight and cost.wavefronts != cost.ideal
-        }
-        for mode in usable_modes(description)
-    }
+def _clash_with_hardware(workload: Workload) -> Clash:
+    """Find the clash by costing each access in each of the hardware's few modes."""
+    searched = [mode.layout for mode in searched_modes(workload)]
+    conflicted = {x.layout: _conflicted_names(x.layout, workload) for x in usable_modes(workload)}
     # One access stands for all that have conflicts in the same modes.
     kinds = {
-        tuple(access.name in conflicted[mode.layout] for mode in searched): access.name
-        for access in reversed(description.accesses)
+        tuple(each.name in conflicted[layout] for layout in searched): each.name
+        for each in reversed(workload.accesses)
     }
     groups = (group for size in range(len(kinds)) for group in combinations(kinds, size + 1))
     group = next(each for each in groups if all(map(any, zip(*each, strict=True))))
     names = {kinds[kind] for kind in group}
-    remedies = [
-        f"Use {layout.notation}, which the hardware also takes"
-        + f", at {layout.spare_bytes * description.stages:,} extra bytes" * bool(layout.spare_bytes)
-        for layout, accesses in conflicted.items()
-        if not accesses
-    ][:1]
-    lanes = tuple(access for access in description.accesses if access.instruction.lanes)
+    fixes = []
+    if free := next((layout for layout, accesses in conflicted.items() if not accesses), None):
+        extra = (
+            f", at {free.extra_bytes * workload.stages:,} extra bytes" if free.extra_bytes else ""
+        )
+        fixes.append(f"Use {free.notation}, which the hardware also takes{extra}.")
+    by_lanes = replace(
+        workload, accesses=tuple(x for x in workload.accesses if x.instruction.lanes)
+    )
     with suppress(InputError):  # these rows need padding
-        freely = replace(description, accesses=lanes)
-        layout = best_layout(freely).layout
-        if all(c.wavefronts == c.ideal for c in count(layout, freely.requests) if c.weight):
-            remedies.append(
-                f"Do without {' and '.join(description.units)}, and use {layout.notation}"
-            )
-    modes = ", ".join(mode.layout.notation for mode in searched)
+        layout = solve_workload(by_lanes).layout
+        if not _conflicted_names(layout, by_lanes):
+            fixes.append(f"Do without {' and '.join(workload.units)}, and use {layout.notation}.")
+    modes = ", ".join(layout.notation for layout in searched)
     return Clash(
-        tuple(a.name for a in description.accesses if a.name in names or not a.instruction.lanes),
+        tuple(x.name for x in workload.accesses if x.name in names or not x.instruction.lanes),
         proved=True,
         smallest=True,
         reason=f"The hardware's modes for this tile are {modes}, and none frees them of conflicts.",
-        remedies=tuple(map(_sentence, remedies)),
+        remedies=tuple(fixes),
     )
 
 
-class _Finder:
-    def __init__(self, description: Description, solved: Solved) -> None:
-        self.description, self.solved = description, solved
-        self.tile, self.chunk = description.tile, description.chunk_elements
-        self.accesses = description.requests
-        self.allowance = description.extra_memory // description.stages
+def _conflicted_names(layout: Layout, workload: Workload) -> set[str]:
+    costs = count_accesses(layout, workload.accesses)
+    return {cost.name for cost in costs if cost.weight and cost.wavefronts != cost.ideal}
+
+
+class _ClashFinder:
+    def __init__(self, workload: Workload, solved: Solved) -> None:
+        self.workload, self.cache = workload, solved.cache
+        self.tile, self.chunk, self.accesses = workload.tile, workload.chunk, workload.accesses
+        self.allowance = workload.extra_per_stage
         self.failed: dict[Group, bool] = {self.accesses: solved.optimal}  # whether that is proved
 
-    def smallest(self, unserved: set[Requests]) -> tuple[Group, bool]:
-        """Sets are tried from the smallest up. If they are too many, a larger one is whittled."""
-        group = next(filter(self.starved, self._pairs(unserved)), self.accesses)
+    def find_smallest(self, conflicted: set[Requests]) -> tuple[Group, bool]:
+        """Try sets from the smallest up. If there are too many, shrink a larger one instead."""
+        group = next(filter(self.find_bank_limited, self._pairs(conflicted)), self.accesses)
         budget, sure = self._budget(), True
         for size in range(1, len(group)):
             for subset in combinations(self.accesses, size):
                 budget.left -= 100
-                if budget.spent:
-                    return self._whittled(group, unserved), False
-                if unserved & set(subset) and not self.served(subset, self.chunk, budget):
-                    if self._as_certain(subset, group):
+                if budget.is_exhausted:
+                    return self._shrink_greedily(group, conflicted), False
+                if conflicted & set(subset) and not self.is_solvable(subset, self.chunk, budget):
+                    if self._is_as_certain(subset, group):
                         return subset, sure
                     sure = False
         return group, sure
 
-    def _whittled(self, group: Group, unserved: set[Requests]) -> Group:
+    def _shrink_greedily(self, group: Group, conflicted: set[Requests]) -> Group:
         budget = self._budget()
-        for requests in sorted(group, key=unserved.__contains__):
+        for requests in sorted(group, key=conflicted.__contains__):
             rest = tuple(each for each in group if each is not requests)
-            if budget.spent:
+            if budget.is_exhausted:
                 break
-            if unserved & set(rest) and not self.served(rest, self.chunk, budget):
-                group = rest if self._as_certain(rest, group) else group
+            if conflicted & set(rest) and not self.is_solvable(rest, self.chunk, budget):
+                group = rest if self._is_as_certain(rest, group) else group
         return group
 
-    def _as_certain(self, subset: Group, group: Group) -> bool:
+    def _is_as_certain(self, subset: Group, group: Group) -> bool:
         """A clash that is proved is never given up for a smaller one that is only suspected."""
-        return self.proved(subset) or not self.proved(group)
+        return self.is_proved(subset) or not self.is_proved(group)
 
-    def _pairs(self, unserved: set[Requests]) -> Iterator[Group]:
-        """Each access that has conflicts, alone and then with the widest."""
+    def _pairs(self, conflicted: set[Requests]) -> Iterator[Group]:
+        """Yield each access that has conflicts, alone and then with the widest access."""
         widest = max(self.accesses, key=lambda requests: requests.vector)
-        for company in (None, widest):
-            for requests in filter(unserved.__contains__, self.accesses):
-                yield tuple(each for each in self.accesses if each in (requests, company))
+        for partner in (None, widest):
+            for requests in filter(conflicted.__contains__, self.accesses):
+                yield tuple(each for each in self.accesses if each in (requests, partner))
 
-    def served(self, group: Group, chunk: int, budget: Budget) -> bool:
-        """Whether a search finds a layout, within the memory allowed, in which all are ideal."""
+    def is_solvable(self, group: Group, chunk: int, budget: Budget) -> bool:
+        """Say whether a search finds a layout, within the memory allowed, that has no conflict."""
         search = self._search(group, chunk, budget, self.allowance)
         if not search.ideal:
             return True
-        if search.floor <= search.ideal:
+        if search.lower_bound <= search.ideal:
             search.run_all_maps(search.placements)
             search.run_paddings()
         if search.best is None:
             self.failed[group] = search.exhaustive
         return search.best is not None
 
-    def starved(self, group: Group) -> Requests | None:
-        """An access that has too few banks, once the group's vectors stay whole."""
-        search = self._about(group)
-        steering = (requests for requests in group if requests.access.weight)
-        return next((each for each in steering if search.floor_of(each) > each.ideals.sum()), None)
+    def find_bank_limited(self, group: Group) -> Requests | None:
+        """Return an access that reaches too few banks, once the group's vectors stay whole."""
+        search = self._bounds_only(group)
+        weighted = (requests for requests in group if requests.weight)
+        return next((each for each in weighted if search.lower_bound_of(each) > each.ideal), None)
 
-    def proved(self, group: Group) -> bool:
-        return bool(self.starved(group)) or self.failed[group]
+    def is_proved(self, group: Group) -> bool:
+        return bool(self.find_bank_limited(group)) or self.failed[group]
 
-    def reason(self, group: Group) -> str:
-        search = self._about(group)
-        if starved := self.starved(group):
+    def explain(self, group: Group) -> str:
+        search = self._bounds_only(group)
+        if limited := self.find_bank_limited(group):
             return (
                 f"While {self.tile.dtype.bytes_in(search.vector)}-byte chunks stay whole, lanes of "
-                f"{starved.access.name!r} at the same place in their chunks have too few banks: "
-                f"it needs at least {search.floor_of(starved)} wavefronts, "
-                f"not {starved.ideals.sum()}."
+                f"{limited.name!r} at the same place in their chunks have too few banks: "
+                f"it needs at least {search.lower_bound_of(limited)} wavefronts, "
+                f"not {limited.ideal}."
             )
         them = "all of them" if len(group) > 1 else "all of its requests"
         if self.failed[group]:
             return f"Among {search.family}, none frees {them} of conflicts."
         return f"The search found no layout that frees {them} of conflicts, but one may exist."
 
-    def remedies(self, group: Group) -> Iterator[str]:
-        """Each kind that frees the group is then tried on all the accesses."""
+    def fixes(self, group: Group) -> Iterator[str]:
+        """Yield each kind of fix that frees the group. Each is then tried on all accesses."""
         budget = self._budget()
-        for remedy in (self._narrowing, self._memory, partial(self._copy, group)):
-            if text := remedy(group, budget):
-                whole = text if group == self.accesses else remedy(self.accesses, budget)
-                yield _sentence(whole or f"{text}; other accesses may still clash")
+        for fix in (self._fix_by_narrowing, self._fix_by_memory, partial(self._fix_by_copy, group)):
+            if text := fix(group, budget):
+                whole = text if group == self.accesses else fix(self.accesses, budget)
+                yield _to_sentence(whole or f"{text}; other accesses may still clash")
 
-    def _narrowing(self, scope: Group, budget: Budget) -> str | None:
+    def _fix_by_narrowing(self, scope: Group, budget: Budget) -> str | None:
         dtype = self.tile.dtype
-        size = dtype.bytes_in(self._about(scope).vector) // 2
-        while size >= dtype.bytes and (narrowed := _narrowed(scope, size)):
+        size = dtype.bytes_in(self._bounds_only(scope).vector) // 2
+        while size >= dtype.bytes and (narrowed := _narrow(scope, size)):
             chunk = min(self.chunk, dtype.elements_in(size))
-            if self.served(narrowed, chunk, budget):
-                wide = [repr(each.access.name) for each in scope if each.access.bytes > size]
-                changes = [f"move {size} bytes a lane in {' and '.join(wide)}"] * bool(wide)
-                return ", and ".join(changes + [f"use chunk = {size}"] * (chunk < self.chunk))
+            if self.is_solvable(narrowed, chunk, budget):
+                wide = [repr(each.name) for each in scope if each.bytes > size]
+                changes = [f"move {size} bytes a lane in {' and '.join(wide)}"] if wide else []
+                if chunk < self.chunk:
+                    changes.append(f"use chunk = {size}")
+                return ", and ".join(changes)
             size //= 2
         return None
 
-    def _memory(self, scope: Group, budget: Budget) -> str | None:
+    def _fix_by_memory(self, scope: Group, budget: Budget) -> str | None:
         search = self._search(scope, self.chunk, budget, MAX_BYTES)
-        if search.floor <= search.ideal:
+        if search.lower_bound <= search.ideal:
             search.run()
-        if not search.best or search.best.spare_bytes <= self.allowance:
+        if not search.best or search.best.extra_bytes <= self.allowance:
             return None
-        extra = search.best.spare_bytes * self.description.stages
+        extra = search.best.extra_bytes * self.workload.stages
         return f"allow {search.best.notation}, with --extra-memory {extra}"
 
-    def _copy(self, group: Group, scope: Group, budget: Budget) -> str | None:
+    def _fix_by_copy(self, group: Group, scope: Group, budget: Budget) -> str | None:
         parts: list[Group] = [(requests,) for requests in group]
         parts += [tuple(each for each in scope if each is not requests) for requests in group]
-        if len(group) > 1 and all(self.served(part, self.chunk, budget) for part in parts):
+        if len(group) > 1 and all(self.is_solvable(part, self.chunk, budget) for part in parts):
             return "give any one of them a copy of the tile with a layout of its own"
         return None
 
     def _search(self, group: Group, chunk: int, budget: Budget, allowance: int) -> Search:
-        """One that takes nothing short of the ideal."""
-        weights = [int(bool(requests.access.weight)) for requests in group]
-        search = Search(self.tile, chunk, group, weights, self.solved.workload, budget, allowance)
+        """Return a search that accepts nothing short of the ideal."""
+        weights = [int(bool(requests.weight)) for requests in group]
+        workload = Workload(self.tile, group, chunk, extra_memory=allowance)
+        search = Search(workload, weights, self.cache, budget)
         search.rank = Rank(search.ideal + 1, 0, 0)
         return search
 
-    def _about(self, group: Group) -> Search:
-        """For its bounds and its family, not to be run."""
+    def _bounds_only(self, group: Group) -> Search:
+        """Return a search that is not run, for its bounds and its family."""
         return self._search(group, self.chunk, Budget(0), self.allowance)
 
     def _budget(self) -> Budget:
         return Budget(budget_for(self.accesses).left // 4)
 
 
-def _narrowed(group: Group, size: int) -> Group | None:
-    """With each wider access moving its vectors `size` bytes at a time, if its instruction can."""
-    result = []
-    for requests in group:
-        access = requests.access
-        if access.bytes > size:
-            if size not in access.instruction.widths:
-                return None
-            steps = np.arange(
-                0, requests.vector, requests.tile.dtype.elements_in(size), dtype=np.int32
-            )
-            lanes = requests.indices[:, None]
-            indices = np.where(lanes == INACTIVE, INACTIVE, lanes + steps[:, None]).reshape(
-                -1, WARP
-            )
-            requests = replace(requests, access=replace(access, bytes=size), indices=indices)
-        result.append(requests)
-    return tuple(result)
+def _narrow(group: Group, size: int) -> Group | None:
+    """Return the group with at most `size` bytes a lane, or None if an instruction cannot."""
+    if any(each.bytes > size and size not in each.instruction.widths for each in group):
+        return None
+    return tuple(each.narrow(size) if each.bytes > size else each for each in group)
 
 
-def _sentence(text: str) -> str:
+def _to_sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."

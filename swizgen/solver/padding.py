@@ -1,4 +1,4 @@
-"""The best padding: what people reach for first, and what a swizzle is measured against."""
+"""The best padding, which is the baseline that a swizzle is measured against."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -7,8 +7,8 @@ import numpy as np
 
 from swizgen.arch import LINE, WORD
 from swizgen.arithmetic import Array, ceil_log2, round_up
-from swizgen.banks.access import Requests, batches, distinct
-from swizgen.banks.model import INACTIVE, costs
+from swizgen.banks.model import INACTIVE, count_wavefronts
+from swizgen.banks.requests import Requests, batches, deduplicate
 from swizgen.layout.layout import MAX_BYTES, Layout, Tile, padded
 from swizgen.layout.notation import from_expression
 
@@ -22,15 +22,15 @@ class Padding(NamedTuple):
     exhaustive: bool  # every padding was costed on every request
 
 
-def best_padding(
-    tile: Tile, vector: int, accesses: Sequence[Requests], allowance: int = MAX_BYTES
+def find_best_padding(
+    tile: Tile, vector: int, accesses: Sequence[Requests], extra_bytes: int = MAX_BYTES
 ) -> Padding:
-    """The cheapest padding that keeps vectors aligned, and the least among equals.
+    """Return the cheapest padding that keeps vectors aligned. Ties go to the smallest.
 
     It goes after each row, or in a tile of one row after each line or few. There is none if all
-    take more than `allowance` bytes, or if vectors run across the ends of rows.
+    take more than `extra_bytes` bytes, or if vectors run across the ends of rows.
     """
-    if any(requests.flat for requests in accesses):
+    if any(requests.crosses_rows for requests in accesses):
         return Padding(None, True)
     line = tile.dtype.elements_in(LINE)
     periods = [
@@ -39,8 +39,8 @@ def best_padding(
     options = [
         option
         for period in [*periods, tile.cols]
-        for option in _options(
-            tile, period, vector, accesses, min(allowance, MAX_BYTES - tile.bytes)
+        for option in _cost_paddings(
+            tile, period, vector, accesses, min(extra_bytes, MAX_BYTES - tile.bytes)
         )
     ]
     if not options:
@@ -53,36 +53,37 @@ def best_padding(
     return Padding(from_expression(text, tile, {}), exhaustive)
 
 
-def _options(
-    tile: Tile, period: int, vector: int, accesses: Sequence[Requests], allowance: int
+def _cost_paddings(
+    tile: Tile, period: int, vector: int, accesses: Sequence[Requests], extra_bytes: int
 ) -> Iterator[tuple[float, int, int, int, bool]]:
-    """Each padding's cost, extra elements, `period` and length, and whether a sample chose it."""
+    """Return each padding's cost, extra elements, period and length, and if it was sampled."""
     gaps = tile.rows if period == tile.cols else (tile.cols - 1) // period
     first = round_up(period + 1, vector) - period
     pads = range(first, first + tile.dtype.elements_in(LINE), vector)
-    pads = pads[: sum(tile.dtype.bytes_in(pad * gaps) <= allowance for pad in pads)]
-    shapes = [(each, *_shapes(each, period, vector)) for each in accesses if each.access.weight]
+    pads = pads[: sum(tile.dtype.bytes_in(pad * gaps) <= extra_bytes for pad in pads)]
+    patterns = [
+        (each, *_translate_to_origin(each, period, vector)) for each in accesses if each.weight
+    ]
 
     def cost(pad: int, stride: int = 1) -> float:
         total = 0.0
-        for requests, indices, repeats in shapes:
-            access = requests.access
+        for requests, indices, repeats in patterns:
             for part, counts in zip(
                 batches(indices[::stride]), batches(repeats[::stride]), strict=True
             ):
                 addresses = requests.addresses(part, part + part // period * np.int64(pad))
-                total += access.weight * int(
-                    costs(access.instruction, access.bytes, addresses) @ counts
+                total += requests.weight * int(
+                    count_wavefronts(requests.instruction, requests.bytes, addresses) @ counts
                 )
         return total
 
-    stride = len(pads) * sum(len(indices) for _, indices, _ in shapes) // _MAX_COSTED + 1
+    stride = len(pads) * sum(len(indices) for _, indices, _ in patterns) // _MAX_COSTED + 1
     finalists = sorted(pads, key=lambda pad: cost(pad, stride))[:_FINALISTS] if stride > 1 else pads
     return ((cost(pad), pad * gaps, period, pad, stride > 1) for pad in finalists)
 
 
-def _shapes(requests: Requests, period: int, vector: int) -> tuple[Array, Array]:
-    """Requests moved towards the first corner, by whole words and vectors, and their repeats."""
+def _translate_to_origin(requests: Requests, period: int, vector: int) -> tuple[Array, Array]:
+    """Move requests towards (0, 0) by whole words and vectors, and merge the equal ones."""
     word = max(requests.tile.dtype.elements_in(WORD), 1)
     moved = []
     for indices in batches(requests.indices):
@@ -93,4 +94,4 @@ def _shapes(requests: Requests, period: int, vector: int) -> tuple[Array, Array]
         top, left = rows.min(axis=1, keepdims=True), cols.min(axis=1, keepdims=True)
         corner = (top - top % word) * period + left - left % max(word, vector)
         moved.append(np.where(active, indices - corner, INACTIVE))
-    return distinct(np.concatenate(moved), np.ones(len(requests.indices), np.int64))
+    return deduplicate(np.concatenate(moved), requests.repeats)

@@ -1,7 +1,7 @@
 """The search for a layout: the fewest weighted wavefronts, then bytes, then address instructions.
 
-It climbs from the cheapest kinds of expression to the dearest, and stops at the first layout that
-meets the lower bound. Only if none does are all linear maps searched.
+It tries the shortest kinds of expression first, and stops at the first layout that reaches the
+lower bound. Only if none does are all linear maps searched.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,21 +10,60 @@ from functools import cached_property
 
 import numpy as np
 
-from swizgen.banks.access import Requests, row_vector
-from swizgen.banks.report import request_costs
-from swizgen.layout.layout import Layout, Tile
+from swizgen.arch import LINE
+from swizgen.arithmetic import ceil_log2, is_power_of_two, round_up
+from swizgen.banks.report import request_wavefronts
+from swizgen.banks.requests import Requests, Workload
+from swizgen.layout.gf2 import OFFSET_BITS
+from swizgen.layout.layout import MAX_BYTES, Layout, padded, row_major, slabs
 from swizgen.solver import maps
-from swizgen.solver.budget import Budget
-from swizgen.solver.frame import MAX_BITS, Frame
-from swizgen.solver.maps import Found
-from swizgen.solver.padding import best_padding
-from swizgen.solver.placements import Placement, placements
-from swizgen.solver.problem import Problem
-from swizgen.solver.workload import Workload
+from swizgen.solver.cost import Budget, CostModel, PatternCache
+from swizgen.solver.maps import Candidate
+from swizgen.solver.padding import find_best_padding
+from swizgen.solver.space import MAX_BITS, SearchSpace
+
+# Address instructions: a multiply-add; or two of them, a shift and a mask.
+_PITCHED, _SLABBED = 1, 4
 
 _TERM = 2  # instructions: a shift, then a mask and an XOR in one
 _ANY_COST = 2**54
 _PLACED_LANES = 2**23  # past this many lanes times placements, the less likely ones are left out
+
+
+@dataclass(frozen=True)
+class Placement:
+    """An order in which a tile's elements may lie before a linear map is applied."""
+
+    layout: Layout
+    instructions: int
+    distinct: bool  # it is no linear map of an earlier one, so it may allow fewer wavefronts
+    span: int = OFFSET_BITS  # how many low bits of its offsets a map may read and move
+
+
+def _list_placements(workload: Workload) -> Iterator[Placement]:
+    """Yield the placements that keep the vectors whole, the most promising first.
+
+    Vectors that run across the ends of rows leave only row-major.
+    """
+    tile, vector = workload.tile, workload.vector
+    if tile.cols % vector == 0 or tile.rows == 1:
+        yield Placement(row_major(tile), _PITCHED, distinct=True)
+    if workload.crosses_rows or tile.rows == 1:
+        return
+    widest = min(tile.cols & -tile.cols, tile.cols // 2)
+    widths = [1 << k for k in reversed(range(ceil_log2(vector), widest.bit_length()))]
+    for columns in dict.fromkeys([*widths[:1], *widths[-1:], *widths]):
+        linear = is_power_of_two(tile.rows) and (is_power_of_two(tile.cols) or columns < widest)
+        yield Placement(slabs(tile, columns), _SLABBED if columns > 1 else _PITCHED, not linear)
+    longest = max(tile.dtype.elements_in(LINE), vector)
+    pitches = {
+        round_up(tile.cols, 1 << k) for k in range(ceil_log2(vector), ceil_log2(longest) + 1)
+    }
+    for pad in sorted(pitch - tile.cols for pitch in pitches - {tile.cols}):
+        if tile.dtype.bytes_in(pad * tile.rows) <= min(
+            workload.extra_per_stage, MAX_BYTES - tile.bytes
+        ):
+            yield Placement(padded(tile, pad), _PITCHED, distinct=True)
 
 
 @dataclass(frozen=True, order=True)
@@ -36,61 +75,56 @@ class Rank:
 
 @dataclass
 class Search:
-    """One question, and the best answer so far."""
+    """One search, and the best layout that it has found so far."""
 
-    tile: Tile
-    chunk: int  # elements of a row that stay together, whatever the accesses
-    accesses: Sequence[Requests]
-    weights: Sequence[int]
     workload: Workload
+    weights: Sequence[int]
+    cache: PatternCache
     budget: Budget
-    allowance: int = 0  # bytes
     rank: Rank = Rank(_ANY_COST, 0, 0)
     best: Layout | None = None
     exhaustive: bool = False  # no linear map of any placement is cheaper than `rank`
-    _problems: dict[Frame, Problem] = field(default_factory=dict)
-    _cheapest: dict[Frame, Found] = field(default_factory=dict)
+    _models: dict[SearchSpace, CostModel] = field(default_factory=dict)
+    _cheapest: dict[SearchSpace, Candidate] = field(default_factory=dict)
 
     @cached_property
     def vector(self) -> int:
-        """The elements that move as one."""
-        return max([self.chunk, *(requests.vector for requests in self.accesses)])
+        """Return how many elements move as one."""
+        return max([self.workload.chunk, *(requests.vector for requests in self.workload.accesses)])
 
     @cached_property
-    def flat(self) -> bool:
-        return any(requests.flat for requests in self.accesses)
-
-    @cached_property
-    def floor(self) -> int:
-        return sum(weight * self.floor_of(requests) for weight, requests in self._steering)
+    def lower_bound(self) -> int:
+        return sum(weight * self.lower_bound_of(requests) for weight, requests in self._weighted)
 
     @cached_property
     def ideal(self) -> int:
-        return sum(weight * int(requests.ideals.sum()) for weight, requests in self._steering)
+        return sum(weight * requests.ideal for weight, requests in self._weighted)
 
     @cached_property
     def caveat(self) -> str:
-        """Chunks stay whole throughout the tile. Empty if the accesses themselves require that."""
-        size = self.tile.dtype.bytes_in(self.vector)
-        widest = [each.starts for each in self.accesses if each.vector == self.vector]
+        """Say that chunks stay whole everywhere, unless the accesses require that anyway."""
+        size = self.workload.tile.dtype.bytes_in(self.vector)
+        widest = [each.starts for each in self.workload.accesses if each.vector == self.vector]
         starts = np.sort(np.concatenate([[-1], *widest]))
-        covered = np.count_nonzero(np.diff(starts)) * self.vector == self.tile.elements
-        return "" if covered or size == self.tile.dtype.bytes else f"{size}-byte chunks whole"
+        covered = np.count_nonzero(np.diff(starts)) * self.vector == self.workload.tile.elements
+        return (
+            "" if covered or size == self.workload.tile.dtype.bytes else f"{size}-byte chunks whole"
+        )
 
     @property
     def family(self) -> str:
-        """What is searched."""
-        others = " or slabs" + ", and padding" * bool(self.allowance)
-        keeping = f", keeping {self.caveat}" * bool(self.caveat)
-        return f"linear maps of rows{'' if self.flat else others}{keeping}"
+        """Name what is searched."""
+        family = "linear maps of rows"
+        if not self.workload.crosses_rows:
+            family += " or slabs, and padding" if self.workload.extra_per_stage else " or slabs"
+        return f"{family}, keeping {self.caveat}" if self.caveat else family
 
-    def floor_of(self, requests: Requests) -> int:
-        return self.workload.floor(requests, self.vector, self.flat)
+    def lower_bound_of(self, requests: Requests) -> int:
+        return self.cache.lower_bound(requests, self.vector, self.workload.crosses_rows)
 
     @cached_property
     def placements(self) -> list[Placement]:
-        vector = row_vector(self.chunk, self.accesses)
-        return list(placements(self.tile, vector, self.flat, self.allowance))
+        return list(_list_placements(self.workload))
 
     def offer(self, layout: Layout, cost: int, instructions: int) -> None:
         if (rank := Rank(cost, layout.slots, instructions)) < self.rank:
@@ -98,15 +132,20 @@ class Search:
 
     def run(self) -> None:
         """Find the best layout."""
-        if not self._steering:
+        if not self._weighted:
             self.offer(self.placements[0].layout, 0, 0)
             return
-        lanes = sum(requests.indices.size for _, requests in self._steering)
+        lanes = sum(requests.indices.size for _, requests in self._weighted)
         tried = self.placements[: max(_PLACED_LANES // lanes, 2)]
-        rungs = [(placement, terms) for placement in tried for terms in range(3)]
-        rungs.sort(key=lambda rung: (rung[0].layout.slots, rung[0].instructions + _TERM * rung[1]))
-        for placement, terms in rungs:
-            if placement is tried[0] or placement.novel or terms < 2:
+        attempts = [(placement, terms) for placement in tried for terms in range(3)]
+        attempts.sort(
+            key=lambda attempt: (
+                attempt[0].layout.slots,
+                attempt[0].instructions + _TERM * attempt[1],
+            )
+        )
+        for placement, terms in attempts:
+            if placement is tried[0] or placement.distinct or terms < 2:
                 self._try_terms(placement, terms)
         self.run_all_maps(tried)
         for placement in tried:
@@ -115,103 +154,119 @@ class Search:
 
     def run_paddings(self) -> None:
         """Offer the best plain padding within the allowance."""
-        if not self.allowance or (
-            self.rank.cost <= self.floor and self.rank.slots == self.tile.elements
+        if not self.workload.extra_per_stage or (
+            self.rank.cost <= self.lower_bound and self.rank.slots == self.workload.tile.elements
         ):
             return
-        padding, exhaustive = best_padding(self.tile, self.vector, self.accesses, self.allowance)
+        padding, exhaustive = find_best_padding(
+            self.workload.tile, self.vector, self.workload.accesses, self.workload.extra_per_stage
+        )
         self.exhaustive &= exhaustive
         if padding:
-            costs = (weight * request_costs(padding, each).sum() for weight, each in self._steering)
+            costs = (
+                weight * (request_wavefronts(padding, each) @ each.repeats)
+                for weight, each in self._weighted
+            )
             self.offer(padding, int(sum(costs)), instructions=1)
 
     def run_all_maps(self, tried: Sequence[Placement]) -> None:
         """Look through every linear map for one that beats `rank`, with no care for its length."""
-        novel = [placement for placement in tried if placement.novel]
+        distinct = [placement for placement in tried if placement.distinct]
         self.exhaustive = len(tried) == len(self.placements)
-        for placement, frame in self._frames(novel):
-            if self.budget.spent and (placement is not novel[0] or frame != self._frame(placement)):
+        for placement, space in self._spaces(distinct):
+            if self.budget.is_exhausted and (
+                placement is not distinct[0] or space != self._space(placement)
+            ):
                 self.exhaustive = False
                 break
             limit = self._limit(placement, _ANY_COST)
-            if limit >= self.floor:
-                problem = self._problem(frame)
-                found, complete = maps.any_map(
-                    problem, self.floor, limit, self._cheapest.get(frame)
+            if limit >= self.lower_bound:
+                model = self._model(space)
+                found, complete = maps.best_linear_map(
+                    model, self.lower_bound, limit, self._cheapest.get(space)
                 )
-                self._consider(placement, frame, found)
-                self.exhaustive &= complete and not frame.ragged and frame.bits < MAX_BITS
+                self._consider(placement, space, found)
+                self.exhaustive &= complete and not space.ends_mid_line and space.bits < MAX_BITS
 
-    def _frames(self, novel: Sequence[Placement]) -> Iterator[tuple[Placement, Frame]]:
-        """Each placement as it is; then, for chunks narrower than a word, with other packings."""
-        yield from ((placement, self._frame(placement)) for placement in novel)
-        for placement in novel:
-            frame = self._frame(placement)
-            if frame.packed_bits and self.rank.cost > self.floor:
-                steering = [requests for _, requests in self._steering]
-                for packed in frame.packings(
-                    self.workload.neighbours(steering, frame, self.budget)
+    def _spaces(self, distinct: Sequence[Placement]) -> Iterator[tuple[Placement, SearchSpace]]:
+        """Yield each placement as it is; then, for sub-word chunks, with other packings."""
+        yield from ((placement, self._space(placement)) for placement in distinct)
+        for placement in distinct:
+            space = self._space(placement)
+            if space.packed_bits and self.rank.cost > self.lower_bound:
+                weighted = [requests for _, requests in self._weighted]
+                for packed in space.packings(
+                    self.cache.common_differences(weighted, space, self.budget)
                 ):
                     yield placement, packed
-                    if self.rank.cost <= self.floor:
+                    if self.rank.cost <= self.lower_bound:
                         return
 
     def _try_terms(self, placement: Placement, terms: int) -> None:
-        frame, instructions = self._frame(placement), placement.instructions + _TERM * terms
-        if self._limit(placement, instructions) < self.floor:
+        space, instructions = self._space(placement), placement.instructions + _TERM * terms
+        if self._limit(placement, instructions) < self.lower_bound:
             return
-        if self.budget.spent and placement is not self.placements[0]:
+        if self.budget.is_exhausted and placement is not self.placements[0]:
             return
-        problem = self._problem(frame)
+        model = self._model(space)
         if terms == 0:
-            self._consider(placement, frame, maps.plain(problem))
+            self._consider(placement, space, maps.identity_map(model))
             return
         if terms == 1:
-            named = maps.named(problem, self.floor, self._limit(placement, instructions))
-            self._consider(placement, frame, named)
-        if (limit := self._limit(placement, instructions)) >= self.floor:
-            self._consider(placement, frame, maps.few_terms(problem, terms, self.floor, limit))
+            named = maps.best_cute_swizzle(
+                model, self.lower_bound, self._limit(placement, instructions)
+            )
+            self._consider(placement, space, named)
+        if (limit := self._limit(placement, instructions)) >= self.lower_bound:
+            self._consider(
+                placement, space, maps.best_with_terms(model, terms, self.lower_bound, limit)
+            )
 
     def _shorten(self, placement: Placement) -> None:
         """Look for the same cost in fewer terms, as long as that succeeds."""
         before = None
-        while self.rank != before and (placement is self.placements[0] or not self.budget.spent):
+        while self.rank != before and (
+            placement is self.placements[0] or not self.budget.is_exhausted
+        ):
             before = self.rank
             terms = (self.rank.instructions - 1 - placement.instructions) // _TERM
             if terms >= 2 and placement.layout.slots == self.rank.slots:
                 self._try_terms(placement, terms)
 
     def _limit(self, placement: Placement, instructions: int) -> int:
-        """The most that a layout of this kind may cost, and still be the best so far."""
-        leaner = (placement.layout.slots, instructions) < (self.rank.slots, self.rank.instructions)
-        return self.rank.cost - (not leaner)
+        """Return the most that a layout of this kind may cost, and still be the best so far."""
+        is_smaller = (placement.layout.slots, instructions) < (
+            self.rank.slots,
+            self.rank.instructions,
+        )
+        return self.rank.cost - (not is_smaller)
 
-    def _consider(self, placement: Placement, frame: Frame, found: Found | None) -> None:
+    def _consider(self, placement: Placement, space: SearchSpace, found: Candidate | None) -> None:
         if found is None:
             return
-        if found.cost < self._cheapest.get(frame, Found(_ANY_COST, ())).cost:
-            self._cheapest[frame] = found
+        if found.cost < self._cheapest.get(space, Candidate(_ANY_COST, ())).cost:
+            self._cheapest[space] = found
         if found.cost <= self.rank.cost:
-            flipped = bool(frame.flips(np.array([found.images]))[0])
-            terms = frame.swizzle(found.images).terms
-            instructions = placement.instructions + _TERM * terms + flipped
-            self.offer(frame.layout(found.images), found.cost, instructions)
+            has_constant = bool(space.xor_constants(np.array([found.bases]))[0])
+            terms = len(space.to_swizzle(found.bases).xor_terms)
+            instructions = placement.instructions + _TERM * terms + has_constant
+            self.offer(space.to_layout(found.bases), found.cost, instructions)
 
-    def _frame(self, placement: Placement) -> Frame:
-        return Frame(placement.layout, self.vector, span=placement.span)
+    def _space(self, placement: Placement) -> SearchSpace:
+        return SearchSpace(placement.layout, self.vector, span=placement.span)
 
-    def _problem(self, frame: Frame) -> Problem:
-        if frame not in self._problems:
+    def _model(self, space: SearchSpace) -> CostModel:
+        if space not in self._models:
             patterns = [
-                (weight, self.workload.pattern(requests, frame, self.budget))
-                for weight, requests in self._steering
+                (weight, self.cache.pattern(requests, space, self.budget))
+                for weight, requests in self._weighted
             ]
-            self._problems[frame] = Problem(frame, patterns, self.budget)
-        return self._problems[frame]
+            self._models[space] = CostModel(space, patterns, self.budget)
+        return self._models[space]
 
     @cached_property
-    def _steering(self) -> list[tuple[int, Requests]]:
-        pairs = zip(self.weights, self.accesses, strict=True)
+    def _weighted(self) -> list[tuple[int, Requests]]:
+        pairs = zip(self.weights, self.workload.accesses, strict=True)
         return [
             (weight, requests) for weight, requests in pairs if weight and len(requests.indices)
         ]

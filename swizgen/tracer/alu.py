@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from swizgen.arithmetic import Array
-from swizgen.expr.evaluate import reversed_bits
+from swizgen.expr.evaluate import reverse_bits
 from swizgen.tracer.sass import Instr
 
 ALL_BITS = 2**32 - 1
@@ -187,7 +187,7 @@ def _count_bits(_: Instr, a: Array) -> Results:
 
 @runs("BREV UBREV")
 def _reverse_bits(_: Instr, a: Array) -> Results:
-    return (reversed_bits(a),)
+    return (reverse_bits(a),)
 
 
 @runs("FLO UFLO", "U32 SH")

@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import NamedTuple
 
 from swizgen.description import values
-from swizgen.errors import InputError, located, unknown
+from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.tracer.cubin import Slot
 from swizgen.tracer.dwarf import CType
 from swizgen.tracer.values import Cause
@@ -56,7 +56,7 @@ def bound(
     settings = {}
     for key, value in given.items():
         field = _named(fields, str(key).strip())
-        with located(f"argument {key}"):
+        with error_context(f"argument {key}"):
             if field in settings:
                 raise InputError(f"{field.names[0]} is given twice.")
             settings[field] = _packed(field, value)
@@ -90,7 +90,7 @@ def _named(fields: Sequence[Field], key: str) -> Field:
     if found or inside:
         names = ", ".join(each.names[0] for each in found or inside)
         raise InputError(f"argument {key} is more than one number. Give any of {names}.")
-    raise unknown("argument", key, [each.names[0] for each in fields])
+    raise unknown_name_error("argument", key, [each.names[0] for each in fields])
 
 
 def _packed(field: Field, value: object) -> bytes:

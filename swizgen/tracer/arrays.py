@@ -10,7 +10,7 @@ import numpy as np
 
 from swizgen.arithmetic import round_up
 from swizgen.description import values
-from swizgen.errors import InputError, located, unknown
+from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.layout.dtypes import C_NAMES, DType, type_bytes
 from swizgen.tracer.cubin import Entry
 from swizgen.tracer.dwarf import CType, Declarations
@@ -82,7 +82,7 @@ def with_given(arrays: list[Shared], texts: Iterable[str]) -> list[Shared]:
     """`NAME=TYPE:SHAPE[@[ARRAY+]BYTES]`. They come first, so an address is theirs if it can be."""
     given: list[Shared] = []
     for text in texts:
-        with located(f"array {text!r:.60}"):
+        with error_context(f"array {text!r:.60}"):
             given.append(_given(text, {each.name: each for each in (*arrays, *given)}, arrays[-1]))
             for other in given[:-1]:
                 if other.start < given[-1].end and given[-1].start < other.end:
@@ -99,10 +99,10 @@ def _given(text: str, known: dict[str, Shared], dynamic: Shared) -> Shared:
         raise InputError("expected NAME=TYPE:SHAPE, as in tile=f32:32x32, or with @BYTES after it.")
     name, kind, shape, within, offset = found.groups()
     if within and within not in known:
-        raise unknown("array", within, known)
+        raise unknown_name_error("array", within, known)
     size, host = type_bytes(kind) or values.dtype(kind).bytes, known.get(within or name, dynamic)
     if host.dims == (0,):  # the kernel has no dynamic memory for a new name to be in
-        raise unknown("array", name, [each for each in known if each != host.name])
+        raise unknown_name_error("array", name, [each for each in known if each != host.name])
     skip, alignment = values.integer(offset, {}) if offset else 0, size & -size
     place = host.variable, (host.skip or 0) + skip if host.variable else 0
     array = Shared(

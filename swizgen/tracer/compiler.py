@@ -14,9 +14,9 @@ from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.resources import TEMPLATES
 from swizgen.runtime.nvrtc import compile_ptx, run_nvrtc
 from swizgen.runtime.ptx import assemble
+from swizgen.text import decode_file
 from swizgen.tracer.names import qualified
 from swizgen.tracer.tools import abridged, find_tool, output_of, packaged
-from swizgen.words import decode_file
 
 _OTHER_FILES = {
     ".toml": "For a description, use `swizgen analyze`.",

@@ -5,7 +5,7 @@ from math import prod
 
 from swizgen.arch import Threads
 from swizgen.description import values
-from swizgen.errors import InputError, located
+from swizgen.errors import InputError, error_context
 
 STEPS = 1_000_000  # the most instructions that it may run, by default
 
@@ -17,7 +17,7 @@ def block_of(given: Sizes | None, required: Threads | None, most: int | None) ->
         if required is None:
             raise InputError("the block's size is missing. Give it, such as --block 32,8.")
         return required
-    with located("block"):
+    with error_context("block"):
         threads = values.threads(given, {})
         if required and prod(required) != prod(threads):
             raise InputError(f"the kernel was compiled for {prod(required)} threads.")
@@ -27,7 +27,7 @@ def block_of(given: Sizes | None, required: Threads | None, most: int | None) ->
 
 
 def index_of(given: Sizes) -> Threads:
-    with located("block_index"):
+    with error_context("block_index"):
         x, y, z, *rest = *values.axes(given, {}), 0, 0, 0
         if len(rest) > 3 or min(x, y, z) < 0:
             raise InputError("expected X, X,Y or X,Y,Z, counting from 0.")
@@ -38,7 +38,7 @@ def grid_of(given: Sizes | None, index: Threads) -> Threads:
     """By default the least that has the block."""
     if given is None:
         return index[0] + 1, index[1] + 1, index[2] + 1
-    with located("grid"):
+    with error_context("grid"):
         x, y, z, *_ = *values.sizes(given, {}, most=3), 1, 1
         if any(at >= side for at, side in zip(index, (x, y, z), strict=True)):
             raise InputError(f"it has no block {','.join(map(str, index))}.")

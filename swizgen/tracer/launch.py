@@ -9,7 +9,7 @@ import numpy as np
 
 from swizgen.arch import Threads
 from swizgen.arithmetic import Array
-from swizgen.banks.access import thread_ids
+from swizgen.description.access import thread_ids
 from swizgen.tracer.values import Cause, Value, known, unknown
 
 SHARED_WINDOW = 0x7F00_5A5A  # the high word of a generic pointer into shared memory; any would do

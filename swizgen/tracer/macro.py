@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from swizgen.expr.c_syntax import to_c
+from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Cast, Const, Expr, Named, Op, Var
 from swizgen.layout.layout import ROW, Layout
 from swizgen.tracer.arrays import Shared

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 
-from swizgen.errors import InputError, unknown
+from swizgen.errors import InputError, unknown_name_error
 from swizgen.tracer.cubin import Entry
 
 _OUTLINE = re.compile(
@@ -87,7 +87,7 @@ def entry_named(entries: Sequence[Entry], name: str | None, source: str) -> Entr
         found = [each for each, fit in zip(entries, fits, strict=True) if fit == max(fits) > 0]
     shorts = [short_name(each.symbol) for each in found or entries]
     if not found:
-        raise unknown("kernel", name, shorts)
+        raise unknown_name_error("kernel", name, shorts)
     if len(found) > 1:
         names = shorts if len(set(shorts)) == len(shorts) else [demangled(x.symbol) for x in found]
         raise InputError(

@@ -7,11 +7,11 @@ from itertools import count
 from math import prod
 
 from swizgen.errors import InputError
-from swizgen.expr.c_syntax import to_c
 from swizgen.expr.parse import Scope, parse
+from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Const, Expr, Op
+from swizgen.layout.gf2 import Swizzle
 from swizgen.layout.layout import COL, ROW, Layout, swizzled
-from swizgen.layout.swizzle import Swizzle
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.macro import substituted
 from swizgen.tracer.program import Kernel

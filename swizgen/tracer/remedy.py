@@ -6,14 +6,15 @@ from dataclasses import replace
 from math import prod
 
 from swizgen.arithmetic import ceil_log2
-from swizgen.banks.report import count, weighted
+from swizgen.banks.report import count_accesses, weighted_wavefronts
 from swizgen.description.model import Description
+from swizgen.emit.build import build_solved, proved
 from swizgen.errors import InputError
+from swizgen.layout.gf2 import Swizzle
 from swizgen.layout.layout import Layout, Tile, row_major, swizzled
 from swizgen.layout.notation import parse_layout
-from swizgen.layout.swizzle import Swizzle
-from swizgen.pipeline.build import proved, solved_build
-from swizgen.solver.padding import best_padding
+from swizgen.solver.padding import find_best_padding
+from swizgen.text import format_first
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.log import Log
 from swizgen.tracer.macro import macro_for
@@ -26,7 +27,6 @@ from swizgen.tracer.sass import Instr
 from swizgen.tracer.tally import Site
 from swizgen.tracer.tiles import Tiled, tiled
 from swizgen.tracer.touches import units_in
-from swizgen.words import first_few
 
 _LINES_SHOWN = 4
 
@@ -123,7 +123,7 @@ class Remedies:
 
 
 def _lines(code: Iterable[Instr]) -> str:
-    return first_few([*dict.fromkeys(map(label, code))], _LINES_SHOWN)
+    return format_first([*dict.fromkeys(map(label, code))], _LINES_SHOWN)
 
 
 def _stepper(code: Iterable[Instr]) -> str | None:
@@ -132,7 +132,7 @@ def _stepper(code: Iterable[Instr]) -> str | None:
 
 
 def _solved(array: Shared, found: Tiled, traced: TracedArray, macro: Macro) -> TracedArray:
-    built, solved = solved_build(found.description)
+    built, solved = build_solved(found.description)
     best, proof = _cost(found, built.layout), built.proof
     if best >= _cost(found, row_major(built.layout.tile)):
         verb = "is" if solved.optimal else "was found that is"
@@ -156,7 +156,7 @@ def _solved(array: Shared, found: Tiled, traced: TracedArray, macro: Macro) -> T
 
 
 def _cost(found: Tiled, layout: Layout) -> int:
-    return int(weighted(count(layout, found.description.requests)))
+    return int(weighted_wavefronts(count_accesses(layout, found.description.requests)))
 
 
 def _padding(array: Shared, found: Tiled, rival: Layout | None = None) -> Padding | None:
@@ -164,7 +164,7 @@ def _padding(array: Shared, found: Tiled, rival: Layout | None = None) -> Paddin
     description, tile = found.description, found.description.tile
     if tile.rows == 1:
         return None
-    layout = best_padding(tile, description.vector, description.requests).layout
+    layout = find_best_padding(tile, description.vector, description.requests).layout
     if layout is None or (cost := _cost(found, layout)) >= _cost(found, rival or row_major(tile)):
         return None
     elements = (layout.slots // tile.rows - tile.cols) // found.parts
@@ -174,7 +174,7 @@ def _padding(array: Shared, found: Tiled, rival: Layout | None = None) -> Paddin
 
 def _of_whole_elements(layout: Layout, parts: int, array: Shared) -> Layout:
     """The same map, for elements that the solver saw as `parts` each, and kept together."""
-    tile = Tile(array.dtype, layout.tile.rows, layout.tile.cols // parts)
+    tile = Tile(array.dtype, (layout.tile.rows, layout.tile.cols // parts))
     if layout.swizzle:
         images = layout.swizzle.images[ceil_log2(parts) :]
         return swizzled(tile, Swizzle(tuple(image // parts for image in images)))

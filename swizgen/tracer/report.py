@@ -8,7 +8,7 @@ from swizgen.arch import Threads
 from swizgen.banks.report import RequestCost
 from swizgen.layout.layout import Layout
 from swizgen.proof.result import Proof
-from swizgen.results import Result, plain_dict
+from swizgen.results import Result, json_fields
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class TracedArray:
         keys = "name type shape offset wavefronts ideal"
         keys += " notation solved optimal family paste padding obstacle notes"
         layout = None if self.proof is None else self.proof.layout_dict()
-        return {**plain_dict(self, keys), "layout": layout}
+        return {**json_fields(self, keys), "layout": layout}
 
 
 @dataclass(frozen=True, repr=False)

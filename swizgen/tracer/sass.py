@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swizgen.words import decode_file
+from swizgen.text import decode_file
 
 _LINE = re.compile(
     r'\s*(?://## File "(?P<file>.*?)", line (?P<line>\d+)'

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from swizgen.arch import MOST_SHARED_BYTES
-from swizgen.banks.access import batches
-from swizgen.banks.model import INACTIVE, busiest, costs, ideal_costs
+from swizgen.banks.model import INACTIVE, find_busiest_bank
 from swizgen.banks.report import RequestCost
+from swizgen.banks.requests import batches
 from swizgen.tracer.arrays import Shared
 from swizgen.tracer.log import Log, Recorded
 from swizgen.tracer.places import ends, label, own_places
@@ -56,7 +56,7 @@ def counted(site: Site) -> TracedAccess:
         for function in (costs, ideal_costs)
     )
     at = int((each - ideals).argmax())
-    phase, bank, lanes = busiest(model, size, addresses[at])
+    phase, bank, lanes = find_busiest_bank(model, size, addresses[at])
     elements = tuple(array.subscripts(int(addresses[at, x])) for x in lanes) if array else ()
     cost = int(each[at]), int(ideals[at])
     return replace(

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from swizgen.arithmetic import Array, round_up
-from swizgen.banks.access import Access
-from swizgen.banks.instructions import Instruction
-from swizgen.banks.model import INACTIVE
+from swizgen.banks.model import INACTIVE, Instruction
+from swizgen.description.access import Access
 from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.layout.dtypes import BITS

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from swizgen.errors import InputError, missing
-from swizgen.words import decode_file
+from swizgen.errors import InputError, missing_extra_error
+from swizgen.text import decode_file
 
 _ERROR_LINES = 12
 
@@ -18,7 +18,7 @@ def disassembled(cubin: bytes, symbol_number: int | None = None) -> str:
     """One function or all, with line information, inlining included."""
     program = find_tool("nvdisasm", packaged_first=True)
     if program is None:
-        raise missing("nvdisasm", "nvrtc")
+        raise missing_extra_error("nvdisasm", "nvrtc")
     with TemporaryDirectory(prefix="swizgen-") as folder:
         Path(folder, "k.cubin").write_bytes(cubin)
         only = () if symbol_number is None else ("-fun", str(symbol_number))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from swizgen.banks.instructions import Instruction, parse_op
+from swizgen.banks.model import Instruction, parse_op
 from swizgen.tracer.effects import is_foreign_call
 from swizgen.tracer.launch import WINDOW
 from swizgen.tracer.sass import Instr, Operand

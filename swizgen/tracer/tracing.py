@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from swizgen.description import values
-from swizgen.errors import InputError, located
+from swizgen.errors import InputError, error_context
+from swizgen.text import format_first, join_words
 from swizgen.tracer.arrays import with_given
 from swizgen.tracer.geometry import STEPS, Sizes, block_of, grid_of, index_of
 from swizgen.tracer.launch import GRID
@@ -17,7 +18,6 @@ from swizgen.tracer.report import Trace, TracedArray, known_totals
 from swizgen.tracer.runner import run_block
 from swizgen.tracer.tally import Site, counted, sites_in
 from swizgen.tracer.touches import units_in
-from swizgen.words import first_few, listed
 
 
 def trace_of(
@@ -36,7 +36,7 @@ def trace_of(
     )
     launch = kernel.launch(threads, grid_of(grid, index), index, args or {})
     shared = with_given(kernel.arrays, arrays)
-    with located("steps"):
+    with error_context("steps"):
         most = values.positive(steps, {})
     log = run_block(kernel.flow, launch, most)
     _require_arguments(log)
@@ -78,12 +78,12 @@ def _coverage_notes(log: Log, sites: Sequence[Site]) -> Iterator[str]:
     """What a wrong block or argument may lead to, and `--check` would pass."""
     for site in sites:
         if len(site.arrays) > 1:
-            names = listed(array.name for array in site.arrays)
+            names = join_words(array.name for array in site.arrays)
             yield f"{label(site.instr)} reaches {names} in one request, so it has no array."
     seen = {ends(site.instr) for site in sites}
     certain = (x for x, touch in log.touches.items() if not (touch.generic or touch.op == "call"))
     if idle := dict.fromkeys(label(x) for x in certain if x.places and ends(x) not in seen):
-        yield f"With these arguments, the shared accesses never run at {first_few([*idle], 6)}"
+        yield f"With these arguments, the shared accesses never run at {format_first([*idle], 6)}"
 
 
 def _notes(kernel: Kernel, log: Log, has_no_grid: bool) -> Iterator[str]:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import swizgen
-from swizgen.description.reader import describe
+from swizgen.description.reader import read_description
 from tests.support import EXAMPLES
 
 
@@ -14,7 +14,7 @@ from tests.support import EXAMPLES
 @pytest.mark.parametrize(("dtype", "tile"), [("f16", "16x96"), ("u8", "24x80"), ("u4", "8x64")])
 @pytest.mark.parametrize("preset", ["rows", "columns:8", "fill", "ldmatrix", "stmatrix.x1.trans"])
 def test_a_preset_touches_every_element_once(preset, dtype, tile, threads):
-    description = describe(dtype=dtype, tile=tile, access=preset, threads=threads)
+    description = read_description(dtype=dtype, tile=tile, access=preset, threads=threads)
     [requests] = description.requests
     touched = requests.indices[requests.indices >= 0][:, None] + np.arange(requests.vector)
     assert sorted(touched.ravel()) == list(range(description.tile.elements))
@@ -23,11 +23,13 @@ def test_a_preset_touches_every_element_once(preset, dtype, tile, threads):
 def test_presets_equal_the_accesses_that_people_write_out():
     path = EXAMPLES / "attention-96.toml"
     for sides in zip(
-        describe(path).requests, describe(path, access="fill, ldmatrix").requests, strict=True
+        read_description(path).requests,
+        read_description(path, access="fill, ldmatrix").requests,
+        strict=True,
     ):
         written, preset = ({tuple(request) for request in side.indices} for side in sides)
         assert written == preset
-        assert sides[0].access.instruction == sides[1].access.instruction
+        assert sides[0].instruction == sides[1].instruction
 
 
 def test_a_preset_takes_an_op_a_width_a_name_and_a_weight():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import swizgen
-from swizgen.description.reader import describe
+from swizgen.description.reader import read_description
 
 CLEAN = 'dtype = "f16"\nshape = [64, 96]\nchunk = 16\nswizzle_size = 64\n'
 
@@ -58,7 +58,7 @@ def test_one_layout_flag_replaces_all_three_keys(tmp_path):
     ],
 )
 def test_element_types_under_other_names(name, size):
-    assert describe(dtype=name).element.bytes == size
+    assert read_description(dtype=name).element.bytes == size
 
 
 ACCESS = 'dtype = "f32"\nshape = [8, 32]\n[[access]]\nname = "a"\nop = "ld"\n'

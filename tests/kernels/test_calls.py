@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from jinja2 import ChoiceLoader, DictLoader
 
 import swizgen
-from swizgen.codegen.python_syntax import to_python
-from swizgen.codegen.render import _environment
-from swizgen.description.reader import describe
+from swizgen.description.reader import read_description
+from swizgen.emit.render import _environment
 from swizgen.expr.evaluate import evaluate
+from swizgen.expr.printers import to_python
 from swizgen.kernels import FAMILIES
 from swizgen.kernels.launch import Call, LaunchSpec, Operand
 from swizgen.kernels.plan import Family, Plan
@@ -22,13 +22,13 @@ from tests.support import CALLS, ROOT, numbers_of, run, tool
 
 
 def plan_of(kernel, design=None, dtype="f32"):
-    return FAMILIES[kernel].plan(describe(dtype=dtype), design)
+    return FAMILIES[kernel].plan(read_description(dtype=dtype), design)
 
 
 @pytest.mark.parametrize("flags", CALLS.values(), ids=CALLS)
 def test_the_solver_leaves_no_conflict(flags):
     solution = swizgen.solve(**flags)
-    assert solution.conflict_free and not solution.layout.spare_bytes
+    assert solution.conflict_free and not solution.layout.extra_bytes
 
 
 def test_only_the_turned_fill_of_a_matmul_needs_the_swizzle():

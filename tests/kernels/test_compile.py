@@ -6,9 +6,9 @@ import pytest
 
 import swizgen
 from swizgen.arch import parse_arch
-from swizgen.banks.access import Access
-from swizgen.banks.instructions import parse_op
-from swizgen.description.reader import describe
+from swizgen.banks.model import parse_op
+from swizgen.description.access import Access
+from swizgen.description.reader import read_description
 from swizgen.kernels import FAMILIES
 from swizgen.kernels.move.designs import fastest_design
 from swizgen.kernels.move.problem import dense_problem
@@ -137,7 +137,9 @@ def test_the_families_that_compute_never_spill_and_load_16_bytes_at_a_time(tmp_p
     ],
 )
 def test_one_entry_alone_compiles_anywhere_with_no_warning(flags, entry):
-    plan = FAMILIES[flags["kernel"]].plan(describe(dtype=flags.get("dtype")), flags.get("design"))
+    plan = FAMILIES[flags["kernel"]].plan(
+        read_description(dtype=flags.get("dtype")), flags.get("design")
+    )
     source = call_source(plan, plan.call.launches[0], entry)
     for arch in ("sm_75", "sm_100"):
         compiled = compile_cubin(source.text, source.headers, arch)
@@ -154,7 +156,7 @@ def test_one_entry_alone_compiles_anywhere_with_no_warning(flags, entry):
     ],
 )
 def test_halves_reach_the_tensor_cores_and_never_spill(tmp_path, dtype, entry, arch, instructions):
-    plan = FAMILIES["matmul"].plan(describe(dtype=dtype), None)
+    plan = FAMILIES["matmul"].plan(read_description(dtype=dtype), None)
     [spec] = [each for each in plan.call.launches if each.kernel == entry.rpartition("_")[0]]
     sass = disassembled(tmp_path, *call_source(plan, spec, entry)[:2], arch)
     assert all(each in sass for each in instructions.split())
@@ -163,7 +165,7 @@ def test_halves_reach_the_tensor_cores_and_never_spill(tmp_path, dtype, entry, a
 
 def test_ptx_that_fills_with_zeros_is_marked_with_the_first_version_that_can():
     pytest.importorskip("cuda.bindings.nvjitlink")
-    plan = FAMILIES["matmul"].plan(describe(dtype="f16"), "mma")
+    plan = FAMILIES["matmul"].plan(read_description(dtype="f16"), "mma")
     source = call_source(plan, plan.call.launches[0], "mma_128x128_111")
     assert version_of(portable_ptx(source.text, source.headers, parse_arch("sm_80"))) == "7.5"
 

@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 
 import swizgen
 from swizgen.arch import parse_arch
-from swizgen.description.reader import describe
+from swizgen.description.reader import read_description
 from swizgen.generated import matmul_bf16
 from swizgen.kernels import FAMILIES
 from tests.support import load_cpp, numbers_of, run, tool
 
 H100 = {"sms": 132, "sm_90a": 1}
-PLAN = FAMILIES["matmul"].plan(describe(dtype="bf16"), None)
+PLAN = FAMILIES["matmul"].plan(read_description(dtype="bf16"), None)
 
 
 def launch_of(numbers):

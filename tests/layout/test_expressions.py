@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from swizgen import InputError
-from swizgen.expr.c_syntax import to_c
-from swizgen.expr.evaluate import UndefinedError, constant, evaluate
+from swizgen.expr.evaluate import UndefinedError, evaluate, evaluate_constant
 from swizgen.expr.parse import parse
+from swizgen.expr.printers import to_c
 from swizgen.expr.tree import C_TYPES, PRECEDENCE, Var
 from tests.support import load_cpp
 
@@ -98,7 +98,7 @@ def test_printing_then_parsing_gives_the_same_tree():
     ],
 )
 def test_functions_casts_and_short_circuits(text, value):
-    assert constant(text, {}) == value
+    assert evaluate_constant(text, {}) == value
 
 
 @pytest.mark.parametrize(
@@ -128,4 +128,4 @@ def test_functions_casts_and_short_circuits(text, value):
 )
 def test_bad_expressions_name_the_cause(text, message):
     with pytest.raises(InputError, match=message):
-        constant(text, {"width": 3})
+        evaluate_constant(text, {"width": 3})

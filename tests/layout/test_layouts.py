@@ -29,7 +29,7 @@ def test_chunk_formula_equals_tma_only_at_128_bytes(size):
 
 def test_the_formula_collides_for_every_chunk_count_but_a_power_of_two():
     for c in (c for c in range(3, 300) if c & c - 1):
-        y, (x1, x2) = ChunkFormula(4, c).colliding()
+        y, (x1, x2) = ChunkFormula(4, c).find_collision()
         offsets = formula_offsets(y + 1, 4 * c, 4, 16, 16 * c)
         assert x1 != x2
         assert offsets[y, x1] == offsets[y, x2]
@@ -58,7 +58,7 @@ def test_the_formula_collides_for_every_chunk_count_but_a_power_of_two():
         ("tma:128", "8x96", 1024),
     ],
 )
-def test_padding_adds_room_and_xor_never_does(text, tile, elements):
+def test_padding_adds_storage_and_xor_never_does(text, tile, elements):
     assert layout(text, tile=tile).size == elements
 
 

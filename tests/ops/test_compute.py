@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from swizgen import InputError, generated, ops
-from swizgen.description.reader import describe
+from swizgen.description.reader import read_description
 from swizgen.kernels import FAMILIES
 from swizgen.runtime.checks import find_call_fault
 from swizgen.runtime.device import current_device
@@ -32,7 +32,7 @@ def assert_close(found, expected, terms):
     ],
 )
 def test_each_passes_the_cases_of_verify_with_guards_and_poison(kernel, design, dtype):
-    plan = FAMILIES[kernel].plan(describe(dtype=dtype), design)
+    plan = FAMILIES[kernel].plan(read_description(dtype=dtype), design)
     checked = current_device(), getattr(ops, kernel), plan.reference, plan.call
     assert [fault for case in plan.cases if (fault := find_call_fault(*checked, case))] == []
 

@@ -12,6 +12,7 @@ from swizgen.expr.evaluate import evaluate
 from swizgen.expr.parse import parse
 from swizgen.expr.tree import Var
 from swizgen.layout.layout import Layout
+from swizgen.proof import sympy_gf2
 from swizgen.proof.prover import prove_layout
 from tests.support import DTYPE_OF_SIZE, EXAMPLES, formula_offsets
 
@@ -76,6 +77,7 @@ def test_verdicts_equal_brute_force_on_random_expressions():
         chunk, text = rng.choice([1, 1, 2, 4]), random_layout(rng, rows, cols)
         proof = swizgen.prove(dtype="u8", tile=(rows, cols), chunk=chunk, layout=text)
         check_against_brute_force(proof, chunk)
+        assert prove_layout(proof.layout, chunk, with_sympy=False).steps == proof.steps
         seen[proof.method, proof.proved] += 1
     assert min(seen[m, p] for m in ("symbolic", "enumeration") for p in (True, False)) > 10, seen
 
@@ -125,6 +127,14 @@ def test_a_proof_never_visits_the_elements(flags, monkeypatch):
     assert (proof.proved, proof.method) == (True, "symbolic")
 
 
+@pytest.mark.parametrize("command", [swizgen.prove, swizgen.solve])
+def test_the_verdict_is_sympys(command, monkeypatch):
+    flags = {"dtype": "f16", "tile": "64x96", "access": "fill,ldmatrix"}
+    monkeypatch.setattr(sympy_gf2, "nullspace", lambda bases: [1])
+    result = command(**flags)
+    assert getattr(result, "proof", result).method == "enumeration"  # its counterexample is false
+
+
 def test_a_collision_on_a_huge_tile_comes_from_the_null_space():
     proof = swizgen.prove(dtype="u8", tile="16384x16384", layout="index & ~(1 << 20)")
     assert (proof.method, proof.collision) == ("symbolic", ((0, 0), (64, 0)))
@@ -144,7 +154,7 @@ def test_a_failure_names_two_elements_and_the_cause():
 def test_the_derivation_rejects_an_expression_that_is_not_the_formula():
     right = swizgen.prove(dtype="f16", tile="64x32", chunk=16, swizzle_size=64).layout
     other = swizgen.prove(dtype="f16", tile="64x32", layout="tma:64").layout
-    proof = prove_layout(replace(right, tree=other.tree), 8)
+    proof = prove_layout(replace(right, swizzle=other.swizzle), 8)
     assert [s.claim for s in proof.steps if not s.holds] == [
         "The emitted expression is that formula."
     ]

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 import swizgen
-from swizgen.codegen.ptx import shortest
-from swizgen.codegen.triton_syntax import statements
-from swizgen.codegen.typed import typed
+from swizgen.emit.ir import lower
+from swizgen.emit.ptx import shortest_program
+from swizgen.emit.triton import to_triton
 from swizgen.runtime.device import current_device
 from swizgen.runtime.gluon import find_misplaced_by_gluon, triton_module
 from swizgen.runtime.nvrtc import compile_ptx
 from swizgen.runtime.ptx import assemble
 from swizgen.runtime.tma import find_misplaced_by_tma
-from tests.dialects import COMMON, EVERY, random_layouts
 from tests.support import KERNELS, MOVES, ROOT, run, tool
+from tests.targets import COMMON, EVERY, random_layouts
 
 pytestmark = pytest.mark.gpu
 
@@ -136,7 +136,7 @@ def test_both_forms_of_ptx_give_the_proved_offsets(tmp_path, name):
 def test_any_expression_runs_as_ptx():
     layouts, source, arch = random_layouts(250), "", current_device().arch.name
     for number, layout in enumerate(layouts):
-        lines = " ".join(shortest([layout]).lines(offset="%0", row="%1", col="%2"))
+        lines = " ".join(shortest_program([layout]).lines(offset="%0", row="%1", col="%2"))
         source += f"""extern "C" __global__ void k{number}(int* out, int cols) {{
             {EACH_ELEMENT} asm("{{ {lines} }}" : "=r"(out[i]) : "r"(row), "r"(col)); }}"""
     cubin = assemble([compile_ptx(source, {}, arch)], arch)
@@ -151,7 +151,7 @@ def test_any_expression_runs_as_triton(torch, part):
     text, calls = "import triton\nimport triton.language as tl\n", ""
     for number, layout in enumerate(layouts):
         text += f"@triton.jit\ndef f{number}(row, col):\n    "
-        text += "\n    ".join(statements(typed(layout))) + "\n"
+        text += "\n    ".join(to_triton(lower(layout))) + "\n"
         calls += f"    tl.store(out + {360 * number} + i, f{number}(i // 40, i % 40))\n"
     text += f"@triton.jit\ndef k(out):\n    i = tl.minimum(tl.arange(0, 512), 359)\n{calls}"
     out = torch.full((len(layouts), 9, 40), -1, device="cuda")

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import swizgen
 from swizgen.cli.commands import app
-from swizgen.description.reader import describe
+from swizgen.description.reader import read_description
 from swizgen.kernels import FAMILIES
 from swizgen.kernels.plan import Case
 from swizgen.runtime.checks import find_call_fault, find_move_fault
@@ -64,7 +64,7 @@ def test_every_family_that_computes_agrees_with_float64(flags):
     ],
 )
 def test_the_comparison_catches_a_lost_term_low_precision_and_no_result(kernel, fault):
-    plan = FAMILIES["sum"].plan(describe(dtype="f32"), None)
+    plan = FAMILIES["sum"].plan(read_description(dtype="f32"), None)
     checked = current_device(), kernel, plan.reference, plan.call
     assert fault in " ".join(find_call_fault(*checked, Case((99,))) or "" for _ in range(5))
 

@@ -7,7 +7,7 @@ from hypothesis import Phase, example, given, reject, settings
 from hypothesis import strategies as st
 
 import swizgen
-from swizgen.banks.report import weighted
+from swizgen.banks.report import weighted_wavefronts
 
 FLAT_FILL = {"op": "st", "bytes": 16, "index": "4 * (lane + 32 * i)", "loop": {"i": 33}}
 RIVALS = [f"pad:{pad}" for pad in (0, 1, 2, 4, 6, 12, 14)]
@@ -58,7 +58,9 @@ def test_no_rival_beats_a_bound_or_an_optimal_answer(tile):
             if rival.proof.proved:
                 assert rival.wavefronts >= solution.lower_bound
                 if solution.optimal and is_in(solution.family, tile, rival):
-                    assert weighted(rival.accesses) >= weighted(solution.accesses), layout
+                    assert weighted_wavefronts(rival.accesses) >= weighted_wavefronts(
+                        solution.accesses
+                    ), layout
 
 
 def is_in(family, tile, rival):
@@ -70,7 +72,7 @@ def is_in(family, tile, rival):
     return (
         "padding" in family
         if "pad" in notation
-        else "slabs" in family and not rival.layout.spare_bytes
+        else "slabs" in family and not rival.layout.extra_bytes
     )
 
 

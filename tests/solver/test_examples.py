@@ -22,7 +22,7 @@ def test_solve_equals_the_best_known_and_proves_it(case):
     solution, expected = swizgen.solve(EXAMPLES / f"{case}.toml"), EXPECTED[case]
     assert solution.row_major.wavefronts == expected["row_major"]
     assert solution.wavefronts == expected["best_known"]
-    assert (solution.optimal, solution.layout.spare_bytes) == (True, 0)
+    assert (solution.optimal, solution.layout.extra_bytes) == (True, 0)
     assert (solution.clash is None) == (expected["best_known"] == expected["ideal"])
     if expected["row_major"] > expected["best_known"]:
         named = solution.proof.cute is not None

@@ -17,7 +17,7 @@ def test_among_equals_the_widest_mode_that_divides_the_row_is_taken(unit, width,
     for accesses in ([unit], [unit, "ldmatrix"]):
         solution = solve((64, width), accesses)
         assert (solution.proof.tma, solution.layout.address_alignment) == (mode, 8 * mode)
-        assert solution.conflict_free and solution.optimal and not solution.layout.spare_bytes
+        assert solution.conflict_free and solution.optimal and not solution.layout.extra_bytes
 
 
 def test_a_narrower_mode_wins_where_it_has_fewer_wavefronts():

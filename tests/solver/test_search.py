@@ -39,7 +39,7 @@ def test_slabs_reach_the_ideal_where_rows_cannot():
 
 def test_two_shifts_are_used_where_one_is_not_enough_and_no_more():
     solution = swizgen.solve(EXAMPLES / "rows-columns-blocks.toml")
-    assert (solution.conflict_free, solution.layout.swizzle.terms) == (True, 2)
+    assert (solution.conflict_free, len(solution.layout.swizzle.xor_terms)) == (True, 2)
 
 
 def test_weights_decide_between_accesses_that_clash():
@@ -57,7 +57,7 @@ def test_the_best_padding_is_the_textbook_one_and_is_not_chosen(dtype, chunk, pa
     solution = swizgen.solve(dtype=dtype, tile="64x64", chunk=chunk, extra_memory="any")
     padding = solution.to_dict()["padding"]
     assert (padding["notation"], padding["extra_bytes"]) == (f"pad:{pad}", 64 * chunk)
-    assert (solution.wavefronts, solution.layout.spare_bytes) == (padding["wavefronts"], 0)
+    assert (solution.wavefronts, solution.layout.extra_bytes) == (padding["wavefronts"], 0)
 
 
 @pytest.mark.parametrize("flags", [{"tile": "48x48"}, {"tile": "20x36", "chunk": 8}])
@@ -74,10 +74,10 @@ def test_no_padding_beats_the_one_shown(flags):
 def test_padding_is_chosen_only_within_the_memory_allowed():
     flags = {"dtype": "u8", "tile": "33x33"}
     none, some = swizgen.solve(**flags), swizgen.solve(**flags, extra_memory="any")
-    assert none.layout.spare_bytes == 0 < some.layout.spare_bytes
+    assert none.layout.extra_bytes == 0 < some.layout.extra_bytes
     assert some.wavefronts == some.ideal < none.wavefronts
-    less = some.layout.spare_bytes - 1
-    assert swizgen.solve(**flags, extra_memory=less).layout.spare_bytes <= less
+    less = some.layout.extra_bytes - 1
+    assert swizgen.solve(**flags, extra_memory=less).layout.extra_bytes <= less
 
 
 def test_rows_that_misalign_the_vectors_ask_for_memory():
@@ -107,8 +107,7 @@ def test_a_search_that_was_cut_short_claims_nothing():
 
 
 def test_phases_left_out_of_the_bounds_still_count(monkeypatch):
-    for module in ("phases", "problem"):
-        monkeypatch.setattr(f"swizgen.solver.{module}.PAIRED", 1)
+    monkeypatch.setattr("swizgen.solver.cost.MAX_PAIRED", 1)
     access = loads("i < 3 ? lane : lane * 2", loop={"i": 4})
     assert swizgen.solve({"dtype": "f32", "shape": 64, "access": access}).conflict_free
 
@@ -136,7 +135,7 @@ def test_any_answer_is_a_permutation_and_reads_back_from_its_notation(
     chunks = solution.layout.offsets().reshape(-1, elements)
     assert len(np.unique(chunks)) == chunks.size and chunks.max() < solution.layout.size
     assert (chunks[:, 0] % elements == 0).all() and (np.diff(chunks) == 1).all()
-    assert solution.layout.spare_bytes <= extra
+    assert solution.layout.extra_bytes <= extra
     assert solution.lower_bound <= solution.wavefronts <= solution.row_major.wavefronts
 
     again = swizgen.analyze(**flags, layout=solution.layout.notation)

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import swizgen
-from swizgen.description.reader import describe
+from swizgen.description.reader import read_description
 from swizgen.kernels import FAMILIES
 from swizgen.tracer.compiler import Options
 from swizgen.tracer.program import program_in
@@ -71,7 +71,7 @@ def costs(accesses):
 
 def threads_of(name):
     flags = BUILDS[name]
-    description = describe(**{key: flags.get(key) for key in ("dtype", "size", "axes")})
+    description = read_description(**{key: flags.get(key) for key in ("dtype", "size", "axes")})
     return FAMILIES[flags["kernel"]].plan(description, flags["design"]).description.threads
 
 
@@ -93,7 +93,9 @@ def test_one_block_takes_the_planned_wavefronts(built, name):
 def test_an_unaligned_transpose_of_even_rows_needs_its_swizzle(built, n):
     numbers = {"m": 8191, "n": n, "x_skew": 0, "out_skew": 0}
     [(spec, launch)] = (
-        FAMILIES["transpose"].plan(describe(dtype="f32"), None).call.select_launches(numbers)
+        FAMILIES["transpose"]
+        .plan(read_description(dtype="f32"), None)
+        .call.select_launches(numbers)
     )
     args = {"in": 4096, "out": 2**30} | dict(zip(spec.arguments, launch.arguments[2:], strict=True))
     plain, swizzled = (

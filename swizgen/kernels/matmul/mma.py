@@ -9,8 +9,8 @@ from dataclasses import replace
 from math import prod
 
 from swizgen.arch import VECTOR_BYTES, WARP, Arch
-from swizgen.banks.access import Access
-from swizgen.banks.instructions import parse_op
+from swizgen.banks.model import parse_op
+from swizgen.description.access import Access
 from swizgen.description.model import Description
 from swizgen.kernels.launch import Call, LaunchSpec, ceil_div_text
 from swizgen.kernels.matmul.problem import EMPTY, MAJOR_ORDERS, aligned, call_of, each_way

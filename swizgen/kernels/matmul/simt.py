@@ -9,9 +9,8 @@ row-major; the other three cases are made of the same accesses.
 from dataclasses import replace
 
 from swizgen.arch import VECTOR_BYTES
-from swizgen.banks.access import Access
-from swizgen.banks.instructions import parse_op
-from swizgen.banks.walks import row_walk
+from swizgen.banks.model import parse_op
+from swizgen.description.access import Access, row_walk
 from swizgen.description.model import Description
 from swizgen.kernels.launch import Call, LaunchSpec, ceil_div_text
 from swizgen.kernels.matmul.problem import EMPTY, MAJOR_ORDERS, aligned, call_of, each_way
@@ -44,7 +43,7 @@ def call(dtype: DType) -> Call:
 
 
 def tiled(description: Description) -> Description:
-    accesses = _accesses(Tile(description.element, SLICE, SIDE), THREADS)
+    accesses = _accesses(Tile(description.element, (SLICE, SIDE)), THREADS)
     return replace(
         description, shape=(SLICE, SIDE), stages=4, threads=(THREADS, 1, 1), accesses=accesses
     )

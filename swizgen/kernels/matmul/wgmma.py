@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from swizgen.arch import HOPPER, Arch
-from swizgen.banks.walks import unit_access
+from swizgen.description.access import unit_access
 from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.kernels.launch import Call, LaunchSpec, ceil_div_text
@@ -20,8 +20,8 @@ from swizgen.kernels.matmul.mma import SIDE
 from swizgen.kernels.matmul.problem import EXTRAS, LENGTHS, MAJOR_ORDERS, each_way
 from swizgen.kernels.plan import Case
 from swizgen.layout.dtypes import DType
-from swizgen.layout.tma import tma
-from swizgen.solver.choice import layout_for
+from swizgen.layout.tma import tma_layout
+from swizgen.solver.solution import choose_layout
 
 DTYPES = mma.DTYPES
 
@@ -110,8 +110,8 @@ def obstacle(description: Description, arch: Arch) -> str | None:
         return None
     tile = tiled(description)
     with suppress(InputError):  # the mma design will say what is wrong with it
-        layout, _ = layout_for(tile, tile.vector)
-        if np.array_equal(layout.offsets(), tma(tile.tile, 128).offsets()):
+        layout, _ = choose_layout(tile, tile.vector)
+        if np.array_equal(layout.offsets(), tma_layout(tile.tile, 128).offsets()):
             return None
     return "takes each tile as one box, so its layout must equal tma:128."
 

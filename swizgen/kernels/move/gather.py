@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 
 from swizgen.arch import VECTOR_BYTES, WARP
 from swizgen.arithmetic import ceil_div, ceil_log2
-from swizgen.banks.access import Access
-from swizgen.banks.instructions import parse_op
-from swizgen.banks.walks import row_walk
+from swizgen.banks.model import parse_op
+from swizgen.description.access import Access, row_walk
 from swizgen.description.model import Description
 from swizgen.kernels.move import cost
 from swizgen.kernels.move.box import OCTET, UNCUT, Box, Sheet, boxes
@@ -60,7 +59,8 @@ class GatherMove(Move):
     def tile(self) -> Description:
         accesses = _first_block_accesses(self.problem, self.kernel, self.geometry.box)
         tile = replace(self.kernel.tile(), accesses=tuple(accesses))
-        return replace(tile, accesses=tuple(x.access for x in tile.requests if len(x.indices)))
+        pairs = zip(tile.accesses, tile.requests, strict=True)
+        return replace(tile, accesses=tuple(access for access, x in pairs if len(x.indices)))
 
 
 class Candidate(NamedTuple):
@@ -124,7 +124,7 @@ def spaced_tile(dtype: DType, capacity: int, threads: int, spacing: int) -> Desc
     Within an octet, any odd multiple of that distance has the same conflicts. So this is what a
     layout is solved for where one kernel must serve many sizes.
     """
-    tile, vector = Tile(dtype, 1, capacity), dtype.elements_in(VECTOR_BYTES)
+    tile, vector = Tile(dtype, (1, capacity)), dtype.elements_in(VECTOR_BYTES)
     line = OCTET * spacing * vector
     index = f"{line} * iteration + lane % {OCTET} * {line // OCTET} + lane / {OCTET} % {vector}"
     loop = {"iteration": range(min(capacity // line, OCTET))}

@@ -10,9 +10,8 @@ from itertools import product
 
 from swizgen.arch import LINE, SECTOR, VECTOR_BYTES
 from swizgen.arithmetic import ceil_div
-from swizgen.banks.access import Access
-from swizgen.banks.instructions import parse_op
-from swizgen.banks.walks import row_walk
+from swizgen.banks.model import parse_op
+from swizgen.description.access import Access, row_walk
 from swizgen.description.model import Description
 from swizgen.kernels.move.geometry import MAX_INDEX, Kernel, Move, modes, struct
 from swizgen.kernels.move.grid import (
@@ -46,7 +45,7 @@ class Tiled(Kernel):
 
     def tile(self) -> Description:
         dtype, shape = self.types.target, (self.rows, self.cols)
-        accesses = tile_accesses(Tile(dtype, *shape), self.vector, self.threads)
+        accesses = tile_accesses(Tile(dtype, shape), self.vector, self.threads)
         return Description(dtype, shape, threads=(self.threads, 1, 1), accesses=accesses)
 
 

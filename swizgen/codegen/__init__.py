@@ -1,1 +1,0 @@
-"""From a proved layout to source files."""

@@ -1,0 +1,142 @@
+"""Rendering a build's templates into source files."""
+
+import ast
+import inspect
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+from swizgen.arch import STATIC_SHARED_BYTES, Arch
+from swizgen.emit.build import Build
+from swizgen.emit.files import stamp
+from swizgen.emit.render import layout_context, render_template
+from swizgen.expr.printers import to_c, to_python
+from swizgen.kernels.launch import Call, Launch
+from swizgen.layout.dtypes import ARRAY_NAMES, C_NAMES
+from swizgen.runtime import arrays, cache, driver, nvrtc
+from swizgen.text import format_shape
+
+Files = dict[str, str]  # the text of each, by name
+
+
+def render_cuda_files(built: Build) -> Files:
+    """Return the header, and any kernel and launcher. Raise unless the layout is proved."""
+    built.require_proof()
+    name, plan = built.name, built.plan
+    templates = {f"{name}.cuh": f"cuda/header/{'accessor' if built.has_tile else 'plain'}.cuh"}
+    if plan:
+        templates[f"{name}.cu"] = "cuda/kernel.cu"
+        templates[f"{name}.py"] = "python/launcher.py"
+    return render_stamped(built, templates, "cuda")
+
+
+def render_stamped(
+    built: Build,
+    templates: Mapping[str, str],
+    target: str,
+    arch: Arch | None = None,
+    **more: object,
+) -> Files:
+    """Render each file from its template. `arch` is given where the text depends on it."""
+    context = {**_context(built), "target": target, "arch": arch, **more}
+    command = _regeneration_command(built, target, arch)
+    return {
+        file: stamp(file, render_template(template, **context), command)
+        for file, template in templates.items()
+    }
+
+
+def _context(built: Build) -> dict[str, object]:
+    """Return what every template may use."""
+    plan = built.plan
+    context: dict[str, object] = {
+        "name": built.name,
+        "kernel": plan and plan.family.name,
+        "dtype": plan and plan.dtype,
+        "call": plan and plan.call,
+        **(_call_context(plan.call) if plan else {}),
+        "dynamic": built.shared_bytes > STATIC_SHARED_BYTES,
+        "dynamic_bytes": built.dynamic_bytes,
+        "shared_bytes": built.shared_bytes,
+        **(plan.parameters if plan else {}),
+    }
+    if built.has_tile:
+        context["chunk"], context["method"] = built.description.vector, built.proof.method
+        context["alignment"], context["tensor_map"] = built.alignment, built.tensor_map
+        context |= layout_context(built.layout)
+    return context
+
+
+def _call_context(call: Call) -> dict[str, object]:
+    """Return the call's expressions and types in C++ and Python, for the launchers."""
+
+    def in_cpp(text: str) -> str:
+        code = to_c(call.parse(text))
+        return (
+            code if call.moves_bits else re.sub(rf"\b({'|'.join(call.numbers)})\b", r"p.\1", code)
+        )
+
+    return {
+        "c_types": C_NAMES,
+        "array_types": ARRAY_NAMES,
+        "skews": [f"{operand.name}_skew" for operand in call.arrays],
+        "in_cpp": in_cpp,
+        "in_python": lambda text: to_python(call.parse(text)),
+        "python": lambda sides: f"({json.dumps(sides)[1:-1]}{',' if len(sides) == 1 else ''})",
+        "runtime_source": _runtime_source,
+    }
+
+
+def _runtime_source(compiles: bool) -> str:
+    """Return the runtime's own code, for a launcher that must run without swizgen."""
+    parts = [_after_imports(arrays), inspect.getsource(Launch), _after_imports(driver)]
+    if compiles:
+        functions: tuple[Any, ...] = nvrtc.run_nvrtc, nvrtc.compiler_version, nvrtc.load_nvrtc
+        parts += [f"OPTIONS = {json.dumps(nvrtc.OPTIONS)}", *map(inspect.getsource, functions)]
+        parts.append(_after_imports(cache))
+    return "\n\n\n".join(part.strip() for part in parts)
+
+
+def _after_imports(module: ModuleType) -> str:
+    source = inspect.getsource(module)
+    imports = [x for x in ast.parse(source).body if isinstance(x, ast.Import | ast.ImportFrom)]
+    return "\n".join(source.splitlines()[imports[-1].end_lineno :])
+
+
+def _regeneration_command(built: Build, target: str, arch: Arch | None) -> str:
+    """Return the command that writes these files. It states every choice, and needs no search."""
+    plan = built.plan
+    flags = {"kernel": plan.family.name, "design": plan.design} if plan else {}
+    flags["dtype"] = (plan.dtype if plan else built.layout.tile.dtype).name
+    if plan and plan.flags:
+        flags |= plan.flags
+    elif built.has_tile and (not plan or plan.call.moves_bits):
+        flags["tile"] = format_shape(built.proof.shape)
+    flags |= (_layout_flags(built) if built.has_tile else {}) | {"name": built.name}
+    flags |= {"target": target} if target != "cuda" else {}
+    flags |= {"arch": arch.name} if arch else {}
+    words = [word for flag, value in flags.items() for word in (f"--{flag}", value)]
+    return shlex.join(["swizgen", "emit", *words, "-o", "."])
+
+
+def read_layout_flags(command: str) -> dict[str, str]:
+    """Return a command's layout flags as a description's keys, or none if it is for a kernel."""
+    words = shlex.split(command)[2:]
+    flags = {flag.lstrip("-"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
+    wanted = ("dtype", "tile", "stages", "access", "chunk", "swizzle-size", "layout")
+    return {} if "kernel" in flags else {key: flags[key] for key in wanted if key in flags}
+
+
+def _layout_flags(built: Build) -> dict[str, str]:
+    layout, description = built.layout, built.description
+    dtype, formula = layout.tile.dtype, layout.formula
+    flags = {"stages": str(layout.stages)} if layout.stages > 1 and not built.plan else {}
+    if description.units and not built.plan:
+        flags["access"] = ",".join(description.units)
+    flags["chunk"] = str(dtype.bytes_in(formula.v if formula else description.vector))
+    if formula:
+        return flags | {"swizzle-size": str(dtype.bytes_in(formula.nx))}
+    return flags | {"layout": layout.notation}

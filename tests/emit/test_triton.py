@@ -1,0 +1,133 @@
+"""Emitted Gluon, compiled by Triton with no GPU."""
+
+import ast
+import re
+
+import numpy as np
+import pytest
+
+import swizgen
+from swizgen.runtime.gluon import PROBE_WARPS, gluon_probe_source
+from swizgen.runtime.launcher import imported
+from tests.targets import COMMON
+
+triton = pytest.importorskip("triton", "3.6", reason="Triton is not installed")
+
+# Reshaping makes Triton spell any layout out as bases, which are then in the IR.
+SPELT_OUT = """
+from triton.experimental import gluon
+
+@gluon.jit
+def spell_out(ELEMENTS: gl.constexpr):
+    smem = gl.allocate_shared_memory(DTYPE, SHAPE, LAYOUT)
+    if len(SHAPE) > 2:
+        gl.static_print(smem.index(0).reshape([ELEMENTS]).layout)
+    else:
+        gl.static_print(smem.reshape([ELEMENTS]).layout)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _no_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def compiled(kernel, warps=4, aligned=(), **arguments):
+    """`arguments` are the types of the parameters, or the values of those that are constexpr."""
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+    from triton.experimental.gluon._runtime import GluonASTSource
+
+    constants = {name: value for name, value in arguments.items() if not isinstance(value, str)}
+    signature = arguments | dict.fromkeys(constants, "constexpr")
+    attributes = {(position,): [["tt.divisibility", 16]] for position in aligned}
+    kind = GluonASTSource if kernel.is_gluon() else ASTSource
+    source = kind(kernel, signature, constants, attributes)
+    return triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": warps})
+
+
+def offsets_in_triton(module, piece, capfd):
+    """Where Triton itself says that each element of a piece is."""
+    compiled(module.spell_out, ELEMENTS=piece[0] * piece[1])
+    bases = ast.literal_eval(re.search(r"offset_bases=(\[\[.*?\]\])", capfd.readouterr().out)[1])
+    indices = np.zeros(1, int)
+    for [basis] in bases:
+        indices = np.concatenate([indices, indices ^ basis])
+    return np.argsort(indices).reshape(piece)
+
+
+@pytest.mark.parametrize("name", [name for name in COMMON if "padded" not in name])
+def test_triton_puts_each_element_where_it_was_proved_to_be(tmp_path, capfd, name):
+    emission = swizgen.emit(**COMMON[name], target="triton", out=tmp_path)
+    layout, text = emission.proof.layout, emission.files[0].read_text()
+    with imported("tile", {"tile.py": text + SPELT_OUT}) as module:
+        *_, height, width = module.SHAPE.value
+        within = offsets_in_triton(module, (height, width), capfd)
+    row, col = np.mgrid[: layout.tile.rows, : layout.tile.cols]
+    index = re.search(r"smem\.index\((.*)\)", text)  # as the module's docstring gives it
+    piece = eval(index[1], {"stage": 0, "row": row, "col": col}) if index else 0
+    assert np.array_equal(
+        piece * height * width + within[row % height, col % width], layout.offsets()
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "text"),
+    [
+        ((16, 32), "SwizzledSharedLayout(8, 1, 8, [1, 0])"),
+        ((32, 64), "SwizzledSharedLayout(vec=2, per_phase=4, max_phase=64, order=[0, 1])"),
+        ((8, 8), "SwizzledSharedLayout(16, 1, 4, order=(1, 0))"),
+        ((512, 128), "NVMMASharedLayout(128, 16)"),
+        (
+            (64, 256),
+            "NVMMASharedLayout(swizzle_byte_width=32, element_bitwidth=16, transposed=True)",
+        ),
+        ((4, 512), "NVMMASharedLayout(0, 16, rank=2)"),
+        ((2, 4), "SharedLinearLayout([[1, 1], [0, 3], [1, 0]])"),
+    ],
+)
+def test_a_constructor_is_read_as_triton_reads_it(capfd, shape, text):
+    source = "from triton.experimental.gluon import language as gl\n"
+    for name, value in {
+        "DTYPE": "gl.float16",
+        "SHAPE": list(shape),
+        "LAYOUT": f"gl.{text}",
+    }.items():
+        source += f"{name} = gl.constexpr({value})\n"
+    with imported("tile", {"tile.py": source + SPELT_OUT}) as module:
+        theirs = offsets_in_triton(module, shape, capfd)
+        for written in (f"gl.{text}", repr(module.LAYOUT.value)):
+            ours = swizgen.prove(dtype="f16", tile=shape, layout=written).layout
+            assert np.array_equal(ours.offsets(), theirs)
+
+
+@pytest.mark.parametrize("name", ["slabs", "padded", "padded_line", "reversed"])
+def test_a_layout_and_its_offset_compile_in_a_kernel(tmp_path, name):
+    emission = swizgen.emit(**COMMON[name], target="triton", out=tmp_path)
+    layout, gluon = emission.proof.layout, emission.proof.gluon
+    text = emission.files[0].read_text() + gluon_probe_source(layout, gluon)
+    with imported("tile", {"tile.py": text}) as module:
+        pointers = {"labels": f"*i{layout.tile.dtype.bits}", "slots": "*i64"}
+        shared = compiled(module.swizgen_probe, PROBE_WARPS, **pointers).metadata.shared
+        assert layout.bytes - 16 <= shared <= layout.bytes  # less the last padding
+        assert compiled(module.swizgen_offsets, offsets="*i64").asm["cubin"]
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_the_transpose_moves_16_bytes_at_a_time(tmp_path, dtype):
+    [path] = swizgen.emit(kernel="transpose", dtype=dtype, target="triton", out=tmp_path).files
+    with imported("tile", {"tile.py": path.read_text()}) as module:
+        types = {"x": f"*i{dtype[1:]}", "out": f"*i{dtype[1:]}", "m_units": "i32", "n_units": "i32"}
+        kernel = compiled(module.kernel, module.WARPS, (0, 1), **types, UNIT=module.V.value)
+    moves = re.findall(r"\b(?:ld|st)\.(?:global|shared)\S*", kernel.asm["ptx"])
+    assert len(moves) == 4 * module.V.value
+    assert all(move.endswith((".v4.b32", ".v2.b64")) for move in moves), moves
+
+
+@pytest.mark.parametrize(("dtype", "store"), [("u8", "b32"), ("f16", "v4.b32"), ("f64", "v2.b64")])
+def test_the_transpose_of_unaligned_rows_stores_whole_words_or_vectors(tmp_path, dtype, store):
+    [path] = swizgen.emit(kernel="transpose", dtype=dtype, target="triton", out=tmp_path).files
+    with imported("tile", {"tile.py": path.read_text()}) as module:
+        types = {"x": f"*i{dtype[1:]}", "out": f"*i{dtype[1:]}", "m": "i64", "n": "i64"}
+        kernel = compiled(module.unaligned_kernel, module.UNALIGNED_WARPS, **types)
+    assert f"st.global.{store} " in kernel.asm["ptx"]
