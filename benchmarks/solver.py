@@ -37,12 +37,12 @@ def scattered(rng: random.Random, rows: int, cols: int) -> tuple[str, str]:
 def description(kind: str, dtype: str, cols: int, passes: float) -> str:
     """Sixteen patterns, each with as many lanes as `passes` over the tile."""
     rng, rows = random.Random(0), TILE_BYTES // SIZES[dtype] // cols
-    turns = round(passes * rows * cols / THREADS)
+    iterations = round(passes * rows * cols / THREADS)
     text = f'dtype = "{dtype}"\nshape = [{rows}, {cols}]\nthreads = {THREADS}\n'
     for _ in range(16):
         position = {"regular": regular, "scattered": scattered}[kind](rng, rows, cols)
         row, col = (part.replace("N", f"(threadIdx.x + {THREADS} * i)") for part in position)
-        text += f'[[access]]\nop = "ld"\nrow = "{row}"\ncol = "{col}"\nloop = {{ i = {turns} }}\n'
+        text += f'[[access]]\nop = "ld"\nrow = "{row}"\ncol = "{col}"\nloop = {{ i = {iterations} }}\n'
     return text
 
 
@@ -51,8 +51,8 @@ def groups(folder: Path) -> Iterator[tuple[str, list[Path]]]:
     every = [(dtype, cols) for dtype in SIZES for cols in (256, 96)]
     for kind in ("regular", "scattered"):
         for title, tiles, passes in [
-            ("Bytes, halves and floats, 96 and 256 wide", every, 1),
-            ("Floats, 96 wide", [("f32", 96)], 1),
+            ("u8, fp16 and fp32, 96 and 256 wide", every, 1),
+            ("fp32, 96 wide", [("f32", 96)], 1),
             ("The same, ten times over", [("f32", 96)], 10),
         ]:
             paths = [folder / f"{dtype}-{cols}.toml" for dtype, cols in tiles]

@@ -115,13 +115,20 @@ def test_every_example_is_emitted_with_an_optimal_layout(path):
     assert emission.optimal and emission.files[0].exists()
 
 
-def test_the_dialects_shown_side_by_side_are_what_is_emitted():
-    page = (ROOT / "docs" / "dialects.md").read_text("utf-8")
+def test_the_targets_shown_side_by_side_are_what_is_emitted():
+    page = (ROOT / "docs" / "targets.md").read_text("utf-8")
     rows = re.findall(r"(?m)^\| `(\w+)` \| `(tile\S+)` \| (.*) \|$", page)
     assert len(rows) == 5
     for target, file, shown in rows:
         swizgen.emit(dtype="f16", tile="64x64", access="tma,ldmatrix", target=target, out=".")
         assert [line for line in shown.split("`")[1::2] if line not in Path(file).read_text()] == []
+
+
+def test_the_readme_quotes_the_header_that_it_emits():
+    [block] = blocks("cuda")
+    emit_as_on_the_page_of(block)
+    path, quoted = block.removeprefix("// ").split("\n", 1)
+    assert quoted in Path(path).read_text()
 
 
 def test_the_walk_through_quotes_the_source_as_it_is():

@@ -74,7 +74,7 @@ def test_the_names_are_those_that_were_released():
 
 
 def test_the_parameters_are_those_that_were_released():
-    named = {x: getattr(room, x) for room in (swizgen, swizgen.ops) for x in room.__all__}
+    named = {x: getattr(package, x) for package in (swizgen, swizgen.ops) for x in package.__all__}
     found = {name: keywords_of(each) for name, each in named.items() if inspect.isfunction(each)}
     assert found == PUBLIC["parameters"]
 

@@ -12,8 +12,8 @@ def analyzed(access, **flags):
     return swizgen.analyze({"dtype": "f32", "shape": [32, 32], "access": access}, **flags)
 
 
-def test_the_worst_request_has_its_warp_turn_phase_bank_and_lanes():
-    # Only the second warp's last turn has a conflict: lanes 17 and 22, in their third phase.
+def test_the_worst_request_has_its_warp_iteration_phase_bank_and_lanes():
+    # Only the second warp's last iteration has a conflict: lanes 17 and 22, in their third phase.
     row = "warp == 1 && s == 9 && lane == 22 ? 5 : lane / 8"
     col = "warp == 1 && s == 9 && lane == 22 ? 4 : lane % 8 * 4"
     access = {"op": "st", "bytes": 16, "row": row, "col": col, "loop": {"s": [3, 9]}}

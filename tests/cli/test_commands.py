@@ -74,9 +74,17 @@ def test_markup_and_control_codes_in_names_and_paths_stay_text(tmp_path):
     assert "[bold]:smile:" in result.stdout
 
 
+@pytest.mark.parametrize("flags", [[], ["--json"], ["--swizzle-size=64", "--chunk=16"]])
+def test_analyze_loads_neither_sympy_nor_the_code_generator(flags):
+    command = ["-X", "importtime", "-m", "swizgen", "analyze", EXAMPLES / "attention-96.toml"]
+    output = python(*command, *flags, cwd=ROOT)
+    assert "swizgen.proof.symbolic" in output
+    assert [name for name in ("sympy", "jinja2", "swizgen.runtime") if name in output] == []
+
+
 def test_help_does_not_wait_for_sympy():
     output = python("-X", "importtime", "-m", "swizgen", "emit", "--help", cwd=ROOT)
-    assert "swizgen.api.emit" in output
+    assert "swizgen.cli.options" in output
     assert "sympy" not in output
     assert "Print one JSON object" in output
 
@@ -96,7 +104,7 @@ def test_analyze_fails_a_broken_layout_and_with_check_any_excess(arguments, stat
     assert (result.exit_code, len(json.loads(result.stdout)["accesses"])) == (status, 2)
 
 
-def test_solve_mends_a_broken_layout_and_says_that_it_was():
+def test_solve_fixes_a_broken_layout_and_says_that_it_was():
     result = swizgen("solve", BROKEN)
     assert result.exit_code == 0
     assert "The given layout is broken" in result.stdout
@@ -120,7 +128,7 @@ def test_accesses_that_are_only_assumed_are_announced(command):
     assert "not used" in notes("--access=rows", "--kernel=transpose")[0]
 
 
-def test_commas_part_assignments_and_block_is_threads():
+def test_commas_separate_assignments_and_block_is_threads():
     flags = "--tile=RxC", "-D", "R=4,C=min(32, 64)", "--block=32,4", "--access=cp.async"
     report = json.loads(swizgen("analyze", "--dtype=f32", *flags, "--json").stdout)
     assert (report["shape"], report["accesses"][0]["op"]) == ([4, 32], "cp.async")

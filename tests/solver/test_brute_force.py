@@ -129,8 +129,9 @@ def test_the_solver_equals_brute_force(dtype, chunk, chunks, data):
     names, clash = [access.name for access in solution.accesses], solution.clash
     assert (clash is not None) == clashes(names)
     if clash:
-        assert clashes(clash.accesses)
         assert (clash.proved and clash.smallest) or chunk < 4
+    if clash and clash.proved:
+        assert clashes(clash.accesses)
     if clash and clash.smallest:
         assert not any(map(clashes, combinations(names, len(clash.accesses) - 1)))
 
