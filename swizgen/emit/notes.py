@@ -68,12 +68,8 @@ def _target_notes(built: Build, target: str, arch: Arch, files: Files) -> Iterat
         yield f"This is PTX {version}, so the driver must be as new as the NVRTC that wrote it."
     if target == "ptx" and arch == HOPPER:
         yield "This PTX runs on sm_90 alone. That of --design mma also runs on later GPUs."
-    if (
-        built.has_tile
-        and built.proof.tma
-        and built.alignment >= LINE
-        and not built.proof.tensor_map
-    ):
+    is_in_tma_mode = built.has_tile and built.proof.tma and built.alignment >= LINE
+    if is_in_tma_mode and not built.proof.tensor_map:
         yield f"There is no tensor map. {built.proof.inexpressible['tma']}"
     if target == "triton" and (gluon := built.proof.gluon):
         tile = built.layout.tile

@@ -31,7 +31,6 @@ SCALE = 256  # pairs are weighted in this fraction of a wavefront
 MAX_PAIRED = 2**11  # phases of an access whose lanes are paired up
 
 _LANES_AT_ONCE = 2**17
-
 _MAX_WEIGHT = 2**20  # so that sums stay within 64 bits
 
 
@@ -311,9 +310,8 @@ class PatternCache:
             space, indices = SearchSpace(row_major(tile), chunk), phases.filled
             if not crosses_rows:
                 indices = indices + indices // tile.cols * np.int64(-tile.cols % chunk)
-            self._lower_bounds[key] = phases.relocate(_to_words(space, indices)).lower_bound(
-                space.word_bits
-            )
+            words = phases.relocate(_to_words(space, indices))
+            self._lower_bounds[key] = words.lower_bound(space.word_bits)
         return self._lower_bounds[key]
 
     def pattern(self, requests: Requests, space: SearchSpace, budget: Budget) -> Pattern:

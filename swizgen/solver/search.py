@@ -59,10 +59,9 @@ def _list_placements(workload: Workload) -> Iterator[Placement]:
     pitches = {
         round_up(tile.cols, 1 << k) for k in range(ceil_log2(vector), ceil_log2(longest) + 1)
     }
+    most_extra = min(workload.extra_per_stage, MAX_BYTES - tile.bytes)
     for pad in sorted(pitch - tile.cols for pitch in pitches - {tile.cols}):
-        if tile.dtype.bytes_in(pad * tile.rows) <= min(
-            workload.extra_per_stage, MAX_BYTES - tile.bytes
-        ):
+        if tile.dtype.bytes_in(pad * tile.rows) <= most_extra:
             yield Placement(padded(tile, pad), _PITCHED, distinct=True)
 
 
@@ -103,13 +102,11 @@ class Search:
     @cached_property
     def caveat(self) -> str:
         """Say that chunks stay whole everywhere, unless the accesses require that anyway."""
-        size = self.workload.tile.dtype.bytes_in(self.vector)
+        tile, size = self.workload.tile, self.workload.tile.dtype.bytes_in(self.vector)
         widest = [each.starts for each in self.workload.accesses if each.vector == self.vector]
         starts = np.sort(np.concatenate([[-1], *widest]))
-        covered = np.count_nonzero(np.diff(starts)) * self.vector == self.workload.tile.elements
-        return (
-            "" if covered or size == self.workload.tile.dtype.bytes else f"{size}-byte chunks whole"
-        )
+        covered = np.count_nonzero(np.diff(starts)) * self.vector == tile.elements
+        return "" if covered or size == tile.dtype.bytes else f"{size}-byte chunks whole"
 
     @property
     def family(self) -> str:
@@ -138,12 +135,7 @@ class Search:
         lanes = sum(requests.indices.size for _, requests in self._weighted)
         tried = self.placements[: max(_PLACED_LANES // lanes, 2)]
         attempts = [(placement, terms) for placement in tried for terms in range(3)]
-        attempts.sort(
-            key=lambda attempt: (
-                attempt[0].layout.slots,
-                attempt[0].instructions + _TERM * attempt[1],
-            )
-        )
+        attempts.sort(key=lambda x: (x[0].layout.slots, x[0].instructions + _TERM * x[1]))
         for placement, terms in attempts:
             if placement is tried[0] or placement.distinct or terms < 2:
                 self._try_terms(placement, terms)
@@ -153,20 +145,14 @@ class Search:
         self.run_paddings()
 
     def run_paddings(self) -> None:
-        """Offer the best plain padding within the allowance."""
-        if not self.workload.extra_per_stage or (
-            self.rank.cost <= self.lower_bound and self.rank.slots == self.workload.tile.elements
-        ):
+        """Offer the best plain padding within the memory allowed."""
+        tile, extra = self.workload.tile, self.workload.extra_per_stage
+        if not extra or (self.rank.cost <= self.lower_bound and self.rank.slots == tile.elements):
             return
-        padding, exhaustive = find_best_padding(
-            self.workload.tile, self.vector, self.workload.accesses, self.workload.extra_per_stage
-        )
+        padding, exhaustive = find_best_padding(tile, self.vector, self.workload.accesses, extra)
         self.exhaustive &= exhaustive
         if padding:
-            costs = (
-                weight * (request_wavefronts(padding, each) @ each.repeats)
-                for weight, each in self._weighted
-            )
+            costs = (w * (request_wavefronts(padding, x) @ x.repeats) for w, x in self._weighted)
             self.offer(padding, int(sum(costs)), instructions=1)
 
     def run_all_maps(self, tried: Sequence[Placement]) -> None:

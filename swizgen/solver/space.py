@@ -13,7 +13,7 @@ from swizgen.layout.layout import Layout
 
 MAX_BITS = 20  # of a granule's number, that a search reads: tiles of up to 4 MiB have no more
 
-BankMap = tuple[int, ...]  # a bank map: what each bit of a granule's number XORs into its bank
+BankMap = tuple[int, ...]  # what each bit of a granule's number XORs into its bank
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,8 @@ class SearchSpace:
     @cached_property
     def block_bits(self) -> int:
         """The tile is a whole number of blocks of this many bits, which a map may permute."""
-        return min(
-            max(trailing_zeros(self.placement.slots) - ceil_log2(self.granule), 0), self.bits
-        )
+        offset_bits = trailing_zeros(self.placement.slots)
+        return min(max(offset_bits - ceil_log2(self.granule), 0), self.bits)
 
     @property
     def ends_mid_line(self) -> bool:
