@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from benchmarks.shapes import Case
-from swizgen.kernels.move.problem import dense_problem
+from swizgen.kernels.strided.problem import dense_problem
 
 Call = Callable[[], Any]
 
@@ -50,7 +50,7 @@ def _transpose(x, out, m, n, rows: tl.constexpr, cols: tl.constexpr):  # noqa: A
 
 
 def tuned_triton(case: Case, x: Any, out: Any) -> Call | None:
-    """For a batch of matrices."""
+    """Return an autotuned Triton transpose, if the case is a batch of matrices."""
     merged = dense_problem(case.shape, case.axes, case.size)
     m, n, *batches = merged.axes
     if (
@@ -71,7 +71,7 @@ BASELINES = {"PyTorch": pytorch, "CuPy": cupys, "torch.compile": compiled, "Trit
 
 
 def xla_seconds(case: Case, x: Any, expected: Any) -> float:
-    """By the wall clock, over 40 calls, since XLA has a stream of its own."""
+    """Time XLA by the wall clock, over 40 calls, since XLA has a stream of its own."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 

@@ -9,8 +9,7 @@ import torch
 import swizgen
 from benchmarks.markers import rewrite, table, times
 from swizgen.api.bench import Timing
-from swizgen.runtime.device import current_device
-from swizgen.runtime.timing import median_seconds
+from swizgen.runtime.device import current_device, median_seconds
 
 LAYOUTS = ("row-major", "padded", "swizzled")
 
@@ -20,7 +19,7 @@ SUMS = ("f32", "f16", "i32", "u8")
 
 
 def row(title: str, **flags: str) -> tuple[str, list[Timing]]:
-    """Ours in each layout, then CuPy and PyTorch."""
+    """Return the timings of swizgen in each layout, then of CuPy and of PyTorch."""
     timings = swizgen.bench(**flags).timings
     ends = (*LAYOUTS, "CuPy", "PyTorch")
     return times(title), [next(each for each in timings if each.name.endswith(end)) for end in ends]
@@ -32,16 +31,18 @@ def figures(measured: list[tuple[str, list[Timing]]], first: str, field: str, di
         return f"{getattr(timing, field):,.{digits}f}{shared}"
 
     lines = ([title, *map(cell, each), f"**{each[2].of_peer:.3f}**"] for title, each in measured)
-    return table([first, *LAYOUTS, "CuPy", "PyTorch", "swizzled, of the best peer"], lines)
+    return table([first, *LAYOUTS, "CuPy", "PyTorch", "swizzled ÷ best baseline"], lines)
 
 
-def ways_round(side: int = 4096) -> str:
-    """Through `ops`, with each operand by rows and by columns; then with the fused extras."""
+def operand_orders(side: int = 4096) -> str:
+    """Time `ops.matmul` with each operand row- and column-major, and then with bias and ReLU."""
     a, b, out = (torch.randn(side, side, device="cuda") for _ in range(3))
     bias, comparisons = torch.randn(side, device="cuda"), {}
-    for (x, first), (y, second) in product(*(((m, "rows"), (m.T, "columns")) for m in (a, b))):
+    for (x, first), (y, second) in product(
+        *(((m, "row-major"), (m.T, "col-major")) for m in (a, b))
+    ):
         calls = partial(swizgen.ops.matmul, x, y, out), partial(torch.matmul, x, y, out=out)
-        comparisons[f"A by {first}, B by {second}"] = calls
+        comparisons[f"A {first}, B {second}"] = calls
     comparisons["With bias and ReLU"] = (
         partial(swizgen.ops.matmul, a, b, out, bias=bias, relu=True),
         lambda: torch.addmm(bias, a, b, out=out).relu_(),
@@ -51,7 +52,7 @@ def ways_round(side: int = 4096) -> str:
         torch.testing.assert_close(ours().clone(), theirs(), atol=5e-3, rtol=0)
         seconds = median_seconds(current_device(), [ours, theirs])
         ratios.append(f"{seconds[1] / seconds[0]:.3f}")
-    return table(["", *comparisons], [["of PyTorch", *ratios]])
+    return table(["", *comparisons], [["throughput ÷ PyTorch's", *ratios]])
 
 
 def main() -> None:
@@ -66,7 +67,7 @@ def main() -> None:
         {
             "compute device": f"One {current_device().name}, with {versions}.",
             "matmul": figures(matmuls, "M, N and K", "tflops", 1),
-            "matmul ways": ways_round(),
+            "matmul ways": operand_orders(),
             "convolve2d": figures(filters, "filter and image", "of_copy", 3),
             "sum": figures(sums, "1 GiB of", "gb_per_s", 0),
         }

@@ -35,7 +35,7 @@ def main() -> None:
     copies = {dtype: speeds(kernel="copy", dtype=dtype) for dtype in ("u8", "f16", "f32")}
     rows = ([f"`{dtype}`", *map(each.get, WIDTHS)] for dtype, each in copies.items())
     aligned, baselines = transposes(ALIGNED), ("CuPy", "PyTorch")
-    dialects = {
+    targets = {
         f"{title}, {name}": each
         for name, target, problems in (
             ("PTX", "ptx", ALIGNED[2:3]),
@@ -51,7 +51,7 @@ def main() -> None:
             "copies": table(["type", *WIDTHS], rows),
             "vector": by_layout(aligned, "vector", baselines),
             "classic": by_layout(aligned, "classic"),
-            "dialects": by_layout(dialects, "vector"),
+            "targets": by_layout(targets, "vector"),
             "short axes": by_layout(
                 {times(title): short_axes}, "gather", ["gather as given"]
             ).replace("gather as given", "`solve`'s"),

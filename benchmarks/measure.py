@@ -1,4 +1,4 @@
-"""Checking calls that move an array, and timing them beside a device copy."""
+"""Checking calls that copy or permute an array, and timing them beside a device copy."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -8,8 +8,7 @@ from typing import Any
 import torch
 
 from benchmarks.shapes import Case
-from swizgen.runtime.device import current_device
-from swizgen.runtime.timing import ROUNDS, median_seconds
+from swizgen.runtime.device import ROUNDS, current_device, median_seconds
 
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -34,7 +33,7 @@ def speeds(
     moved: int,
     rounds: int = ROUNDS,
 ) -> dict[str, float]:
-    """Return each call's share of the speed of a copy of as many bytes, and the copy's seconds."""
+    """Return each call's throughput relative to a copy of as many bytes, and the copy's seconds."""
     for name, call in calls.items():
         check(name, call, out, expected)
     source = torch.randint(256, (moved // 2,), dtype=torch.uint8, device="cuda")

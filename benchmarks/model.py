@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from benchmarks.markers import rewrite, table
 from swizgen import ops
-from swizgen.runtime.device import current_device
-from swizgen.runtime.timing import median_seconds
+from swizgen.runtime.device import current_device, median_seconds
 
 CHANNELS, HEADS, WINDOW, SIDE = 192, 6, 7, 56
 
@@ -21,7 +20,7 @@ def contiguous(x: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 
 class Block(nn.Module):
-    """Attention within the windows of a feature map, as in Swin. It permutes six times."""
+    """This is attention within the windows of a feature map, as in Swin. It permutes six times."""
 
     def __init__(self, permute: Permute) -> None:
         super().__init__()

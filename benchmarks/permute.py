@@ -22,9 +22,9 @@ from benchmarks import baselines, permute_report
 from benchmarks.measure import random_bits, speeds
 from benchmarks.shapes import CASES, FUSED, Case, random_case
 from swizgen import ops
-from swizgen.kernels.move.designs import fastest_design
-from swizgen.kernels.move.problem import dense_problem
-from swizgen.ops.kernels import bind_move
+from swizgen.kernels.strided.designs import fastest_design
+from swizgen.kernels.strided.problem import dense_problem
+from swizgen.ops.loader import bind_copy
 from swizgen.runtime.device import current_device
 
 RANDOM_CASES = 100
@@ -40,10 +40,10 @@ print(time.perf_counter() - start)
 
 
 def with_layout(case: Case, layout: str, x: Any, out: Any) -> baselines.Call | None:
-    _, move = fastest_design(dense_problem(case.shape, case.axes, case.size))
-    if move.kernel.tile() is None:
+    _, plan = fastest_design(dense_problem(case.shape, case.axes, case.size))
+    if plan.kernel.tile() is None:
         return None
-    kernel = bind_move(move, x.get_device(), layout)
+    kernel = bind_copy(plan, x.get_device(), layout)
     return lambda: kernel(0, x.data_ptr(), out.data_ptr(), 1.0) or out
 
 
@@ -90,7 +90,7 @@ def host_microseconds(calls: Sequence[Callable[[], object] | None]) -> list[floa
 
 
 def first_calls(library: str, array: str) -> list[float]:
-    """Seconds to import swizgen and make one call: with an empty cache, and then with that one."""
+    """Return the seconds to import swizgen and make one call, with a cold cache and a warm one."""
     command = [sys.executable, "-c", FIRST_CALL.format(library=library, array=array)]
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"SWIZGEN_CACHE_DIR": folder}
@@ -98,7 +98,7 @@ def first_calls(library: str, array: str) -> list[float]:
 
 
 def overheads() -> dict[str, list[float | None]]:
-    """Microseconds for the library's own, and for ours in three ways; then the first calls."""
+    """Return the host time of each library's permute, of ours in three ways, and of first calls."""
     x, axes = torch.ones((8, 64, 64), device="cuda"), (0, 2, 1)
     y, recorded = cupy.from_dlpack(x), x.clone().requires_grad_()
 

@@ -60,19 +60,19 @@ def _random(others: Sequence[Row]) -> str:
         figures = median(speeds), quantiles(speeds, n=10, method="inclusive")[0], min(speeds)
         worst = group[speeds.index(min(speeds))]["case"]
         rows.append([name, len(group), *(f"{figure:.3f}" for figure in figures), worst])
-    return table(["elements", "shapes", "median", "tenth percentile", "worst", "which is"], rows)
+    return table(["elements", "shapes", "median", "tenth percentile", "worst", "worst case"], rows)
 
 
 def _fused(fused: Mapping[tuple[Any, ...], float]) -> str:
     rows = (
-        [source, target, "yes" * bool(scale), Case(0, *problem).problem, f"{speed:.3f}"]
+        [source, target, "yes" if scale else "", Case(0, *problem).problem, f"{speed:.3f}"]
         for (source, target, scale, *problem), speed in fused.items()
     )
     return table(["from", "to", "scaled", "shape, axes", "swizgen"], rows)
 
 
 def _overheads(overheads: Mapping[str, Sequence[float | None]]) -> str:
-    header = ["", "its own", "new array", "`out=`", "cast and scale"]
+    header = ["", "the library's own", "new array", "`out=`", "cast and scale"]
     forms = ["{:.1f} µs"] * 4 + ["{:.2f} s"] * 2
     rows = (
         [

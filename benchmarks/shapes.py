@@ -85,7 +85,7 @@ FUSED = [
 
 
 def random_case(rng: random.Random) -> Case:
-    """About 200 to 500 MB, of rank 2 to 6, in any order but its own.
+    """Return a case of about 200 to 500 MB, of rank 2 to 6, in any order but its own.
 
     The logarithm of the size is shared out at random among the axes. In half the cases the longer
     ones are then rounded to multiples of 16.
@@ -97,7 +97,8 @@ def random_case(rng: random.Random) -> Case:
     longest = shape.index(max(shape))
     shape = [round(n / 16) * 16 if rounded and n > 16 else n for n in shape]
     shape[longest] = round(shape[longest] * elements / math.prod(shape))
-    shape[longest] += -shape[longest] % 16 * rounded
+    if rounded:
+        shape[longest] += -shape[longest] % 16
     axes = list(range(rank))
     while axes == sorted(axes):
         rng.shuffle(axes)

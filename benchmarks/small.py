@@ -16,29 +16,30 @@ from benchmarks.measure import check, random_bits
 from benchmarks.shapes import SMALL, Case
 from swizgen import ops
 from swizgen.arithmetic import ceil_div
-from swizgen.kernels.move.designs import fastest_design
-from swizgen.kernels.move.problem import dense_problem
-from swizgen.ops.kernels import bind_move
-from swizgen.runtime.device import current_device
-from swizgen.runtime.timing import median_seconds
+from swizgen.kernels.strided.designs import fastest_design
+from swizgen.kernels.strided.problem import dense_problem
+from swizgen.ops.loader import bind_copy
+from swizgen.runtime.device import current_device, median_seconds
 
 NODES = 32  # in a graph, at the least
 ROTATED_BYTES = 150e6  # of inputs, which is three times an H100's L2 cache
 
-Move = Callable[[Any, Any], Any]
+Copy = Callable[[Any, Any], Any]
 
 
-def serial_copy_kernel(x: Any) -> Move:
+def copy_kernel_without_pdl(x: Any) -> Copy:
     """Return `ops.copy`'s kernel, launched so that it starts only when the last has ended."""
-    _, move = fastest_design(dense_problem((x.nbytes,), (0,), 1))
-    kernel = bind_move(move, x.get_device(), pdl=False)
+    _, plan = fastest_design(dense_problem((x.nbytes,), (0,), 1))
+    kernel = bind_copy(plan, x.get_device(), pdl=False)
     stream = torch.cuda.current_stream
     return lambda x, out: kernel(stream().cuda_stream, x.data_ptr(), out.data_ptr(), 1.0) or out
 
 
-def seconds_in_graphs(moves: dict[str, Move], pairs: Sequence[tuple[Any, Any]]) -> dict[str, float]:
+def seconds_in_graphs(
+    functions: dict[str, Copy], pairs: Sequence[tuple[Any, Any]]
+) -> dict[str, float]:
     graphs, calls = [], pairs * ceil_div(NODES, len(pairs))
-    for move in moves.values():
+    for function in functions.values():
         graphs.append(torch.cuda.CUDAGraph())
         with torch.cuda.stream(torch.cuda.Stream()):
             graphs[-1].capture_begin()
@@ -46,14 +47,14 @@ def seconds_in_graphs(moves: dict[str, Move], pairs: Sequence[tuple[Any, Any]]) 
             kept = [None] * len(pairs)
             for k, (x, out) in enumerate(calls):
                 kept[k % len(kept)] = None
-                kept[k % len(kept)] = move(x, out)
+                kept[k % len(kept)] = function(x, out)
             graphs[-1].capture_end()
     seconds = median_seconds(current_device(), [graph.replay for graph in graphs], rounds=3)
-    return {name: each / len(calls) for name, each in zip(moves, seconds, strict=True)}
+    return {name: each / len(calls) for name, each in zip(functions, seconds, strict=True)}
 
 
 def measure(case: Case) -> list[float]:
-    """Return shares of the faster copy's speed, with one pair of arrays and then with many."""
+    """Return throughputs relative to the faster copy's, with one pair of arrays and then with many."""
     x = random_bits(case)
     expected = x.permute(case.axes).contiguous()
     out = torch.empty_like(expected)
@@ -64,12 +65,17 @@ def measure(case: Case) -> list[float]:
         "torch.compile": lambda x, _: compiled(x),
     }
     copies = {
-        "kernel": serial_copy_kernel(x),
+        "kernel": copy_kernel_without_pdl(x),
         "node": lambda x, out: out.view(-1).copy_(x.view(-1)).view(out.shape),
         "ops.copy": lambda x, out: ops.copy(x.view(out.shape), out),
     }
-    for name, move in (permutes | copies).items():
-        check(name, partial(move, x, out), out, expected if name in permutes else x.view(out.shape))
+    for name, function in (permutes | copies).items():
+        check(
+            name,
+            partial(function, x, out),
+            out,
+            expected if name in permutes else x.view(out.shape),
+        )
     figures = []
     for count in (1, round(ROTATED_BYTES / x.nbytes)):
         pairs = [(random_bits(case), torch.empty_like(out)) for _ in range(count)]

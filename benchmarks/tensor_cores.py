@@ -1,4 +1,4 @@
-"""Times the matmul of halves beside cuBLAS, and rewrites its tables in the docs."""
+"""Times the fp16 and bf16 matmul against cuBLAS, and rewrites its tables in the docs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,15 +10,14 @@ import torch
 from benchmarks.compute import figures, row
 from benchmarks.markers import rewrite, table
 from swizgen import ops
-from swizgen.runtime.device import current_device
-from swizgen.runtime.timing import ROUNDS, median_seconds
+from swizgen.runtime.device import ROUNDS, current_device, median_seconds
 
 SUSTAINED_SECONDS = 0.3  # long enough for the clock to settle at what the power limit allows
 GRAPHED = 10
 
 
 class Problem(NamedTuple):
-    """By default a linear layer: A by rows, and the weights B by columns."""
+    """The default is a linear layer: A is row-major, and the weights B are column-major."""
 
     title: str
     m: int
@@ -48,7 +47,7 @@ TRANSFORMERS = [
     Problem("ViT-B, QKV", 12608, 2304, 768),
     Problem("Whisper large, down", 6000, 1280, 5120),
 ]
-AWKWARD = [
+HARD = [
     Problem("Small", 1024, 1024, 1024),
     Problem("Decoding, up", 16, 14336, 4096),
     Problem("Decoding, down", 16, 4096, 14336),
@@ -59,7 +58,7 @@ AWKWARD = [
 ]
 
 
-def repeated(call: Callable[[], object], count: int) -> Callable[[], None]:
+def capture_graph(call: Callable[[], object], count: int) -> Callable[[], None]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for _ in range(count):
@@ -67,8 +66,8 @@ def repeated(call: Callable[[], object], count: int) -> Callable[[], None]:
     return graph.replay
 
 
-def measured(problem: Problem, sustained: bool = False) -> tuple[list[str], float]:
-    """A line of a table, and the share of cuBLAS's speed when both are called from Python."""
+def measure(problem: Problem, sustained: bool = False) -> tuple[list[str], float]:
+    """Return a row of a table, and the throughput relative to cuBLAS's, both called from Python."""
     title, m, n, k, a_by_columns, b_by_columns, dtype = problem
     normal = partial(torch.randn, device="cuda", dtype=dtype)
     a = normal(k, m).T if a_by_columns else normal(m, k)
@@ -82,8 +81,11 @@ def measured(problem: Problem, sustained: bool = False) -> tuple[list[str], floa
     device = current_device()
     ours, theirs = median_seconds(device, calls)
     ratios = [theirs / ours]
-    for count, rounds in [(GRAPHED, ROUNDS), *[(round(SUSTAINED_SECONDS / theirs), 3)] * sustained]:
-        graphs = median_seconds(device, [repeated(call, count) for call in calls], rounds)
+    runs = [(GRAPHED, ROUNDS)]
+    if sustained:
+        runs.append((round(SUSTAINED_SECONDS / theirs), 3))
+    for count, rounds in runs:
+        graphs = median_seconds(device, [capture_graph(call, count) for call in calls], rounds)
         ratios.append(graphs[1] / graphs[0])
     cells = [title, "\N{MULTIPLICATION SIGN}".join(map(str, (m, n, k)))]
     cells += [f"`{ops.explain_matmul(a, b, out).kernel}`"]
@@ -93,24 +95,26 @@ def measured(problem: Problem, sustained: bool = False) -> tuple[list[str], floa
 
 
 def figures_for(problems: list[Problem], sustained: bool = False) -> tuple[str, float]:
-    lines, ratios = zip(*(measured(each, sustained) for each in problems), strict=True)
-    header = ["", "M, N and K", "kernel", "swizgen", "cuBLAS", "of cuBLAS", "in a graph"]
-    return table([*header, *["sustained"] * sustained, "error"], lines), geometric_mean(ratios)
+    lines, ratios = zip(*(measure(each, sustained) for each in problems), strict=True)
+    header = ["", "M, N and K", "kernel", "swizgen, TFLOP/s", "cuBLAS, TFLOP/s", "swizgen ÷ cuBLAS"]
+    header += ["in a graph", "sustained"] if sustained else ["in a graph"]
+    return table([*header, "error ÷ cuBLAS's"], lines), geometric_mean(ratios)
 
 
 def main() -> None:
     torch.manual_seed(0)
     (cubes, _), (transformers, mean) = figures_for(CUBES, True), figures_for(TRANSFORMERS)
-    awkward, _ = figures_for(AWKWARD)
+    hard, _ = figures_for(HARD)
     sizes = ("4096x4096x4096", "8192x8192x8192")
     portable = [row(size, kernel="matmul", dtype="f16", design="mma", size=size) for size in sizes]
+    summary = f"As a geometric mean, swizgen has **{mean:.3f}** times the throughput of cuBLAS."
     versions = f"PyTorch {torch.__version__} and CUDA {torch.version.cuda}"
     rewrite(
         {
             "tensor device": f"One {current_device().name}, with {versions}.",
             "tensor cubes": cubes,
-            "tensor transformers": f"{transformers}\n\nThe geometric mean is **{mean:.3f}**.",
-            "tensor awkward": awkward,
+            "tensor transformers": f"{transformers}\n\n{summary}",
+            "tensor hard": hard,
             "tensor portable": figures(portable, "M, N and K", "tflops", 0),
         }
     )

@@ -23,7 +23,7 @@ from benchmarks.markers import rewrite, table, times
 from benchmarks.measure import random_bits, speeds
 from benchmarks.shapes import Case
 from swizgen.resources import GENERATED
-from swizgen.runtime.gluon import triton_module
+from swizgen.validation.kernels import import_triton
 
 DTYPES = {1: "u8", 2: "f16", 4: "f32", 8: "f64"}
 BYTES = 256 * 2**20
@@ -39,7 +39,7 @@ extern "C" int launch(const void* in, void* out, long long m, long long n) {{
 
 
 def shapes(size: int) -> dict[str, list[Shape]]:
-    """Matrices of about `BYTES`, by kind. The random ones have 200 to 1,000 MB."""
+    """Return matrices of about `BYTES`, by kind. The random ones have 200 to 1,000 MB."""
     elements, rng = BYTES // size, random.Random(size)
     side = math.isqrt(elements) // 256 * 256
 
@@ -90,7 +90,7 @@ def measure(size: int, shape: Shape, **functions: Callable[..., Any]) -> dict[st
 def gluon_rows(folder: str) -> Iterator[list[str]]:
     for size, dtype in DTYPES.items():
         [path] = swizgen.emit(kernel="transpose", dtype=dtype, target="triton", out=folder).files
-        with triton_module(path.stem, path.read_text()) as module:
+        with import_triton(path.stem, path.read_text()) as module:
             kinds = list(shapes(size).values())[:2]
             found = [[measure(size, x, ours=module.transpose)["ours"] for x in k] for k in kinds]
         yield [f"`{dtype}`", *(f"{min(each):.3f}" for each in found)]

@@ -108,10 +108,10 @@ def numbers_of(plan, case):
     sizes, extras = getattr(case, "shape", case), getattr(case, "extras", ())
     numbers, size = dict(zip("mnk", sizes, strict=True)), plan.dtype.bytes
     for name, sides in ("a", "mk"), ("b", "kn"):
-        turned, vector = f"{name}_by_columns" in extras, 16 // size
-        length = numbers[sides[not turned]]
+        transposed, vector = f"{name}_by_columns" in extras, 16 // size
+        length = numbers[sides[not transposed]]
         pitch = length // vector * vector + vector if f"{name}_pitch" in extras else length
-        numbers |= {f"{name}_by_columns": turned, f"{name}_pitch": pitch}
+        numbers |= {f"{name}_by_columns": transposed, f"{name}_pitch": pitch}
         numbers[f"{name}_skew"] = size * getattr(case, "input_skew", 0)
     return numbers | {"out_skew": size * getattr(case, "output_skew", 0)}
 

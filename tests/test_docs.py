@@ -126,8 +126,8 @@ def test_the_dialects_shown_side_by_side_are_what_is_emitted():
 
 def test_the_walk_through_quotes_the_source_as_it_is():
     page = (ROOT / "docs" / "families.md").read_text("utf-8")
-    paths = "swizgen/kernels/sum.py", "templates/cuda/sum.cu.j2", "swizgen/ops/compute.py"
-    source = "".join((ROOT / path).read_text() for path in paths)
+    paths = "swizgen/kernels/sum.py", "templates/cuda/sum.cu.j2", "swizgen/ops/__init__.py"
+    source = "".join((ROOT / path).read_text() for path in (*paths, "swizgen/ops/operators.py"))
     quoted = "".join(re.findall(r"(?s)```text\n(.*?)```", page)).splitlines()
     assert len(quoted) > 10
     assert [line for line in quoted if line.strip() not in source] == []

@@ -9,37 +9,36 @@ from swizgen.banks.report import totals
 from swizgen.description.model import Description
 from swizgen.description.reader import Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
-from swizgen.kernels import family_of
-from swizgen.kernels.plan import Family
+from swizgen.kernels.plan import Family, family_of, keep_supported
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.pipeline.build import Build, build
-from swizgen.pipeline.targets import files_for, launcher, obstacle_in, parse_target
+from swizgen.pipeline.targets import files_for, obstacle_in, parse_target
 from swizgen.results import Result
-from swizgen.runtime.baselines import benchmark_case, device_copy
-from swizgen.runtime.device import Device, current_device, present_arch
-from swizgen.runtime.timing import median_seconds
+from swizgen.runtime.device import Device, current_arch, current_device, median_seconds
+from swizgen.validation.baselines import make_benchmark_case, make_device_copy
+from swizgen.validation.kernels import import_launcher
 from swizgen.words import joined
 
 
 @dataclass(frozen=True)
 class Timing:
-    """One contender. The notation and the counts are None where there is no tile of ours."""
+    """This is one kernel's or baseline's speed. With no tile, its layout and counts are None."""
 
     name: str
     seconds: float
     gb_per_s: float  # bytes read plus bytes written
-    of_copy: float  # the share of a device copy's speed
+    of_copy: float  # throughput, relative to a device copy's
     notation: str | None = None
     shared_bytes: int | None = None
     wavefronts: int | None = None  # predicted for one block, on aligned rows
     ideal: int | None = None
-    of_peer: float | None = None  # the share of the speed of the faster of CuPy and PyTorch
+    of_peer: float | None = None  # throughput, relative to the faster of CuPy and PyTorch
     tflops: float | None = None  # where arithmetic is counted
 
 
 @dataclass(frozen=True, repr=False)
 class Benchmark(Result):
-    """One kernel's timings in each layout, with its baselines'."""
+    """These are one kernel's timings in each layout, with those of its baselines."""
 
     _KEYS = "device kernel dtype size timings notes"
     _SHOWN = "device kernel dtype size"
@@ -66,25 +65,25 @@ def bench(
     target, described = parse_target(target, to_run=True), describe(description, **flags)
     described = replace(described, dtype=described.dtype or parse_dtype("f32"))
     dtype, family = described.element, family_of(described)
-    shape = _size(described, family)
-    described, arch = replace(described, size=shape if family.sized else None), present_arch()
-    builds = _contenders(replace(described, kernel=family.name), family, arch)
+    shape = _problem_size(described, family)
+    described, arch = replace(described, size=shape if family.sized else None), current_arch()
+    builds = _build_variants(replace(described, kernel=family.name), family, arch)
     notes = [*dict.fromkeys(note for built in builds.values() for note in built.notes)]
     notes += _drop_paddings(builds, target, arch)
     device, timings = current_device(), list[Timing]()
     try:
-        for prefix, group in _problems(builds, family).items():
-            timings += _time(device, group, shape, target, prefix)
+        for prefix, group in _group_by_problem(builds, family).items():
+            timings += _time_builds(device, group, shape, target, prefix)
     except (MemoryError, OverflowError):
         raise InputError(f"size: {joined(shape)} does not fit in memory.") from None
-    except device.failures as error:
+    except device.error_types as error:
         raise SwizgenError(f"CUDA failed, so nothing was timed: {error}") from None
     moved = timings[0].gb_per_s * 1e9 * timings[0].seconds
     if moved < 4 * device.l2_bytes and not timings[-1].tflops:
-        notes.append("At this size the L2 cache and the cost of a launch weigh on every figure.")
-    if caveat := family.caveat:
+        notes.append("At this size the L2 cache and the launch overhead affect every figure.")
+    if bench_note := family.bench_note:
         plans = (built.plan for built in builds.values() if built.plan)
-        notes += filter(None, dict.fromkeys(caveat(plan, shape, target) for plan in plans))
+        notes += filter(None, dict.fromkeys(bench_note(plan, shape, target) for plan in plans))
     if not any(timing.name.endswith("PyTorch") for timing in timings):
         notes.append(
             "PyTorch is left out: it is not installed with CUDA, or has no such operation."
@@ -92,27 +91,27 @@ def bench(
     return Benchmark(device.name, family.name, dtype.name, shape, tuple(timings), tuple(notes))
 
 
-def _size(description: Description, family: Family) -> tuple[int, ...]:
-    """A batch that is left out is 1. By default it is several times any L2 cache."""
+def _problem_size(description: Description, family: Family) -> tuple[int, ...]:
+    """Return the sizes to time, by default several times any L2 cache. A missing batch is 1."""
     size, design = description.size, description.design
     if (
         family.sized
         or (call := family.plan(replace(description, size=None), design).call).moves_bits
     ):
-        side = 8192 if description.element.bytes >= 4 else 16384
-        rank, least, size = family.rank, 1, size or (side, side)
+        dim = 8192 if description.element.bytes >= 4 else 16384
+        rank, min_rank, size = family.rank, 1, size or (dim, dim)
     else:
-        rank, size = len(call.sizes), size or call.typical
-        least = sum(not name.startswith("*") for name in call.sizes)
+        rank, size = len(call.sizes), size or call.bench_sizes
+        min_rank = sum(not name.startswith("*") for name in call.sizes)
         size = (prod(size),) if rank == 1 else size
-    if rank and not least <= len(size) <= rank:
+    if rank and not min_rank <= len(size) <= rank:
         with description.at("size"):
             raise InputError(f"the {family.name} kernel has {rank} sizes, not {len(size)}.")
     return (1,) * ((rank or 0) - len(size)) + size
 
 
-def _problems(builds: dict[str, Build], family: Family) -> dict[str, dict[str, Build]]:
-    """The builds, under a prefix for their baselines' names. Designs may be different problems."""
+def _group_by_problem(builds: dict[str, Build], family: Family) -> dict[str, dict[str, Build]]:
+    """Group builds under a prefix for their baselines' names, since each filter has its own."""
     groups: dict[str, dict[str, Build]] = {}
     for name, built in builds.items():
         prefix = f"{built.plan.design} " if built.plan and family.design_for else ""
@@ -120,17 +119,16 @@ def _problems(builds: dict[str, Build], family: Family) -> dict[str, dict[str, B
     return groups
 
 
-def _contenders(description: Description, family: Family, arch: Arch) -> dict[str, Build]:
+def _build_variants(description: Description, family: Family, arch: Arch) -> dict[str, Build]:
     builds = {}
-    designs = family.designs_for(description)
-    served = [each for each in designs if family.serves(description, each, arch)]
-    for each in served or designs[-1:]:  # whose refusal says why
-        plan = family.plan(description, each, arch)
-        each = plan.design if family.obstacle else each  # or the default would go by the layout
-        given = replace(description, design=each)
+    candidates = [replace(description, design=each) for each in family.designs_for(description)]
+    for given in keep_supported(candidates, arch):
+        plan = family.plan(given, given.design, arch)
+        if family.why_unsupported:  # or the default design would change with the layout
+            given = replace(given, design=plan.design)
         for layout in ("row-major", "padded", "swizzled") if plan.description.shape else ():
             variant = replace(given, layout=layout, swizzle_size=None)
-            if family.serves(variant, each, arch):
+            if family.supports(variant, given.design, arch):
                 builds[f"{plan.design} {layout}"] = build(variant)
         if description.layout or description.swizzle_size:
             builds[f"{plan.design} as given"] = build(given)
@@ -142,11 +140,11 @@ def _contenders(description: Description, family: Family, arch: Arch) -> dict[st
 
 
 def _drop_paddings(builds: dict[str, Build], target: str, arch: Arch) -> Iterator[str]:
-    """A padding that swizgen chose is passed over if it cannot run. Any other layout must."""
+    """Remove each padded layout of swizgen's choosing that cannot run, and yield a note on it."""
     for name, built in list(builds.items()):
         if name.endswith(" padded") and built.shared_bytes > arch.shared_bytes:
             del builds[name]
-            yield f"{name} is left out: {arch.name} has no room for {built.shared_bytes:,} bytes."
+            yield f"{name} is left out: {built.shared_bytes:,} bytes do not fit on {arch.name}."
         elif name.endswith(" padded") and obstacle_in(built, target):
             del builds[name]
             yield f"{name} is left out: Gluon cannot express {built.layout.notation}."
@@ -154,34 +152,34 @@ def _drop_paddings(builds: dict[str, Build], target: str, arch: Arch) -> Iterato
             files_for(built, target, ROOMIEST)
 
 
-def _time(
+def _time_builds(
     device: Device, builds: dict[str, Build], shape: tuple[int, ...], target: str, prefix: str
 ) -> Iterator[Timing]:
     plan = next(iter(builds.values())).plan
     assert plan is not None
-    case, launches = benchmark_case(device, plan, shape), {}
+    case, launches = make_benchmark_case(device, plan, shape), {}
     with ExitStack() as stack:
         for name, built in builds.items():
             built.require_fit(device.arch)
-            kernel = stack.enter_context(launcher(built, target, device.arch))
+            kernel = stack.enter_context(import_launcher(built, target, device.arch))
             launches[name] = case.bind(kernel)
         launches |= {prefix + name: launch for name, launch in case.baselines.items()}
         for name, launch in launches.items():
-            if not case.is_right(launch):
+            if not case.is_correct(launch):
                 raise SwizgenError(f"{name} gave a wrong result, so nothing was timed.")
-        launches = {f"{prefix}device copy": device_copy(device, case.moved), **launches}
+        launches = {f"{prefix}device copy": make_device_copy(device, case.bytes_moved), **launches}
         seconds = median_seconds(device, list(launches.values()))
     best_baseline = min(seconds[-len(case.baselines) :])
     for position, (name, time) in enumerate(zip(launches, seconds, strict=True)):
-        speeds = time, case.moved / time / 1e9, seconds[0] / time
+        speeds = time, case.bytes_moved / time / 1e9, seconds[0] / time
         yield replace(
-            Timing(name, *speeds, *_facts(builds.get(name))),
+            Timing(name, *speeds, *_layout_fields(builds.get(name))),
             of_peer=best_baseline / time if position else None,
             tflops=case.flops / time / 1e12 if position and case.flops else None,
         )
 
 
-def _facts(built: Build | None) -> tuple[Any, ...]:
+def _layout_fields(built: Build | None) -> tuple[Any, ...]:
     if built is None or not built.has_tile:
         return ()
     return built.layout.notation, built.layout.bytes, *totals(built.costs)

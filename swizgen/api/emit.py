@@ -10,7 +10,8 @@ from swizgen.codegen.files import write_files
 from swizgen.description import values
 from swizgen.description.reader import Flags, Source, describe
 from swizgen.errors import InputError
-from swizgen.kernels import FAMILIES
+from swizgen.kernels import DESIGNS
+from swizgen.kernels.plan import load_family
 from swizgen.layout.layout import Layout
 from swizgen.pipeline.advice import advice
 from swizgen.pipeline.build import build
@@ -65,7 +66,7 @@ def emit(
 
 def emit_standard(out: str | os.PathLike[str]) -> None:
     """Write what `generated/` holds."""
-    for family in FAMILIES.values():
+    for family in map(load_family, DESIGNS):
         for dtype, design in family.standard:
             emit(kernel=family.name, design=design, dtype=dtype, out=out, force=True)
 

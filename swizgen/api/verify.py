@@ -8,27 +8,31 @@ from swizgen.arch import ROOMIEST, TMA_SINCE
 from swizgen.description.model import Description
 from swizgen.description.reader import Flags, Source, describe
 from swizgen.errors import InputError, SwizgenError
-from swizgen.kernels import FAMILIES, family_of
-from swizgen.kernels.plan import IGNORED, Family
+from swizgen.kernels import DESIGNS
+from swizgen.kernels.plan import ACCESSES_IGNORED, Family, family_of, keep_supported, load_family
 from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.layout.gluon import ELEMENT_BITS
 from swizgen.pipeline.build import Build, build, solved_build
 from swizgen.pipeline.sources import cuda_files
-from swizgen.pipeline.targets import files_for, launcher, parse_target, stem, writes
+from swizgen.pipeline.targets import files_for, parse_target, stem, writes
 from swizgen.results import Result
-from swizgen.runtime.checks import find_call_fault, find_move_fault
-from swizgen.runtime.device import Device, current_device, present_arch
-from swizgen.runtime.gluon import find_misplaced_by_gluon
-from swizgen.runtime.probe import find_misplaced
-from swizgen.runtime.replay import AccessTiming, replay
-from swizgen.runtime.tma import BARRIER_BYTES, find_misplaced_by_tma
+from swizgen.runtime.device import Device, current_arch, current_device
+from swizgen.validation.kernels import check_call, check_copy, import_launcher
+from swizgen.validation.layouts import (
+    MBARRIER_BYTES,
+    AccessTiming,
+    probe_cuda,
+    probe_gluon,
+    probe_tma,
+    replay_accesses,
+)
 
 _ONE_OF_EACH_SIZE = ("u8", "f16", "f32", "f64", "c128")
 
 
 @dataclass(frozen=True)
 class Check:
-    """One layout read back from the GPU, and the kernel around it run on `cases` inputs."""
+    """This is one layout read back from the GPU, with its kernel's results on `cases` inputs."""
 
     name: str
     design: str | None
@@ -40,7 +44,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Replay:
-    """A tile's accesses, timed under one layout."""
+    """These are the timings of a tile's accesses under one layout."""
 
     when: str  # "before" or "after" solving
     notation: str
@@ -49,7 +53,7 @@ class Replay:
 
 @dataclass(frozen=True, repr=False)
 class Verification(Result):
-    """What ran on the GPU, and what it got wrong. It is true if `verify` exits 0."""
+    """This says what ran on the GPU, and what it got wrong. It is true if `verify` exits 0."""
 
     _KEYS = "passed device checks replays notes"
     _SHOWN = "device passed"
@@ -78,7 +82,7 @@ def verify(
 ) -> Verification:
     """Run what `emit` would write on the GPU, and compare it with NumPy.
 
-    Moves must agree bit for bit, and arithmetic with float64 to within rounding.
+    Copies must agree bit for bit, and arithmetic with float64 to within rounding.
 
     A tile with no kernel has its layout read back, and its accesses timed before and after solving.
     One that is for TMA is also loaded by TMA.
@@ -86,21 +90,21 @@ def verify(
     Raises UnavailableError if there is no GPU.
     """
     target = parse_target(target, to_run=True)
-    builds = list(_subjects(describe(description, **flags), target))
+    builds = list(_plan_builds(describe(description, **flags), target))
     for built in builds:
         built.require_proof()
         if target == "triton":  # so that a refusal needs no GPU
             files_for(built, target, ROOMIEST)
     device, first = current_device(), builds[0]
     checks = tuple(_check(device, built, target) for built in builds)
-    obstacle = _is_for_tma(first) and _tma_obstacle(device, first)
-    notes = [note for note in first.notes if note == IGNORED or not first.plan]
-    notes += [f"The tile was not loaded by TMA. {obstacle}"] if obstacle else []
-    replays = () if first.plan or checks[0].faults else tuple(_replays(device, first))
+    why_no_tma = _is_for_tma(first) and _why_no_tma(device, first)
+    notes = [note for note in first.notes if note == ACCESSES_IGNORED or not first.plan]
+    notes += [f"The tile was not loaded by TMA. {why_no_tma}"] if why_no_tma else []
+    replays = () if first.plan or checks[0].faults else tuple(_replay_layouts(device, first))
     return Verification(device.name, checks, replays, tuple(notes))
 
 
-def _subjects(description: Description, target: str) -> Iterator[Build]:
+def _plan_builds(description: Description, target: str) -> Iterator[Build]:
     named = description.kernel or description.design
     if not named and (description.shape or description.swizzle_size):
         yield build(description)
@@ -108,81 +112,82 @@ def _subjects(description: Description, target: str) -> Iterator[Build]:
     if named or description.layout or description.chunk:
         families = [family_of(description)]
     else:
-        families = [family for family in FAMILIES.values() if writes(target, family.name)]
-        suited = [f for f in families if not description.dtype or f.takes(description.dtype)]
-        families = suited or families  # whose refusal says why
-    arch = present_arch()
-    subjects = [
+        families = [load_family(name) for name in DESIGNS if writes(target, name)]
+        matching = [f for f in families if not description.dtype or f.takes(description.dtype)]
+        families = matching or families  # if none takes the type, planning one says so
+    arch = current_arch()
+    candidates = [
         replace(description, dtype=dtype, kernel=family.name, design=design)
         for family in families
         for design in family.designs_for(description)
-        for dtype in _samples(description, family, target)
+        for dtype in _dtypes_to_check(description, family, target)
     ]
-    served = [each for each in subjects if family_of(each).serves(each, each.design, arch)]
-    yield from (build(each, arch) for each in served or subjects[-1:])  # whose refusal says why
+    yield from (build(each, arch) for each in keep_supported(candidates, arch))
 
 
-def _samples(description: Description, family: Family, target: str) -> list[DType]:
-    """With no type given: one of each size, for a move, and otherwise each that NumPy has."""
+def _dtypes_to_check(description: Description, family: Family, target: str) -> list[DType]:
+    """Return the given type; or one of each size for a copy, and else each that NumPy has."""
     if description.dtype:
         return [description.dtype]
-    if family.usual and family.designs_for(description) == (None,):  # a layout is for one
-        return [parse_dtype(family.usual)]
+    if family.default_dtype and family.designs_for(description) == (None,):  # a layout has one type
+        return [parse_dtype(family.default_dtype)]
     names = [name for name in family.dtypes if name != "bf16"] or _ONE_OF_EACH_SIZE
     return [d for d in map(parse_dtype, names) if target != "triton" or d.bits in ELEMENT_BITS]
 
 
-def _replays(device: Device, built: Build) -> Iterator[Replay]:
-    """A side is left out if there is none, as where only padding would align the vectors."""
-    description, sides = built.description, dict[str, Build]()
+def _replay_layouts(device: Device, built: Build) -> Iterator[Replay]:
+    """Time the layouts before and after solving. Either is skipped if it cannot be built."""
+    description, builds = built.description, dict[str, Build]()
     if not any(len(requests.indices) for requests in description.requests) and description.units:
         return
     with suppress(InputError):
         plain = replace(description, layout="row-major")
         before = build(plain) if built.solved else built
-        sides |= {"before": before} if before.proof.proved else {}  # wgmma cannot read row-major
+        builds |= {"before": before} if before.proof.proved else {}  # wgmma cannot read row-major
     with suppress(InputError):
-        sides["after"] = built if built.solved else solved_build(description)[0]
-    for when, side in sides.items():
-        if description.requests and side.layout.bytes <= device.arch.shared_bytes:
-            header = cuda_files(side)[f"{side.name}.cuh"]
+        builds["after"] = built if built.solved else solved_build(description)[0]
+    for when, variant in builds.items():
+        if description.requests and variant.layout.bytes <= device.arch.shared_bytes:
+            header = cuda_files(variant)[f"{variant.name}.cuh"]
             try:
-                timings = replay(device, side.name, header, side.layout, description.requests)
-            except device.failures as error:
+                timings = replay_accesses(
+                    device, variant.name, header, variant.layout, description.requests
+                )
+            except device.error_types as error:
                 raise SwizgenError(f"CUDA failed, so nothing was timed: {error}") from None
-            yield Replay(when, side.layout.notation, timings)
+            yield Replay(when, variant.layout.notation, timings)
 
 
 def _check(device: Device, built: Build, target: str) -> Check:
     built.require_fit(device.arch)
-    probes = _probes(device, built, target) if built.has_tile else {}
+    probes = _make_probes(device, built, target) if built.has_tile else {}
     faults = []
     try:
         for writer, probe in probes.items():
             if fault := probe():
                 faults.append(fault if writer == target else f"loaded by TMA, {fault}")
-        for fault in _kernel_faults(device, built, target):
+        for fault in _check_cases(device, built, target):
             faults.append(fault)
-    except device.failures as error:
+    except device.error_types as error:
         faults.append(f"CUDA failed, and the check stopped: {error}")
     design, cases = (built.plan.design, len(built.plan.cases)) if built.plan else (None, 0)
     layout = built.layout.notation if built.has_tile else None
     return Check(built.name, design, layout, cases, tuple(faults), tuple(probes))
 
 
-def _probes(device: Device, built: Build, target: str) -> dict[str, Callable[[], str | None]]:
-    """Each way to fill the tile and read it back, under the name of what fills it."""
+def _make_probes(device: Device, built: Build, target: str) -> dict[str, Callable[[], str | None]]:
+    """Return each way to fill the tile and read it back, under the name of what fills it."""
     name, layout, bare = stem(built, target), built.layout, replace(built, plan=None)
     probes: dict[str, Callable[[], str | None]] = {}
     if target == "triton":
         module, gluon = files_for(bare, target, device.arch), built.proof.gluon
         assert gluon is not None
-        probes[target] = partial(find_misplaced_by_gluon, name, module[f"{name}.py"], layout, gluon)
+        probes[target] = partial(probe_gluon, name, module[f"{name}.py"], layout, gluon)
     else:
         header = files_for(built if target == "cuda" else bare, target, device.arch)[f"{name}.cuh"]
-        probes[target] = partial(find_misplaced, device, name, header, layout)
-    if _is_for_tma(built) and not _tma_obstacle(device, built):
-        aligned = _aligned_for_tma(built)
+        probes[target] = partial(probe_cuda, device, name, header, layout)
+    if _is_for_tma(built) and not _why_no_tma(device, built):
+        aligned = _align_for_tma(built)
         assert aligned.tensor_map is not None
         loaded = (
             built.name,
@@ -190,7 +195,7 @@ def _probes(device: Device, built: Build, target: str) -> dict[str, Callable[[],
             aligned.layout,
             aligned.tensor_map,
         )
-        probes["tma"] = partial(find_misplaced_by_tma, device, *loaded)
+        probes["tma"] = partial(probe_tma, device, *loaded)
     return probes
 
 
@@ -198,8 +203,8 @@ def _is_for_tma(built: Build) -> bool:
     return not built.plan and bool(built.tensor_map or built.proof.tma)
 
 
-def _aligned_for_tma(built: Build) -> Build:
-    """The header has its TMA part only where the layout is aligned for it."""
+def _align_for_tma(built: Build) -> Build:
+    """Return a build that is aligned for TMA, since only its header has the TMA functions."""
     assert built.proof.tensor_map is not None
     layout = replace(built.layout, address_alignment=built.proof.tensor_map.alignment)
     return (
@@ -207,23 +212,23 @@ def _aligned_for_tma(built: Build) -> Build:
     )
 
 
-def _tma_obstacle(device: Device, built: Build) -> str | None:
+def _why_no_tma(device: Device, built: Build) -> str | None:
     if built.proof.tensor_map is None:
         return built.proof.inexpressible["tma"]
     if device.arch.number < TMA_SINCE:
         return f"{device.arch.name} has no TMA."
-    if _aligned_for_tma(built).layout.bytes + BARRIER_BYTES > device.arch.shared_bytes:
-        return "It leaves no room for an mbarrier."
+    if _align_for_tma(built).layout.bytes + MBARRIER_BYTES > device.arch.shared_bytes:
+        return "It leaves no shared memory for an mbarrier."
     return None
 
 
-def _kernel_faults(device: Device, built: Build, target: str) -> Iterator[str]:
+def _check_cases(device: Device, built: Build, target: str) -> Iterator[str]:
     if plan := built.plan:
-        with launcher(built, target, device.arch) as kernel:
+        with import_launcher(built, target, device.arch) as kernel:
             for case in plan.cases:
                 if plan.call.moves_bits:
-                    fault = find_move_fault(device, kernel, plan.reference, case, plan.dtype.bytes)
+                    fault = check_copy(device, kernel, plan.reference, case, plan.dtype.bytes)
                 else:
-                    fault = find_call_fault(device, kernel, plan.reference, plan.call, case)
+                    fault = check_call(device, kernel, plan.reference, plan.call, case)
                 if fault:
                     yield f"on {case}, {fault}"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from swizgen.errors import InputError
-from swizgen.kernels import FAMILIES
+from swizgen.kernels import DESIGNS
 
 
 class Flag(NamedTuple):
@@ -52,11 +52,11 @@ TILE: Panel = {
     "name": Flag("--name", "NAME", "The name of the emitted files and their namespace."),
 }
 KERNEL: Panel = {
-    "kernel": Flag("--kernel", "KERNEL", f"One of swizgen's own: {', '.join(FAMILIES)}."),
+    "kernel": Flag("--kernel", "KERNEL", f"One of swizgen's own: {', '.join(DESIGNS)}."),
     "design": Flag(
         "--design",
         "DESIGN",
-        " ".join(f"{name}: {', '.join(family.designs)}." for name, family in FAMILIES.items())
+        " ".join(f"{name}: {', '.join(designs)}." for name, designs in DESIGNS.items())
         + " By default the first that suits the type, GPU or size. A filter may have other sizes.",
     ),
     "size": Flag(

@@ -163,6 +163,6 @@ def _benchmark(benchmark: Benchmark) -> Iterator[Line]:
         speed = [f"{t.of_copy:.3f}", t.of_peer and f"{t.of_peer:.3f}", f"{t.gb_per_s:.0f}"]
         speed += [*[t.tflops and f"{t.tflops:.1f}"] * counted, f"{t.seconds * 1e6:.1f}"]
         rows.append((t.name, t.notation, t.shared_bytes, t.wavefronts, t.ideal, *speed))
-    speeds = ["of copy", "of best peer", "GB/s", *["TFLOP/s"] * counted, "us"]
+    speeds = ["of copy", "of baseline", "GB/s", *["TFLOP/s"] * counted, "us"]
     yield table(["", "layout"], ["shared", "wavefronts", "ideal", *speeds], rows)
     yield from notes(benchmark.notes)

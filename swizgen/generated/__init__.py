@@ -1,4 +1,4 @@
-"""The standard kernels, ready to import: `swizgen.generated.transpose_f32` and its siblings.
+"""The standard kernels, ready to import: `swizgen.generated.transpose_f32` and so on.
 
 Each is the output of `swizgen emit`. Importing one needs no GPU; calling it needs CuPy or
 PyTorch.

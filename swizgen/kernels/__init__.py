@@ -1,19 +1,15 @@
-"""One planner for each kernel family. A planner declares accesses; it never chooses a swizzle."""
+"""The kernel families. A family's planner declares accesses; it never chooses a swizzle.
 
-from swizgen.description.model import Description
-from swizgen.errors import unknown
-from swizgen.kernels import convolve2d, copy, matmul, permute, sum, transpose
-from swizgen.kernels.plan import Family
+This module imports nothing, so that listing the families is free. `plan.load_family` imports the
+planner of one, which is the module of the same name.
+"""
 
-_MODULES = (transpose, permute, copy, matmul, convolve2d, sum)
-
-FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in _MODULES}
-
-
-def family_of(description: Description) -> Family:
-    """The one that it names. A command that needs a kernel takes the transpose by default."""
-    name = (description.kernel or transpose.FAMILY.name).lower()
-    with description.at("kernel"):
-        if name not in FAMILIES:
-            raise unknown("kernel", description.kernel, FAMILIES)
-    return FAMILIES[name]
+# The designs of each family, as `--design` names them.
+DESIGNS = {
+    "transpose": ("vector", "classic"),
+    "permute": ("tile", "gather", "rows", "copy", "elements", "channels", "small-tile"),
+    "copy": ("vector", "4-wide", "2-wide", "scalar"),
+    "matmul": ("simt", "wgmma", "mma"),
+    "convolve2d": ("3x3", "7x7", "15x15"),
+    "sum": ("shuffle",),
+}

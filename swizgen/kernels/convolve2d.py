@@ -1,7 +1,7 @@
 """A 2-D convolution with zeros outside the image. The design is the filter's size.
 
-A block's tile is its piece of the image, with a halo. Each thread works out a few rows of one
-vector of the output, so a row of the tile that it has read serves all of them.
+A block's tile is its part of the image, with a halo. Each thread computes a few rows of one vector
+of the output, and reuses each row of the tile for all of them.
 """
 
 import re
@@ -16,41 +16,45 @@ from swizgen.banks.instructions import parse_op
 from swizgen.banks.walks import row_walk
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.kernels.launch import Call, LaunchSpec, Operand
-from swizgen.kernels.plan import Case, Family, Plan
+from swizgen.kernels.plan import Call, Case, Family, LaunchSpec, Operand, Plan
 from swizgen.layout.layout import Tile
+from swizgen.words import joined
 
-LONGEST = 15  # side of a filter
-HEIGHT = 16  # of a block's piece of the output
+MAX_FILTER_DIM = 15
+HEIGHT = 16  # rows of the output for each block
 
 # Rows of the output for each thread. The taps are unrolled, and on an H100 long code runs slower.
-_DEPTH, _SHALLOW, _MANY_TAPS = 4, 2, 150
+_THREAD_ROWS, _FEWER_ROWS, _MANY_TAPS = 4, 2, 150
 _V = 4  # floats in a vector
 
 
 def plan(description: Description, design: str | None) -> Plan:
-    dtype, (tall, wide) = description.element, _filter(design or FAMILY.designs[0])
-    depth = _SHALLOW if tall * wide >= _MANY_TAPS else _DEPTH
-    height, width, margin = HEIGHT, WARP * _V, round_up(wide // 2, _V)
-    tile, threads = Tile(dtype, height + tall - 1, width + 2 * margin), height // depth * WARP
+    dtype, sides = description.element, _parse_filter(design or FAMILY.designs[0])
+    filter_h, filter_w = sides
+    thread_rows = _FEWER_ROWS if filter_h * filter_w >= _MANY_TAPS else _THREAD_ROWS
+    height, width, halo = HEIGHT, WARP * _V, round_up(filter_w // 2, _V)
+    tile, threads = (
+        Tile(dtype, height + filter_h - 1, width + 2 * halo),
+        height // thread_rows * WARP,
+    )
     window = Access(
         "window",
         parse_op("ld"),
         VECTOR_BYTES,
-        {"row": f"warp * {depth} + y", "col": f"(lane + x) * {_V}"},
-        loop={"y": range(depth + tall - 1), "x": range(1 + 2 * margin // _V)},
+        {"row": f"warp * {thread_rows} + y", "col": f"(lane + x) * {_V}"},
+        loop={"y": range(thread_rows + filter_h - 1), "x": range(1 + 2 * halo // _V)},
     )
     images = ("*batch", "height", "width")
     blocks = f"batch * ((height + {height - 1}) / {height}) * ((width + {width - 1}) / {width})"
     aligned = f"(x_skew | out_skew | width % {_V}) == 0"
     call = Call(
         'out = scipy.signal.convolve2d(x, w, mode="same"), for each image of x',
-        inputs=(Operand("x", dtype, images), Operand("w", dtype, (tall, wide))),
+        inputs=(Operand("x", dtype, images), Operand("w", dtype, (filter_h, filter_w))),
         out=Operand("out", dtype, images),
         launches=(LaunchSpec("convolve", (blocks,), threads, {"aligned": aligned}),),
-        typical=(1, 8192, 8192),
-        baselines={"CuPy": _cupyx, "PyTorch": _torch},
-        flops=f"batch * height * width * {2 * tall * wide}",
+        bench_sizes=(1, 8192, 8192),
+        baselines={"CuPy": _convolve_with_cupy, "PyTorch": _convolve_with_torch},
+        flops=f"batch * height * width * {2 * filter_h * filter_w}",
     )
     heights = (1, 2, height - 1, height, 2 * height + 1)
     widths = (1, 3, _V, width - 1, width, width + _V, 2 * width + 1)
@@ -61,18 +65,11 @@ def plan(description: Description, design: str | None) -> Plan:
         shape=(tile.rows, tile.cols),
         threads=(threads, 1, 1),
         accesses=(row_walk("fill", "st", tile, _V, threads), window),
-        name=description.name or f"convolve2d_{tall}x{wide}",
+        name=description.name or f"convolve2d_{filter_h}x{filter_w}",
     )
-    return Plan(
-        FAMILY,
-        f"{tall}x{wide}",
-        planned,
-        {"tall": tall, "wide": wide, "margin": margin, "depth": depth, "threads": threads},
-        (*cases, Case((0, 5, 5)), Case((2, 0, 5)), Case((70_000, 2, 3))),
-        dtype,
-        _reference,
-        call,
-    )
+    cases += [Case((0, 5, 5)), Case((2, 0, 5)), Case((70_000, 2, 3))]
+    parameters = {"filter": sides, "halo": halo, "thread_rows": thread_rows, "threads": threads}
+    return Plan(FAMILY, joined(sides), planned, parameters, tuple(cases), dtype, _reference, call)
 
 
 def _design_for(_: tuple[int, ...], w: tuple[int, ...] | None) -> str:
@@ -81,41 +78,38 @@ def _design_for(_: tuple[int, ...], w: tuple[int, ...] | None) -> str:
     return f"{int(w[0])}x{int(w[1])}"
 
 
-def _filter(design: str) -> tuple[int, int]:
+def _parse_filter(design: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,9})\s*(?:x\s*(\d{1,9})\s*)?", design)
     sides = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
-    if not all(side % 2 and side <= LONGEST for side in sides):
+    if not all(side % 2 and side <= MAX_FILTER_DIM for side in sides):
         raise InputError(
-            f"a filter's sides are odd and at most {LONGEST}, as in 5x5 or 1x7, "
+            f"a filter's sides are odd and at most {MAX_FILTER_DIM}, as in 5x5 or 1x7, "
             f"and {design!r:.40} is not."
         )
     return sides
 
 
 def _reference(library: Any, x: Any, w: Any) -> Any:
-    (tall, wide), (height, width) = w.shape, x.shape[-2:]
-    padded = library.pad(x, [(0, 0)] * (x.ndim - 2) + [(tall // 2,) * 2, (wide // 2,) * 2])
-    taps = ((y, z) for y in range(tall) for z in range(wide))
+    (filter_h, filter_w), (height, width) = w.shape, x.shape[-2:]
+    padded = library.pad(x, [(0, 0)] * (x.ndim - 2) + [(filter_h // 2,) * 2, (filter_w // 2,) * 2])
+    taps = ((y, z) for y in range(filter_h) for z in range(filter_w))
     return sum(w[~y, ~z] * padded[..., y : y + height, z : z + width] for y, z in taps)
 
 
-def _cupyx(cupy: Any, x: Any, w: Any) -> Any:
+def _convolve_with_cupy(cupy: Any, x: Any, w: Any) -> Any:
     convolve = import_module("cupyx.scipy.ndimage").convolve
-    return (
-        convolve(x[0], w, mode="constant")[None]
-        if len(x) == 1
-        else convolve(x, w[None], mode="constant")
-    )
+    if len(x) == 1:
+        return convolve(x[0], w, mode="constant")[None]
+    return convolve(x, w[None], mode="constant")
 
 
-def _torch(torch: Any, x: Any, w: Any) -> Any:
+def _convolve_with_torch(torch: Any, x: Any, w: Any) -> Any:
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
         return torch.conv2d(x[:, None], w.flip(0, 1)[None, None], padding="same")[:, 0]
 
 
 FAMILY = Family(
     "convolve2d",
-    ("3x3", "7x7", "15x15"),
     plan,
     dtypes=("f32",),
     standard=(("f32", "3x3"), ("f32", "5x5"), ("f32", "7x7")),

@@ -1,15 +1,28 @@
-"""`--kernel copy`: a dense array of any length, a vector of some width for each thread."""
+"""`--kernel copy` copies a dense array of any length, with one vector for each thread."""
 
 from swizgen.arch import VECTOR_BYTES
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.kernels.launch import Call, LaunchSpec, Operand, ceil_div_text
-from swizgen.kernels.move.direct import COPY_THREADS, Copy
-from swizgen.kernels.move.problem import Types
-from swizgen.kernels.plan import Case, Family, Plan, with_tile
+from swizgen.kernels.plan import (
+    Call,
+    Case,
+    Family,
+    LaunchSpec,
+    Operand,
+    Plan,
+    ceil_div_text,
+    describe_copy_tile,
+)
+from swizgen.kernels.strided.designs import COPY_THREADS, Copy
+from swizgen.kernels.strided.problem import Types
 from swizgen.layout.dtypes import BITS
 
-_WIDTHS = {"vector": VECTOR_BYTES, "4-wide": 4, "2-wide": 2, "scalar": 1}  # up to 16 bytes
+_WIDTHS = {
+    "vector": VECTOR_BYTES,
+    "4-wide": 4,
+    "2-wide": 2,
+    "scalar": 1,
+}  # elements, up to 16 bytes
 
 
 def plan(description: Description, design: str | None) -> Plan:
@@ -34,8 +47,8 @@ def plan(description: Description, design: str | None) -> Plan:
     )
     lengths = {0, 1, vector - 1, vector, vector + 1, block - 1, block, block + 1, 70 * block - 1}
     cases = tuple(Case((length,)) for length in sorted(lengths))
-    described = with_tile(description, None, kernel.design)
+    described = describe_copy_tile(description, None, kernel.design)
     return Plan(FAMILY, design, described, {"k": kernel}, cases, dtype, lambda x: x, call)
 
 
-FAMILY = Family("copy", tuple(_WIDTHS), plan)
+FAMILY = Family("copy", plan)

@@ -1,5 +1,6 @@
-"""`--kernel permute`: the move that `swizgen.ops` makes of a dense array, for one size."""
+"""`--kernel permute` emits the kernel that `swizgen.ops` would plan for one dense array."""
 
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -9,12 +10,11 @@ from swizgen.arithmetic import permutation
 from swizgen.banks.access import Access
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.kernels.launch import Call, Operand
-from swizgen.kernels.move.designs import DESIGNS, default_design, fastest_design
-from swizgen.kernels.move.gather import GatherMove
-from swizgen.kernels.move.geometry import MAX_INDEX, cpp_initializer
-from swizgen.kernels.move.problem import dense_problem
-from swizgen.kernels.plan import Case, Family, Plan, with_tile
+from swizgen.kernels.plan import Call, Case, Family, LaunchSpec, Operand, Plan, describe_copy_tile
+from swizgen.kernels.strided.designs import PLANNERS, default_design, fastest_design
+from swizgen.kernels.strided.gather import GatherPlan
+from swizgen.kernels.strided.geometry import MAX_INDEX, cpp_initializer
+from swizgen.kernels.strided.problem import dense_problem
 from swizgen.words import joined
 
 # With no size given: a small problem that suits each design at every element size.
@@ -42,62 +42,54 @@ def plan(description: Description, design: str | None) -> Plan:
             raise InputError("axes need a size. Give the array's, such as --size 8x3x224x224.")
         size, axes = _SAMPLES[design or FAMILY.designs[0]]
         notes = ["This is a sample. Give --size and --axes for your own array."]
-    axes = _checked(axes, len(size), description)
+    axes = _check_axes(axes, len(size), description)
     if description.shape:
         with description.at("shape"):
             raise InputError("this kernel chooses its own tile. Give the array's shape as --size.")
 
     problem = dense_problem(size, axes, dtype.bytes)
     if design:
-        move = DESIGNS[design](problem)
+        copy = PLANNERS[design](problem)
     else:
-        design, move = default_design(problem)
+        design, copy = default_design(problem)
         if (fastest := fastest_design(problem)[0]) != design:
             notes += [f"For this size, swizgen.ops takes --design {fastest}, which may be faster."]
     flags = {"size": joined(size), "axes": ",".join(map(str, axes))}
-    if move is None:
+    if copy is None:
         raise InputError(
             f"the {design} design cannot take {flags['size']} to the axes {flags['axes']}.\n"
             "Give another --size and --axes, or leave out --design."
         )
-    if move.blocks >= MAX_INDEX:
+    if copy.blocks >= MAX_INDEX:
         raise InputError(f"size: {prod(size):,} elements are more than one launch can move.")
-    described = with_tile(description, move.tile(), design)
+    described = describe_copy_tile(description, copy.tile(), design)
     if (unit := problem.types.source.bytes) > dtype.bytes and described.shape:
-        notes += [f"Elements that stay together move as one: the tile's are {unit} bytes."]
+        notes += [f"Elements that stay adjacent are copied as one: the tile's are {unit} bytes."]
     solved_for: tuple[Access, ...] = ()
-    if isinstance(move, GatherMove):
-        solved_for = move.kernel.tile().accesses
+    if isinstance(copy, GatherPlan):
+        solved_for = copy.kernel.tile().accesses
         notes += [_GATHER_NOTE]
-    fields = (name for name, *_ in move.geometry._fields_)
-    geometry = {name: cpp_initializer(getattr(move.geometry, name)) for name in fields}
-    parameters = {"k": move.kernel, "geometry": geometry}
+    fields = (name for name, *_ in copy.geometry._fields_)
+    geometry = {name: cpp_initializer(getattr(copy.geometry, name)) for name in fields}
+    parameters = {"k": copy.kernel, "geometry": geometry}
     order, sides = ", ".join(map(str, axes)), " x ".join(map(str, size))
     call = Call(
         f"out = x with its axes in the order ({order}). "
         f"x is {sides}, of any {dtype.bytes}-byte type",
         (Operand("x", dtype, size, aligned_to=SECTOR),),
         Operand("out", dtype, tuple(size[axis] for axis in axes), aligned_to=SECTOR),
-        (move.spec,),
+        (LaunchSpec("kernel", (str(copy.blocks),), copy.kernel.threads, arguments=(), pdl=True),),
         moves_bits=True,
     )
-    return Plan(
-        FAMILY,
-        design,
-        described,
-        parameters,
-        (Case(size),),
-        dtype,
-        partial(_permuted, axes),
-        call,
-        flags,
-        tuple(notes),
-        solved_for,
-    )
+    reference, cases = partial(_reference, axes), (Case(size),)
+    result = Plan(FAMILY, design, described, parameters, cases, dtype, reference, call)
+    return replace(result, flags=flags, notes=tuple(notes), solved_for=solved_for)
 
 
-def _checked(axes: tuple[int, ...] | None, rank: int, description: Description) -> tuple[int, ...]:
-    """Reversed, if none are given."""
+def _check_axes(
+    axes: tuple[int, ...] | None, rank: int, description: Description
+) -> tuple[int, ...]:
+    """Return the axes as a permutation, which by default reverses them."""
     if axes is None:
         return tuple(reversed(range(rank)))
     with description.at("axes"):
@@ -106,8 +98,8 @@ def _checked(axes: tuple[int, ...] | None, rank: int, description: Description) 
     return order
 
 
-def _permuted(axes: tuple[int, ...], x: Any) -> Any:
+def _reference(axes: tuple[int, ...], x: Any) -> Any:
     return x.permute(axes) if hasattr(x, "permute") else x.transpose(axes)
 
 
-FAMILY = Family("permute", tuple(_SAMPLES), plan, sized=True)
+FAMILY = Family("permute", plan, sized=True)

@@ -16,13 +16,12 @@ from swizgen.arithmetic import ceil_log2, round_up
 from swizgen.banks.walks import column_walk, row_walk
 from swizgen.description.model import Description
 from swizgen.errors import InputError, SwizgenError
-from swizgen.kernels.launch import Call, LaunchSpec, Operand, ceil_div_text
-from swizgen.kernels.move.box import OCTET
-from swizgen.kernels.move.gather import spaced_tile
-from swizgen.kernels.move.grid import L2_RUNS
-from swizgen.kernels.move.problem import Types
-from swizgen.kernels.move.tile import tile_accesses
-from swizgen.kernels.plan import Case, Family, Plan
+from swizgen.kernels.plan import Call, Case, Family, LaunchSpec, Operand, Plan, ceil_div_text
+from swizgen.kernels.strided.box import OCTET
+from swizgen.kernels.strided.designs import tile_accesses
+from swizgen.kernels.strided.gather import describe_gather_tile
+from swizgen.kernels.strided.geometry import L2_RUNS
+from swizgen.kernels.strided.problem import Types
 from swizgen.layout.dtypes import BITS, DType
 from swizgen.layout.layout import Tile
 from swizgen.proof.enumeration import prove_quickly
@@ -258,7 +257,7 @@ def gather_swizzles(dtype: DType) -> dict[int, tuple[int, int]]:
     """
     swizzles, capacity = {}, dtype.elements_in(_MOST_SHARED_BYTES)
     for spacing in (2 << k for k in range(ceil_log2(max(dtype.elements_in(SECTOR), OCTET)))):
-        tile = spaced_tile(dtype, capacity, GATHER_THREADS, spacing)
+        tile = describe_gather_tile(dtype, capacity, GATHER_THREADS, spacing)
         layout = best_layout(tile).layout
         terms = layout.swizzle.xor_terms if layout.swizzle else {}
         if len(terms) != 1 or not prove_quickly(layout, tile.vector).proved:
@@ -314,6 +313,4 @@ def _caveat(plan: Plan, size: tuple[int, ...], target: str) -> str | None:
 
 _STANDARD = tuple((dtype, None) for dtype in ("u8", "f16", "bf16", "f32", "f64", "c128"))
 
-FAMILY = Family(
-    "transpose", ("vector", "classic"), plan, rank=2, standard=_STANDARD, caveat=_caveat
-)
+FAMILY = Family("transpose", plan, rank=2, standard=_STANDARD, bench_note=_caveat)

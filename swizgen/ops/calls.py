@@ -1,4 +1,4 @@
-"""Running any family's Call on the arrays of either library."""
+"""Running matmul, or any other family's Call, on the arrays of either library."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,21 +10,21 @@ from typing import Any, NamedTuple
 from swizgen.arch import HOPPER, VECTOR_BYTES, Arch
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.kernels import FAMILIES
-from swizgen.kernels.launch import Call, Operand
-from swizgen.kernels.move.problem import dense_strides
-from swizgen.kernels.plan import Plan
+from swizgen.kernels.plan import Call, Operand, Plan, load_family
+from swizgen.kernels.strided.problem import dense_strides
 from swizgen.layout.dtypes import ARRAY_NAMES, DType, parse_dtype
-from swizgen.ops.kernels import bind_call
-from swizgen.ops.memory import REMEMBERED, Form, may_overlap, require_like
+from swizgen.ops.loader import bind_call
+from swizgen.ops.strided import CACHED_PROBLEMS, Footprint, may_overlap, require_like
 from swizgen.runtime.arrays import Shape, bind_sizes, dtype_name, is_dense, pitch_of, shape_of
 from swizgen.runtime.driver import BoundKernel, context_of
 
-_Hazard = tuple[int, range, tuple[Form, Form]]  # an input's place, its danger zone, both forms
+_Hazard = tuple[
+    int, range, tuple[Footprint, Footprint]
+]  # an input's index, and where out may overlap it
 
 
 class View(NamedTuple):
-    """All that a launch depends on, of one array. A library gives a plain tuple of these."""
+    """This is all that a launch needs of one array. A library gives a plain tuple of the fields."""
 
     shape: Shape
     strides: Shape  # in bytes
@@ -33,11 +33,10 @@ class View(NamedTuple):
     skew: int  # its address modulo 16
 
     @property
-    def form(self) -> Form:
-        return Form(self.shape, self.strides, self.dtype.itemsize)
+    def footprint(self) -> Footprint:
+        return Footprint(self.shape, self.strides, self.dtype.itemsize)
 
-    @property
-    def copy(self) -> "View":
+    def as_dense(self) -> "View":
         return self._replace(strides=dense_strides(self.shape, self.dtype.itemsize), skew=0)
 
     @property
@@ -47,78 +46,79 @@ class View(NamedTuple):
 
 @dataclass(frozen=True)
 class Choice:
-    """Which kernel a call takes, and why."""
+    """This says which kernel a call launches, and why."""
 
     kernel: str | None  # its function in the emitted source; None if the result is empty
     blocks: int
     threads: int
-    cluster: int  # blocks that share their loads
+    cluster: int  # blocks in a cluster
     reasons: tuple[str, ...]  # why a faster kernel cannot take the call
     copied: tuple[str, ...]  # arrays that go through a copy, for their strides
 
     def __str__(self) -> str:
-        clusters = f", in clusters of {self.cluster}" * (self.cluster > 1)
+        clusters = f", in clusters of {self.cluster}" if self.cluster > 1 else ""
         launch = f"{self.kernel}: {self.blocks:,} blocks of {self.threads} threads{clusters}."
         copies = (f"{name} goes through a copy." for name in self.copied)
         return "\n".join([launch if self.kernel else "Nothing runs.", *self.reasons, *copies])
 
 
-def run(library: Any, family: str, inputs: Sequence[Any], options: Shape, out: Any) -> Any:
-    """`library` is that of `for_cupy` or `tensors`. What the kernel cannot take is copied."""
+def run_call(library: Any, family: str, inputs: Sequence[Any], options: Shape, out: Any) -> Any:
+    """Launch a family's kernels. An array whose strides they cannot take goes through a copy."""
     views = tuple([None if each is None else library.view(each) for each in inputs])
-    bound = _bound(family, views, options)
-    if any(bound.awkward):
+    bound = _bind(family, views, options)
+    if any(bound.needs_copy):
         bound.check(library, inputs, out)
-        pairs = zip(inputs, bound.awkward, strict=True)
-        dense = [
-            library.keep(library.copy(each, None)) if awkward else each for each, awkward in pairs
-        ]
-        return run(library, family, dense, options, out)
+        pairs = zip(inputs, bound.needs_copy, strict=True)
+        dense = [library.keep_alive(library.copy(x, None)) if copies else x for x, copies in pairs]
+        return run_call(library, family, dense, options, out)
     call, first = bound.call, inputs[0]
     if out is None:
-        out = library.empty(
-            bound.shape, library.dtype_named(ARRAY_NAMES[call.out.dtype.name]), first
-        )
+        kind = library.dtype_from_name(ARRAY_NAMES[call.out.dtype.name])
+        out = library.empty(bound.shape, kind, first)
     elif not bound.check(library, inputs, out):
-        return library.copy(library.keep(run(library, family, inputs, options, None)), out)
+        return library.copy(
+            library.keep_alive(run_call(library, family, inputs, options, None)), out
+        )
     arrays = [*inputs, out]
     if scratch := call.scratch:
-        kind = library.dtype_named(ARRAY_NAMES[scratch.dtype.name])
-        arrays.append(library.keep(library.empty(scratch.shape, kind, first)))
+        kind = library.dtype_from_name(ARRAY_NAMES[scratch.dtype.name])
+        arrays.append(library.keep_alive(library.empty(scratch.shape, kind, first)))
     addresses = [0 if each is None else library.address(each) for each in arrays]
     device = library.device(out)
-    bound.enqueue(addresses, device, library.stream(device))
+    bound.launch(addresses, device, library.stream(device))
     return out
 
 
-def explain(library: Any, family: str, inputs: Sequence[Any], options: Shape, out: Any) -> Choice:
-    """The one launch that `run` would make, on the copies that it would take. It runs nothing."""
+def explain_call(
+    library: Any, family: str, inputs: Sequence[Any], options: Shape, out: Any
+) -> Choice:
+    """Describe the launch that `run_call` would make, after its copies, and run nothing."""
     views = [None if each is None else View(*library.view(each)) for each in inputs]
-    bound = _bound(family, tuple(views), options)
-    in_place = bound.check(library, inputs, out)
-    copied = list(compress((each.name for each in bound.call.inputs), bound.awkward))
-    pairs = zip(views, bound.awkward, strict=True)
-    views = [view.copy if view and awkward else view for view, awkward in pairs]
-    bound = _bound(family, tuple(views), options)
+    bound = _bind(family, tuple(views), options)
+    is_direct = bound.check(library, inputs, out)
+    copied = list(compress((each.name for each in bound.call.inputs), bound.needs_copy))
+    pairs = zip(views, bound.needs_copy, strict=True)
+    views = [view.as_dense() if view and copies else view for view, copies in pairs]
+    bound = _bind(family, tuple(views), options)
     skews = [view.skew if view else 0 for view in views]
-    skews.append(library.address(out) % VECTOR_BYTES if out is not None and in_place else 0)
-    known = bound.known(skews, library.device(inputs[0] if out is None else out))
-    copies = tuple(copied if in_place else [*copied, "out"])
-    for spec, launch in bound.call.select_launches(known):
-        terms = bound.call.with_terms(known)
+    skews.append(library.address(out) % VECTOR_BYTES if out is not None and is_direct else 0)
+    variables = bound.variables(skews, library.device(inputs[0] if out is None else out))
+    copies = tuple(copied if is_direct else [*copied, "out"])
+    for spec, launch in bound.call.select_launches(variables):
+        terms = bound.call.with_terms(variables)
         reasons = tuple(reason for name, reason in bound.call.reasons.items() if not terms[name])
         return Choice(spec.kernel, prod(launch.grid), spec.block, spec.cluster, reasons, copies)
     return Choice(None, 0, 0, 1, (), copies)
 
 
 def plan_for(family: str, dtype: object, shapes: Sequence[Shape | None]) -> Plan:
-    """For inputs of these shapes, of which the first has a library's type `dtype`."""
-    design_for = FAMILIES[family].design_for
+    """Return the plan for inputs of these shapes, the first of which has the type `dtype`."""
+    design_for = load_family(family).design_for
     return _plan(family, design_for(*shapes) if design_for else None, dtype_name(dtype))
 
 
 def result_shape(call: Call, shapes: Sequence[Shape | None]) -> tuple[Shape, dict[Any, Shape]]:
-    """With what each of the call's sizes turned out to be."""
+    """Return the shape of the result, and the value of each of the call's sizes."""
     sizes: dict[Any, Shape] = {}
     for operand, shape in zip(call.inputs, shapes, strict=True):
         if shape is None and not operand.optional:
@@ -133,21 +133,21 @@ def result_shape(call: Call, shapes: Sequence[Shape | None]) -> tuple[Shape, dic
 
 @cache
 def _plan(family: str, design: str | None, dtype: str) -> Plan:
-    names = [ARRAY_NAMES[each] for each in FAMILIES[family].dtypes]
+    names = [ARRAY_NAMES[each] for each in load_family(family).dtypes]
     if dtype not in names:
         raise InputError(f"{family} takes {', '.join(names)}, not {dtype}.")
-    return FAMILIES[family].plan(Description(parse_dtype(dtype)), design)
+    return load_family(family).plan(Description(parse_dtype(dtype)), design)
 
 
 @cache
-def _require_a_design(family: str, dtype: DType, arch: str) -> None:
-    """The default design has the kernels of all the others for its type, so this only refuses."""
-    if not FAMILIES[family].serves(Description(dtype), None, Arch(arch, 0)):
+def _require_support(family: str, dtype: DType, arch: str) -> None:
+    """Raise if no design runs on `arch`. The default design includes the others' kernels."""
+    if not load_family(family).supports(Description(dtype), None, Arch(arch, 0)):
         raise InputError(f"{family} has no kernel for {ARRAY_NAMES[dtype.name]} on {arch}.")
 
 
-class _Bound:
-    """A call, on inputs of these shapes and strides."""
+class _BoundCall:
+    """This is a call on inputs of given shapes and strides."""
 
     def __init__(self, family: str, fields: tuple[Any, ...], options: tuple[int, ...]) -> None:
         self.views = [each and View(*each) for each in fields]
@@ -157,66 +157,70 @@ class _Bound:
         self.shape, sizes = result_shape(self.call, shapes)
         self.numbers = {size.lstrip("*"): prod(sizes[size]) for size in self.call.sizes}
         self.numbers |= dict(zip(self.call.options, options, strict=True))
-        self.awkward = list(map(self._is_awkward, self.call.inputs, self.views))
+        self.needs_copy = list(map(self._needs_copy, self.call.inputs, self.views))
         self.devices = {v.device for v in self.views if v and v.device is not None}
         if len(self.devices) > 1:
             raise InputError(f"the inputs must be on one device, not {sorted(self.devices)}.")
-        self.fit, self.kernels = cache(self._fit), cache(self._kernels)
+        self.check_out, self.kernels = cache(self._check_out), cache(self._kernels)
 
-    def _is_awkward(self, operand: Operand, view: View | None) -> bool:
+    def _needs_copy(self, operand: Operand, view: View | None) -> bool:
         if view is None:
             return False
         if dtype_name(view.dtype) != (name := ARRAY_NAMES[operand.dtype.name]):
             raise InputError(f"{operand.name} must be {name}, not {dtype_name(view.dtype)}.")
-        usable = view.is_dense
+        is_usable = view.is_dense
         if operand.pitched:
             pitch = pitch_of(view.shape, view.strides, operand.dtype.bytes)
             names = f"{operand.name}_pitch", f"{operand.name}_by_columns"
             self.numbers |= dict(zip(names, pitch or (0, 0), strict=True))
-            usable = pitch is not None
-        return not usable or view.skew % operand.dtype.bytes != 0
+            is_usable = pitch is not None
+        return not is_usable or view.skew % operand.dtype.bytes != 0
 
     def check(self, library: Any, inputs: Sequence[Any], out: Any) -> bool:
-        """Raises if `out` will not do; and says whether the kernel can write it as it lies."""
+        """Raise if `out` is invalid, and return whether the kernel can write it directly."""
         if out is None:
             return True
-        is_direct, hazards = self.fit(library, library.view(out))
+        is_direct, hazards = self.check_out(library, library.view(out))
         target = library.address(out)
-        for place, danger_zone, forms in hazards:
-            source = library.address(inputs[place])
-            if target - source in danger_zone and may_overlap(forms, (source, target)):
-                name = self.call.inputs[place].name
-                raise InputError(f"out overlaps {name}, and this cannot be done in place.")
+        for index, overlap_range, footprints in hazards:
+            source = library.address(inputs[index])
+            if target - source in overlap_range and may_overlap(footprints, (source, target)):
+                name = self.call.inputs[index].name
+                raise InputError(f"out overlaps {name}, and this cannot be done in index.")
         return is_direct
 
-    def _fit(self, library: Any, fields: tuple[Any, ...]) -> tuple[bool, list[_Hazard]]:
-        """The part of `check` that does not depend on addresses."""
+    def _check_out(self, library: Any, fields: tuple[Any, ...]) -> tuple[bool, list[_Hazard]]:
+        """Do the part of `check` that does not depend on addresses."""
         view, dtype = View(*fields), self.call.out.dtype
         require_like("shape", view.shape, self.shape)
-        require_like("dtype", view.dtype, library.dtype_named(ARRAY_NAMES[dtype.name]))
+        require_like("dtype", view.dtype, library.dtype_from_name(ARRAY_NAMES[dtype.name]))
         for device in self.devices if view.device is not None else ():
             require_like("device", view.device, device)
         hazards = [
-            (place, other.form.danger_zone(view.form), (other.form, view.form))
-            for place, other in enumerate(self.views)
+            (
+                index,
+                other.footprint.overlap_range(view.footprint),
+                (other.footprint, view.footprint),
+            )
+            for index, other in enumerate(self.views)
             if other and 0 not in (*other.shape, *view.shape)
         ]
         return view.is_dense and view.skew % dtype.bytes == 0, hazards
 
-    def enqueue(self, addresses: list[int], device: int, stream: int) -> None:
+    def launch(self, addresses: list[int], device: int, stream: int) -> None:
         for kernel in self.kernels(tuple([each % VECTOR_BYTES for each in addresses]), device):
             kernel(stream, *addresses)
 
-    def known(self, skews: Sequence[int], device: int) -> dict[str, int]:
-        """All that the call's expressions may name. Raises if the GPU has no kernel for it."""
+    def variables(self, skews: Sequence[int], device: int) -> dict[str, int]:
+        """Return every variable of the call's expressions. Raise if the GPU has no kernel."""
         context, names = context_of(device), (f"{each.name}_skew" for each in self.call.arrays)
-        _require_a_design(self.plan.family.name, self.plan.dtype, context.arch)
-        machine = {"sms": context.sms, "sm_90a": int(f"{context.arch}a" == HOPPER.name)}
-        return self.numbers | dict(zip(names, skews, strict=True)) | machine
+        _require_support(self.plan.family.name, self.plan.dtype, context.arch)
+        gpu = {"sms": context.sms, "sm_90a": int(f"{context.arch}a" == HOPPER.name)}
+        return self.numbers | dict(zip(names, skews, strict=True)) | gpu
 
     def _kernels(self, skews: tuple[int, ...], device: int) -> list[BoundKernel]:
-        selected = self.call.select_launches(self.known(skews, device))
+        selected = self.call.select_launches(self.variables(skews, device))
         return [bind_call(self.plan, spec, launch, device) for spec, launch in selected]
 
 
-_bound = lru_cache(REMEMBERED)(_Bound)
+_bind = lru_cache(CACHED_PROBLEMS)(_BoundCall)

@@ -1,4 +1,4 @@
-"""CuPy in, CuPy out."""
+"""The array functions for CuPy."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -8,19 +8,23 @@ import cupy
 import numpy as np
 
 from swizgen.errors import InputError
-from swizgen.ops import calls
-from swizgen.ops.calls import Choice
-from swizgen.ops.conversions import conversion, scales_first
-from swizgen.ops.memory import require_like
-from swizgen.ops.moves import checked_axes, checked_scale, enqueue
+from swizgen.ops.calls import Choice, explain_call, run_call
+from swizgen.ops.strided import (
+    check_axes,
+    check_scale,
+    conversion_types,
+    launch_copy,
+    must_scale_first,
+    require_like,
+)
 from swizgen.runtime.arrays import CuPyArrays, type_name
 
 
 class _Library(CuPyArrays):
-    """With what else `calls.run` asks of a library."""
+    """This adds what `run_call` needs of a library."""
 
     def copy(self, x: Any, out: Any) -> Any:
-        return move(x, tuple(range(x.ndim)), out, None, None)
+        return permute(x, tuple(range(x.ndim)), out, None, None)
 
     def view(self, x: Any) -> tuple[Any, ...]:
         if not isinstance(x, cupy.ndarray):
@@ -31,10 +35,13 @@ class _Library(CuPyArrays):
 _LIBRARY = _Library()
 
 
-def move(x: Any, axes: Sequence[int], out: Any, dtype: Any, scale: float | None) -> Any:
-    axes, scale = checked_axes(axes, x.ndim), checked_scale(scale)
+def permute(x: Any, axes: Sequence[int], out: Any, dtype: Any, scale: float | None) -> Any:
+    axes, scale = check_axes(axes, x.ndim), check_scale(scale)
     sizes, memory, source = x.shape, x.data, x.dtype
-    shape, target = tuple([sizes[axis] for axis in axes]), source if dtype is None else _type(dtype)
+    shape, target = (
+        tuple([sizes[axis] for axis in axes]),
+        source if dtype is None else _parse_dtype(dtype),
+    )
     ordinal, first, strides = _LIBRARY.device(x), None, None
     if out is None:
         out = _LIBRARY.empty(shape, target, x)
@@ -49,42 +56,42 @@ def move(x: Any, axes: Sequence[int], out: Any, dtype: Any, scale: float | None)
         first, rounded = _scaling(source, target)
         scale = float(rounded(scale).real)
     request = sizes, x.strides, axes, strides, True, source, target, first, ordinal
-    enqueue(request, memory.ptr, out.data.ptr, scale, _LIBRARY.stream(ordinal))
+    launch_copy(request, memory.ptr, out.data.ptr, scale, _LIBRARY.stream(ordinal))
     return out
 
 
 def call(family: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Any:
     _require_array(out)
-    return calls.run(_LIBRARY, family, inputs, options, out)
+    return run_call(_LIBRARY, family, inputs, options, out)
 
 
 def explain(family: str, inputs: tuple[Any, ...], options: Any, out: Any) -> Choice:
     _require_array(out)
-    return calls.explain(_LIBRARY, family, inputs, options, out)
+    return explain_call(_LIBRARY, family, inputs, options, out)
 
 
 def _require_array(out: Any) -> None:
-    """`view` checks the inputs."""
+    """Check `out`. The inputs are checked by `view`."""
     if out is not None and not isinstance(out, cupy.ndarray):
         raise InputError(f"out must be a CuPy array, as the inputs are, not {type(out).__name__}.")
 
 
 @cache
 def _scaling(source: Any, target: Any) -> tuple[bool, Any]:
-    """Whether to scale first, and the type to which CuPy would round a number to multiply by it."""
-    first = scales_first(target)
-    conversion(source, target, first)  # refuses a type that has no arithmetic
+    """Return whether to scale before converting, and the type to which CuPy rounds the scale."""
+    first = must_scale_first(target)
+    conversion_types(source, target, first)  # refuses a type that has no arithmetic
     return first, (source if first else target).type
 
 
-def _type(dtype: Any) -> Any:
+def _parse_dtype(dtype: Any) -> Any:
     try:
-        return _held(np.dtype(dtype))
+        return _require_cupy_dtype(np.dtype(dtype))
     except (TypeError, ValueError):
         raise InputError(f"dtype must be one of CuPy's, as x is, not {dtype!r:.60}.") from None
 
 
 @cache
-def _held(dtype: Any) -> Any:
-    """Raises ValueError for a type that CuPy's arrays cannot have."""
+def _require_cupy_dtype(dtype: Any) -> Any:
+    """Raise ValueError for a type that CuPy's arrays cannot have."""
     return cupy.ndarray(0, dtype).dtype

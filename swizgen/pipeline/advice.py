@@ -13,7 +13,7 @@ from swizgen.layout.gluon import NVMMA
 from swizgen.pipeline.build import Build, build_with
 from swizgen.pipeline.sources import Files
 from swizgen.pipeline.targets import LIMITED, obstacle_in, stem
-from swizgen.runtime.ptx import is_lowered, version_of
+from swizgen.runtime.compiler import is_portable_version, ptx_version
 from swizgen.solver.choice import staged
 from swizgen.solver.solution import best_layout
 
@@ -33,9 +33,9 @@ def advice(
 def _design_notes(plan: Plan, described: Description, arch: Arch) -> Iterator[str]:
     """A layout that is given may cost the design that would otherwise be the default."""
     family, typed = plan.family, replace(described, dtype=plan.dtype)
-    if family.obstacle:
+    if family.why_unsupported:
         usual = family.plan(Description(plan.dtype), None, arch).design
-        if obstacle := family.obstacle(usual, typed, arch):
+        if obstacle := family.why_unsupported(usual, typed, arch):
             yield f"This is the {plan.design} design. The {usual} design {obstacle}"
 
 
@@ -59,7 +59,9 @@ def _memory_notes(built: Build, target: str, arch: Arch) -> Iterator[str]:
 def _target_notes(built: Build, target: str, arch: Arch, files: Files) -> Iterator[str]:
     if built.has_tile and built.tensor_map and arch.number < TMA_SINCE:
         yield f"{arch.name} has no TMA and no wgmma. The offsets hold all the same."
-    if target == "ptx" and not is_lowered(version := version_of(files[f"{built.name}.ptx"]), arch):
+    if target == "ptx" and not is_portable_version(
+        version := ptx_version(files[f"{built.name}.ptx"]), arch
+    ):
         yield f"This is PTX {version}, so the driver must be as new as the NVRTC that wrote it."
     if target == "ptx" and arch == HOPPER:
         yield "This PTX runs on sm_90 alone. That of --design mma also runs on later GPUs."

@@ -8,9 +8,7 @@ from swizgen.arch import HOPPER, ROOMIEST, STATIC_SHARED_BYTES, VECTOR_BYTES, WO
 from swizgen.banks.report import AccessCost, count, totals
 from swizgen.description.model import Description
 from swizgen.errors import InputError, SwizgenError
-from swizgen.kernels import family_of
-from swizgen.kernels.launch import LaunchSpec
-from swizgen.kernels.plan import Plan
+from swizgen.kernels.plan import LaunchSpec, Plan, family_of
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import TensorMap
 from swizgen.proof.result import Proof, with_accesses

@@ -13,11 +13,11 @@ from swizgen.codegen.python_syntax import to_python
 from swizgen.codegen.render import fill, layout_context
 from swizgen.codegen.stamp import stamp
 from swizgen.expr.c_syntax import to_c
-from swizgen.kernels.launch import Call, Launch
+from swizgen.kernels.plan import Call, Launch
 from swizgen.layout.dtypes import ARRAY_NAMES, C_NAMES
 from swizgen.pipeline.build import Build
 from swizgen.pipeline.command import command_for
-from swizgen.runtime import arrays, cache, driver, nvrtc
+from swizgen.runtime import arrays, compiler, driver
 
 Files = dict[str, str]  # the text of each, by name
 
@@ -94,9 +94,9 @@ def _runtime_source(compiles: bool) -> str:
     """Return the runtime's own code, for a launcher that must run without swizgen."""
     parts = [_after_imports(arrays), inspect.getsource(Launch), _after_imports(driver)]
     if compiles:
-        functions: tuple[Any, ...] = nvrtc.run_nvrtc, nvrtc.compiler_version, nvrtc.load_nvrtc
-        parts += [f"OPTIONS = {json.dumps(nvrtc.OPTIONS)}", *map(inspect.getsource, functions)]
-        parts.append(_after_imports(cache))
+        functions: list[Any] = [compiler.run_nvrtc, compiler.compiler_version, compiler.load_nvrtc]
+        functions += [compiler.get_or_compile, compiler.cache_folder, compiler.write_atomically]
+        parts += [f"OPTIONS = {json.dumps(compiler.OPTIONS)}", *map(inspect.getsource, functions)]
     return "\n\n\n".join(part.strip() for part in parts)
 
 

@@ -1,7 +1,6 @@
 """The files that each target makes of a build. Their names differ, so they can share a folder."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from swizgen.arch import Arch
 from swizgen.arithmetic import ceil_log2
@@ -9,16 +8,13 @@ from swizgen.codegen.ptx import shortest
 from swizgen.codegen.triton_syntax import statements
 from swizgen.codegen.typed import typed
 from swizgen.errors import InputError, located, unknown
-from swizgen.kernels import FAMILIES
+from swizgen.kernels import DESIGNS
 from swizgen.layout.strides import cosize_of, size_of
 from swizgen.pipeline.build import Build
 from swizgen.pipeline.offer import refusal
 from swizgen.pipeline.sources import Files, cuda_files, filled
 from swizgen.resources import TEMPLATES
-from swizgen.runtime.driver import CudaError
-from swizgen.runtime.gluon import on_cupy_arrays, triton_module
-from swizgen.runtime.launcher import imported
-from swizgen.runtime.ptx import portable_ptx
+from swizgen.runtime.compiler import compile_portable_ptx
 
 # The targets that have no equal of some layouts, and the dialect of each.
 LIMITED = {"triton": "Gluon", "cute": "CuTe"}
@@ -41,7 +37,7 @@ def files_for(built: Build, target: str, arch: Arch) -> Files:
     """The text of each file, by name. Raises unless the target has an exact, proved equal."""
     built.require_proof()
     if built.plan and not writes(target, built.plan.family.name):
-        written = ", ".join(name for name in FAMILIES if writes(target, name))
+        written = ", ".join(name for name in DESIGNS if writes(target, name))
         mend = f"Its kernels are: {written}." if written else "Leave out --kernel, for a layout."
         raise InputError(f"target: {target} has no {built.plan.family.name} kernel. {mend}")
     if obstacle := obstacle_in(built, target):
@@ -68,29 +64,15 @@ def stem(built: Build, target: str) -> str:
     return built.name if target == "cuda" else f"{built.name}_{target}"
 
 
-@contextmanager
-def launcher(built: Build, target: str, arch: Arch) -> Iterator[Callable[..., object]]:
-    """The function in a kernel's emitted module, to call as `f(x, out=out)` on CuPy arrays."""
-    assert built.plan is not None
-    name, files = stem(built, target), files_for(built, target, arch)
-    if target == "triton":
-        with triton_module(name, files[f"{name}.py"]) as module:
-            yield on_cupy_arrays(getattr(module, built.plan.family.name))
-    else:
-        with imported(name, files) as module:
-            try:
-                yield getattr(module, built.plan.family.name)
-            except module.SwizgenError as error:  # its own copy of the class
-                raise CudaError(str(error)) from None
-
-
 def _ptx(built: Build, arch: Arch) -> Files:
     if built.plan:
         name, arch = built.name, built.compiled_for(arch)
         cuda = cuda_files(built)
         source = cuda[f"{name}.cu"], {f"{name}.cuh": cuda[f"{name}.cuh"]}
         templates = {f"{name}.ptx": "ptx/kernel.ptx", f"{name}_ptx.py": "python/launcher.py"}
-        return filled(built, templates, "ptx", arch, ptx=portable_ptx(*source, arch).strip())
+        return filled(
+            built, templates, "ptx", arch, ptx=compile_portable_ptx(*source, arch).strip()
+        )
     layout, names = built.layout, built.proof.names
     equals = [each.layout(layout.tile) for each in (names.cute, *names.gluon) if each]
     templates = {f"{built.name}.ptx": "ptx/offset.ptx", f"{built.name}_ptx.cuh": "ptx/inline.cuh"}

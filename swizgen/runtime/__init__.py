@@ -1,1 +1,1 @@
-"""Compiling, launching, checking and timing. CuPy and NVRTC are imported only when used."""
+"""Compiling, caching, loading, launching and timing. CuPy and NVRTC are loaded only when used."""

@@ -16,7 +16,7 @@ Pattern = tuple[str | int, ...]
 
 
 class CuPyArrays:
-    """What a launch needs of CuPy."""
+    """This adapts CuPy's arrays for a launch."""
 
     noun, contiguous = "a CuPy array", "cupy.ascontiguousarray({})"
     captured: tuple[Any, ...] = ()
@@ -32,13 +32,13 @@ class CuPyArrays:
         return tuple(array.strides)
 
     def device(self, array: Any) -> int:
-        """An empty array is on none, and counts as being on the current one."""
+        """Return the array's device. An empty array has none, and gets the current one."""
         return int(array.data.device_id if array.size else self.cupy.cuda.runtime.getDevice())
 
     def stream(self, device: int) -> int:
         return int(self.cupy.cuda.get_current_stream(device).ptr)
 
-    def dtype_named(self, name: str) -> Any:
+    def dtype_from_name(self, name: str) -> Any:
         return self.cupy.dtype(name)
 
     def empty(self, shape: Shape, dtype: Any, like: Any) -> Any:
@@ -47,22 +47,22 @@ class CuPyArrays:
         with self.cupy.cuda.Device(device):
             return self.cupy.ndarray(shape, dtype)
 
-    def keep(self, temporary: Any) -> Any:
-        """CuPy has no pool for a graph, so memory that one will write must never go back to it."""
+    def keep_alive(self, temporary: Any) -> Any:
+        """Never free a temporary that a CUDA graph captures, since CuPy has no pool for graphs."""
         current = self.cupy.cuda.get_current_stream(self.device(temporary))
         if current.ptr and current.is_capturing():
             CuPyArrays.captured += (temporary,)
         return temporary
 
     def check(self, name: str, array: Any) -> None:
-        """Raise unless its memory holds its values, as that of every CuPy array does."""
+        """Do nothing, since CuPy has no lazy views and no gradients."""
 
     def mark_written(self, array: Any) -> None:
-        """CuPy keeps no count of writes."""
+        """Do nothing, since CuPy has no version counter."""
 
 
 class TorchArrays:
-    """What a launch needs of PyTorch."""
+    """This adapts PyTorch's tensors for a launch."""
 
     noun, contiguous = "a CUDA tensor", "{}.contiguous()"
 
@@ -83,19 +83,19 @@ class TorchArrays:
     def stream(self, device: int) -> int:
         return int(self.torch._C._cuda_getCurrentRawStream(device))  # the public way is slower
 
-    def dtype_named(self, name: str) -> Any:
+    def dtype_from_name(self, name: str) -> Any:
         """Where NumPy gives uint64, PyTorch gives the same bits as int64."""
         return getattr(self.torch, name.replace("uint64", "int64"))
 
     def empty(self, shape: Shape, dtype: Any, like: Any) -> Any:
         return like.new_empty(shape, dtype=dtype)
 
-    def keep(self, temporary: Any) -> Any:
-        """PyTorch gives a graph a pool of its own, so nothing more is needed."""
+    def keep_alive(self, temporary: Any) -> Any:
+        """Do nothing, since PyTorch gives each CUDA graph a memory pool of its own."""
         return temporary
 
     def check(self, name: str, array: Any) -> None:
-        """Raise unless its memory holds its values, and no gradient would be lost."""
+        """Raise unless the tensor is materialized on a GPU, and no gradient would be lost."""
         if not array.is_cuda:
             raise TypeError(
                 f"{name} must be on a GPU, and is on {array.device}. Use {name}.cuda()."
@@ -115,18 +115,18 @@ class TorchArrays:
             raise ValueError(f"{name} has a forward-mode derivative, which would be lost.")
 
     def mark_written(self, array: Any) -> None:
-        """Let autograd notice, if it has saved the old values."""
+        """Increment the version counter, in case autograd has saved the old values."""
         self.torch.autograd.graph.increment_version(array)
 
 
 class Operands:
-    """The arrays of one call of a launcher, each checked as it is added. None is copied."""
+    """This checks and collects the arrays of one call of a launcher. It copies none."""
 
     def __init__(self, name: str, first: Any) -> None:
         self.library: CuPyArrays | TorchArrays
-        if isinstance(first, _type_in("torch", "Tensor")):
+        if isinstance(first, _loaded_type("torch", "Tensor")):
             self.library = TorchArrays()
-        elif isinstance(first, _type_in("cupy", "ndarray")):
+        elif isinstance(first, _loaded_type("cupy", "ndarray")):
             self.library = CuPyArrays()
         elif not (sys.modules.get("cupy") or find_spec("cupy")):
             raise missing(f"{name} is not a CUDA tensor, and CuPy")
@@ -139,7 +139,7 @@ class Operands:
         self.sizes: dict[str | int, Shape] = {}
         self.addresses: list[int] = []  # in the order of the kernel's pointers
         self.spans: dict[str, range] = {}  # the bytes of each array, by its name
-        self.held: list[Any] = []
+        self.temporaries: list[Any] = []
 
     def add(self, name: str, array: Any, dtype: str | int, shape: Pattern, alignment: int) -> None:
         """Add a dense array. `dtype` is its type's name, or the size of any type that will do."""
@@ -152,7 +152,7 @@ class Operands:
     def add_matrix(
         self, name: str, array: Any, dtype: str, shape: Pattern, alignment: int
     ) -> tuple[int, bool]:
-        """Add a matrix by rows or by columns, and return its pitch and whether it is by columns."""
+        """Add a matrix of either order, and return its pitch and whether it is column-major."""
         strides = self._check(name, array, dtype, shape, alignment)
         if found := pitch_of(tuple(array.shape), strides, array.itemsize):
             return found
@@ -161,7 +161,7 @@ class Operands:
 
     def add_result(self, out: Any, dtype: str | None, shape: Pattern, alignment: int) -> Any:
         """Add `out`, or a new array, and return it. With no `dtype` it has the first input's."""
-        kind = self.library.dtype_named(dtype) if dtype else self.first.dtype
+        kind = self.library.dtype_from_name(dtype) if dtype else self.first.dtype
         if out is None:
             out = self.library.empty(shape_of(shape, self.sizes), kind, self.first)
         self.add("out", out, dtype_name(kind), shape, alignment)
@@ -173,14 +173,14 @@ class Operands:
         return out
 
     def add_scratch(self, dtype: str, shape: Shape) -> None:
-        scratch = self.library.empty(shape, self.library.dtype_named(dtype), self.first)
-        self.held.append(self.library.keep(scratch))
+        scratch = self.library.empty(shape, self.library.dtype_from_name(dtype), self.first)
+        self.temporaries.append(self.library.keep_alive(scratch))
         self.addresses.append(self.library.address(scratch))
 
     def _check(
         self, name: str, array: Any, dtype: str | int, shape: Pattern, alignment: int
     ) -> Shape:
-        """Do what is the same for any array, and return its strides in bytes."""
+        """Make the checks that every array needs, and return its strides in bytes."""
         library = self.library
         if not isinstance(array, library.array_type):
             raise TypeError(
@@ -191,23 +191,23 @@ class Operands:
             raise TypeError(f"{name} is {array.dtype}, and this kernel moves {dtype}-byte types.")
         if isinstance(dtype, str) and dtype_name(array.dtype) != dtype:
             raise TypeError(f"{name} must be {dtype}, not {dtype_name(array.dtype)}.")
-        sides = tuple(array.shape)
-        self.sizes = _sizes_with(name, sides, shape, *self.sizes.items())
+        extents = tuple(array.shape)
+        self.sizes = _bind_sizes_cached(name, extents, shape, *self.sizes.items())
         address, strides = library.address(array), library.byte_strides(array)
         self.addresses.append(address)
         self.spans[name] = range(0)
-        if 0 in sides:
+        if 0 in extents:
             return strides
         if address % alignment:
             raise ValueError(f"{name} must start on a multiple of {alignment} bytes.")
         device, first = library.device(array), library.device(self.first)
         if device != first and 0 not in self.first.shape:
             raise ValueError(f"{name} is on device {device}, and the first input on {first}.")
-        self.spans[name] = range(address, address + _reach(sides, strides) + array.itemsize)
+        self.spans[name] = range(address, address + _last_offset(extents, strides) + array.itemsize)
         return strides
 
 
-def _type_in(library: str, name: str) -> Any:
+def _loaded_type(library: str, name: str) -> Any:
     """Return a library's type without importing it. Until then, nothing is of that type."""
     return getattr(sys.modules.get(library), name, ())
 
@@ -223,13 +223,14 @@ def dtype_name(dtype: object) -> str:
 
 
 def bind_sizes(name: str, shape: Shape, pattern: Pattern, sizes: dict[str | int, Shape]) -> None:
-    """Learn the sizes that `pattern` names, or hold `shape` to them. `*size` takes leading axes."""
+    """Record the sizes that `pattern` names, or check known ones. `*size` takes leading axes."""
     starred = bool(pattern) and str(pattern[0]).startswith("*")
-    cut = len(shape) - len(pattern) + starred
-    if cut < 0 or (cut and not starred):
+    leading = len(shape) - len(pattern) + (1 if starred else 0)
+    if leading < 0 or (leading and not starred):
         axes = f"{len(pattern) - 1} or more" if starred else len(pattern)
         raise ValueError(f"{name} has {len(shape)} axes, and must have {axes}.")
-    parts = [shape[:cut]] * starred + [(extent,) for extent in shape[cut:]]
+    parts: list[Shape] = [shape[:leading]] if starred else []
+    parts += [(extent,) for extent in shape[leading:]]
     for size, part in zip(pattern, parts, strict=True):
         sizes.setdefault(size, part)
     if shape != shape_of(pattern, sizes):
@@ -237,10 +238,10 @@ def bind_sizes(name: str, shape: Shape, pattern: Pattern, sizes: dict[str | int,
 
 
 @lru_cache(1024)
-def _sizes_with(
+def _bind_sizes_cached(
     name: str, shape: Shape, pattern: Pattern, *known: tuple[str | int, Shape]
 ) -> dict[str | int, Shape]:
-    """Remember `bind_sizes`, which itself must also take torch.compile's unhashable sizes."""
+    """Cache `bind_sizes`, which itself must also take torch.compile's unhashable sizes."""
     bind_sizes(name, shape, pattern, sizes := dict(known))
     return sizes
 
@@ -253,12 +254,12 @@ def shape_of(pattern: Pattern, sizes: dict[str | int, Shape]) -> Shape:
 
 
 @lru_cache(1024)
-def _reach(shape: Shape, strides: Shape) -> int:
+def _last_offset(shape: Shape, strides: Shape) -> int:
     """Return how far an array's last element is from its first."""
-    reach = 0
+    offset = 0
     for extent, stride in zip(shape, strides, strict=True):
-        reach += (extent - 1) * stride
-    return reach
+        offset += (extent - 1) * stride
+    return offset
 
 
 @lru_cache(1024)
@@ -272,12 +273,12 @@ def is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:
 
 
 def pitch_of(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, bool] | None:
-    """Return a matrix's elements from line to line, and whether those lines are columns."""
+    """Return a matrix's pitch in elements and whether it is column-major, if it has a pitch."""
     for by_columns in (False, True):
-        lines, length = shape[by_columns], shape[not by_columns]
+        outer, inner = shape[by_columns], shape[not by_columns]
         pitch, step = strides[by_columns], strides[not by_columns]
-        if lines * length == 0 or (lines == 1 and (step == itemsize or length == 1)):
-            return length, by_columns
-        if (step == itemsize or length == 1) and pitch >= 0 and pitch % itemsize == 0:
+        if outer * inner == 0 or (outer == 1 and (step == itemsize or inner == 1)):
+            return inner, by_columns
+        if (step == itemsize or inner == 1) and pitch >= 0 and pitch % itemsize == 0:
             return pitch // itemsize, by_columns
     return None

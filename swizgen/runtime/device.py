@@ -1,29 +1,40 @@
-"""Finding CuPy and a GPU, or saying which is missing."""
+"""CuPy's current GPU: finding it, running a test kernel on it, and timing launches with events."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
+from statistics import median
 from typing import Any
 
 from swizgen.arch import ROOMIEST, Arch
 from swizgen.errors import UnavailableError, missing
-from swizgen.kernels.launch import Launch
-from swizgen.runtime.driver import BoundKernel, Context, CudaError, context_of, load_driver
-from swizgen.runtime.nvrtc import compile_cubin
+from swizgen.kernels.plan import Launch
+from swizgen.runtime.compiler import compile_cubin
+from swizgen.runtime.driver import (
+    BoundKernel,
+    Context,
+    CudaError,
+    Function,
+    context_of,
+    load_driver,
+)
+
+ROUNDS = 9
+LAUNCHES = 20  # in a round; or as many as take ROUND_SECONDS, if that is fewer
+ROUND_SECONDS = 0.06
 
 
 @dataclass(frozen=True)
 class Device:
-    """CuPy's current device."""
-
     cupy: Any
     name: str
     arch: Arch
     l2_bytes: int
 
     @property
-    def failures(self) -> tuple[type[Exception], ...]:
-        """What is raised when a kernel does not compile, does not launch, or faults."""
+    def error_types(self) -> tuple[type[Exception], ...]:
+        """These are raised when a kernel does not compile, does not launch, or faults."""
         cuda = self.cupy.cuda
         return (
             CudaError,
@@ -45,13 +56,14 @@ class Device:
         """
         cubin = compile_cubin(source, headers, self.arch.name).cubin
 
-        def run(name: str, blocks: int, threads: int, *given: Any, last: bytes = b"") -> None:
-            arguments = tuple(each if isinstance(each, int) else each.data.ptr for each in given)
-            launch = Launch(name, (blocks,), threads, shared_bytes, arguments)
-            kernel = BoundKernel(self.context.load(cubin, name), launch, last=last)
-            kernel(self.cupy.cuda.get_current_stream().ptr)
+        def run(
+            function: Function, blocks: int, threads: int, *args: Any, last: bytes = b""
+        ) -> None:
+            arguments = tuple(each if isinstance(each, int) else each.data.ptr for each in args)
+            launch = Launch("", (blocks,), threads, shared_bytes, arguments)
+            BoundKernel(function, launch, last=last)(self.cupy.cuda.get_current_stream().ptr)
 
-        return [partial(run, name) for name in names]
+        return [partial(run, self.context.load(cubin, name)) for name in names]
 
 
 def current_device() -> Device:
@@ -73,8 +85,8 @@ def current_device() -> Device:
     return Device(cupy, found["name"].decode(), arch, found["l2CacheSize"])
 
 
-def present_arch() -> Arch:
-    """The GPU's. With none, work goes on as far as it can, so that bad input is still named."""
+def current_arch() -> Arch:
+    """Return the GPU's architecture, or else a default, so that bad input is still reported."""
     try:
         return current_device().arch
     except UnavailableError:
@@ -85,3 +97,26 @@ def _no_gpu(cause: str) -> UnavailableError:
     return UnavailableError(
         f"no GPU: {cause}.\nOf the commands, only `verify` and `bench` need one."
     )
+
+
+def median_seconds(
+    device: Device, launches: Sequence[Callable[[], object]], rounds: int = ROUNDS
+) -> list[float]:
+    """Return the time of one call of each. They alternate, so clock drift affects all alike."""
+    counts = [
+        min(ceil(ROUND_SECONDS / _time_batch(device, each, 1)), LAUNCHES) for each in launches
+    ]
+    timed = [[*map(partial(_time_batch, device), launches, counts)] for _ in range(rounds)]
+    return [median(times) for times in zip(*timed, strict=True)]
+
+
+def _time_batch(device: Device, launch: Callable[[], object], count: int) -> float:
+    cuda = device.cupy.cuda
+    start, end = cuda.Event(), cuda.Event()
+    launch()  # keeps the GPU busy while the first timed launch is enqueued
+    start.record()
+    for _ in range(count):
+        launch()
+    end.record()
+    end.synchronize()
+    return max(float(cuda.get_elapsed_time(start, end)) / 1000 / count, 1e-9)

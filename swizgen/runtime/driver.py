@@ -1,4 +1,4 @@
-"""Loading and launching kernels through the CUDA driver, which CuPy and PyTorch both sit on.
+"""Loading and launching kernels through the CUDA driver, for CuPy and PyTorch alike.
 
 Emitted launchers carry a copy of these definitions, so they use only the standard library.
 """
@@ -12,7 +12,7 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 from swizgen.errors import SwizgenError
-from swizgen.kernels.launch import Launch
+from swizgen.kernels.plan import Launch
 
 
 @cache
@@ -39,7 +39,7 @@ def query(kind: Any, function: Any, *arguments: object) -> Any:
 
 
 class Context:
-    """A device's primary context: the one in which both libraries allocate."""
+    """This is a device's primary context, in which both libraries allocate."""
 
     def __init__(self, ordinal: int) -> None:
         self.driver = driver = load_driver()
@@ -54,7 +54,7 @@ class Context:
         self.modules: dict[bytes, ctypes.c_void_p] = {}
 
     def __enter__(self) -> ctypes.CDLL:
-        """Make it current. Another device may be, or in a new thread none."""
+        """Make this context current. Another may be current, or in a new thread none."""
         check_status(self.driver.cuCtxPushCurrent_v2(self.handle))
         return self.driver
 
@@ -88,7 +88,7 @@ class Function(NamedTuple):
 
 
 class LaunchConfig(ctypes.Structure):
-    """The driver's CUlaunchConfig."""
+    """This mirrors the driver's CUlaunchConfig."""
 
     _fields_ = (
         ("grid", ctypes.c_uint * 3),
@@ -101,7 +101,7 @@ class LaunchConfig(ctypes.Structure):
 
 
 class BoundKernel:
-    """A launch with all but its stream and its first few arguments fixed. Threads may share it.
+    """This is a launch with all but its stream and its first arguments fixed. It is thread-safe.
 
     A call packs its values over those arguments, in the `struct` format `varying`. The kernel may
     have one more parameter: the bytes of `last`, or the launch's tensor maps in that `encoding`.
@@ -140,10 +140,10 @@ class BoundKernel:
 
         # A CUlaunchAttribute that turns on CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION.
         # Code that was compiled for an older target does not wait, so it must not overlap.
-        self.overlap = (ctypes.c_uint64 * 9)(6, 1)
-        overlaps = launch.pdl and target >= 90
+        self.pdl_attribute = (ctypes.c_uint64 * 9)(6, 1)
+        use_pdl = launch.pdl and target >= 90
         sizes = (*launch.grid, 1, 1)[:3], (launch.threads, 1, 1), launch.shared_bytes
-        self.config = LaunchConfig(*sizes, None, ctypes.addressof(self.overlap), overlaps)
+        self.config = LaunchConfig(*sizes, None, ctypes.addressof(self.pdl_attribute), use_pdl)
         self.current, self.handle = ctypes.c_void_p(), context.handle.value
         self.get_current = partial(context.driver.cuCtxGetCurrent, ctypes.byref(self.current))
         parameters = ctypes.byref(self.config), handle, self.addresses, None
@@ -166,14 +166,14 @@ class BoundKernel:
 
 
 def tensor_map_encoder(
-    context: Context, encoding: Sequence[int], lines: int, length: int, pitch_bytes: int
+    context: Context, encoding: Sequence[int], outer: int, inner: int, pitch_bytes: int
 ) -> Callable[[int], bytes]:
     """Return a function from the address of a matrix of that shape to its tensor map.
 
     `encoding` has the CUtensorMapDataType, the CUtensorMapSwizzle, and the box's width and height.
     """
     data_type, swizzle, *box = encoding
-    shape = (ctypes.c_uint64 * 2)(length, lines), (ctypes.c_uint64 * 1)(pitch_bytes)
+    shape = (ctypes.c_uint64 * 2)(inner, outer), (ctypes.c_uint64 * 1)(pitch_bytes)
     rest = *shape, (ctypes.c_uint32 * 2)(*box), (ctypes.c_uint32 * 2)(1, 1), 0, swizzle, 0, 0
 
     @lru_cache(128)  # a model has an address for each layer

@@ -8,8 +8,7 @@ import pytest
 
 import swizgen
 from swizgen.codegen.ptx import shortest
-from swizgen.runtime.nvrtc import compile_cubin, compile_ptx, load_nvrtc
-from swizgen.runtime.ptx import assemble
+from swizgen.runtime.compiler import assemble, compile_cubin, compile_ptx, load_nvrtc
 from tests.dialects import EVERY, random_layouts
 from tests.support import EXAMPLES, MOVES, run, tool
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import swizgen
-from swizgen.runtime.gluon import PROBE_WARPS, gluon_probe_source
-from swizgen.runtime.launcher import imported
+from swizgen.validation.kernels import import_emitted
+from swizgen.validation.layouts import GLUON_PROBE_WARPS, render_gluon_probe
 from tests.dialects import COMMON
 
 triton = pytest.importorskip("triton", "3.6", reason="Triton is not installed")
@@ -60,7 +60,7 @@ def offsets_in_triton(module, piece, capfd):
 def test_triton_puts_each_element_where_it_was_proved_to_be(tmp_path, capfd, name):
     emission = swizgen.emit(**COMMON[name], target="triton", out=tmp_path)
     layout, text = emission.proof.layout, emission.files[0].read_text()
-    with imported("tile", {"tile.py": text + SPELT_OUT}) as module:
+    with import_emitted("tile", {"tile.py": text + SPELT_OUT}) as module:
         *_, height, width = module.SHAPE.value
         within = offsets_in_triton(module, (height, width), capfd)
     row, col = np.mgrid[: layout.tile.rows, : layout.tile.cols]
@@ -94,7 +94,7 @@ def test_a_constructor_is_read_as_triton_reads_it(capfd, shape, text):
         "LAYOUT": f"gl.{text}",
     }.items():
         source += f"{name} = gl.constexpr({value})\n"
-    with imported("tile", {"tile.py": source + SPELT_OUT}) as module:
+    with import_emitted("tile", {"tile.py": source + SPELT_OUT}) as module:
         theirs = offsets_in_triton(module, shape, capfd)
         for written in (f"gl.{text}", repr(module.LAYOUT.value)):
             ours = swizgen.prove(dtype="f16", tile=shape, layout=written).layout
@@ -105,10 +105,10 @@ def test_a_constructor_is_read_as_triton_reads_it(capfd, shape, text):
 def test_a_layout_and_its_offset_compile_in_a_kernel(tmp_path, name):
     emission = swizgen.emit(**COMMON[name], target="triton", out=tmp_path)
     layout, gluon = emission.proof.layout, emission.proof.gluon
-    text = emission.files[0].read_text() + gluon_probe_source(layout, gluon)
-    with imported("tile", {"tile.py": text}) as module:
+    text = emission.files[0].read_text() + render_gluon_probe(layout, gluon)
+    with import_emitted("tile", {"tile.py": text}) as module:
         pointers = {"labels": f"*i{layout.tile.dtype.bits}", "slots": "*i64"}
-        shared = compiled(module.swizgen_probe, PROBE_WARPS, **pointers).metadata.shared
+        shared = compiled(module.swizgen_probe, GLUON_PROBE_WARPS, **pointers).metadata.shared
         assert layout.bytes - 16 <= shared <= layout.bytes  # less the last padding
         assert compiled(module.swizgen_offsets, offsets="*i64").asm["cubin"]
 
@@ -116,7 +116,7 @@ def test_a_layout_and_its_offset_compile_in_a_kernel(tmp_path, name):
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
 def test_the_transpose_moves_16_bytes_at_a_time(tmp_path, dtype):
     [path] = swizgen.emit(kernel="transpose", dtype=dtype, target="triton", out=tmp_path).files
-    with imported("tile", {"tile.py": path.read_text()}) as module:
+    with import_emitted("tile", {"tile.py": path.read_text()}) as module:
         types = {"x": f"*i{dtype[1:]}", "out": f"*i{dtype[1:]}", "m_units": "i32", "n_units": "i32"}
         kernel = compiled(module.kernel, module.WARPS, (0, 1), **types, UNIT=module.V.value)
     moves = re.findall(r"\b(?:ld|st)\.(?:global|shared)\S*", kernel.asm["ptx"])
@@ -127,7 +127,7 @@ def test_the_transpose_moves_16_bytes_at_a_time(tmp_path, dtype):
 @pytest.mark.parametrize(("dtype", "store"), [("u8", "b32"), ("f16", "v4.b32"), ("f64", "v2.b64")])
 def test_the_transpose_of_unaligned_rows_stores_whole_words_or_vectors(tmp_path, dtype, store):
     [path] = swizgen.emit(kernel="transpose", dtype=dtype, target="triton", out=tmp_path).files
-    with imported("tile", {"tile.py": path.read_text()}) as module:
+    with import_emitted("tile", {"tile.py": path.read_text()}) as module:
         types = {"x": f"*i{dtype[1:]}", "out": f"*i{dtype[1:]}", "m": "i64", "n": "i64"}
         kernel = compiled(module.unaligned_kernel, module.UNALIGNED_WARPS, **types)
     assert f"st.global.{store} " in kernel.asm["ptx"]

@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,15 +16,14 @@ from swizgen.codegen.python_syntax import to_python
 from swizgen.codegen.render import _environment
 from swizgen.description.reader import describe
 from swizgen.expr.evaluate import evaluate
-from swizgen.kernels import FAMILIES
-from swizgen.kernels.launch import Call, LaunchSpec, Operand
-from swizgen.kernels.plan import Family, Plan
+from swizgen.kernels import DESIGNS
+from swizgen.kernels.plan import Call, Family, LaunchSpec, Operand, Plan, load_family
 from swizgen.runtime.arrays import bind_sizes, pitch_of
-from tests.support import CALLS, ROOT, numbers_of, run, tool
+from tests.support import CALLS, ROOT, numbers_of, python, run, tool
 
 
 def plan_of(kernel, design=None, dtype="f32"):
-    return FAMILIES[kernel].plan(describe(dtype=dtype), design)
+    return load_family(kernel).plan(describe(dtype=dtype), design)
 
 
 @pytest.mark.parametrize("flags", CALLS.values(), ids=CALLS)
@@ -31,7 +32,7 @@ def test_the_solver_leaves_no_conflict(flags):
     assert solution.conflict_free and not solution.layout.spare_bytes
 
 
-def test_only_the_turned_fill_of_a_matmul_needs_the_swizzle():
+def test_only_the_transposing_store_of_a_matmul_needs_the_swizzle():
     row_major = swizgen.analyze(kernel="matmul", layout="row-major").accesses
     assert [cost.wavefronts // cost.ideal for cost in row_major] == [2, 1, 1, 1]
 
@@ -60,7 +61,7 @@ def test_verify_reaches_every_entry_of_matmul():
 @given(data=st.data())
 def test_ops_and_a_launchers_python_compute_what_its_c_does(call, data):
     values = st.sampled_from([0, 1, 4, 127, 128, 129, 8192, 2**20 + 4])
-    numbers = call.with_terms({name: data.draw(values) for name in call.given})
+    numbers = call.with_terms({name: data.draw(values) for name in call.free_variables})
     arrays = {name: np.int64([value]) for name, value in numbers.items()}
     launches = (text for x in call.launches for text in (*x.grid, *x.template_args.values()))
     for text in (*call.terms.values(), *launches):
@@ -76,11 +77,12 @@ def test_a_family_with_no_tile_and_any_expression_gets_working_launchers(tmp_pat
 
     def plan(description, _):
         x, out = (Operand(name, description.element, ("n",)) for name in ("x", "out"))
-        call = Call("out = x", (x,), out, (spec,), typical=(1,))
+        call = Call("out = x", (x,), out, (spec,), bench_sizes=(1,))
         return Plan(family, "only", description, {}, (), description.element, None, call=call)
 
-    family = Family("toy", ("only",), plan, dtypes=("f32",))
-    monkeypatch.setitem(FAMILIES, "toy", family)
+    family = Family("toy", plan, dtypes=("f32",))
+    monkeypatch.setitem(DESIGNS, "toy", ("only",))
+    monkeypatch.setitem(sys.modules, "swizgen.kernels.toy", SimpleNamespace(FAMILY=family))
     kernel = "template <bool, bool> __device__ void work(const Arguments& p) { *p.out = *p.x; }\n"
     templates = [DictLoader({"cuda/toy.cu.j2": kernel}), _environment().loader]
     monkeypatch.setattr(_environment(), "loader", ChoiceLoader(templates))
@@ -88,6 +90,16 @@ def test_a_family_with_no_tile_and_any_expression_gets_working_launchers(tmp_pat
 
     assert runpy.run_path(launcher)["launches"](n=23) == [("work_10", 9, 32, 0)]
     assert run(tool("nvcc"), "-arch=sm_90", "-c", source, cwd=tmp_path) == ""
+
+
+def test_a_planner_is_imported_only_when_its_family_is_asked_for():
+    code = """
+import sys
+from swizgen.kernels.plan import DESIGNS, load_family
+load_family("sum")
+print([name for name in DESIGNS if f"swizgen.kernels.{name}" in sys.modules])
+"""
+    assert python("-c", code, cwd=ROOT) == "['sum']\n"
 
 
 def test_bench_needs_all_three_sizes_of_a_matmul():
@@ -103,8 +115,8 @@ def test_a_pitch_finds_every_element_or_there_is_none(data):
     view = view.T if data.draw(st.booleans()) else view
     found = pitch_of(view.shape, view.strides, 4)
     if found and view.size:
-        lines, along = np.indices(view.shape)[:: -1 if found[1] else 1]
-        assert np.array_equal(view[0, 0] + lines * found[0] + along, view)
+        outer, inner = np.indices(view.shape)[:: -1 if found[1] else 1]
+        assert np.array_equal(view[0, 0] + outer * found[0] + inner, view)
     assert found or not (view.flags.c_contiguous or view.flags.f_contiguous)
 
 
@@ -137,7 +149,7 @@ def test_what_a_family_cannot_take_is_named(tmp_path, flags, message):
         swizgen.emit(**flags, out=tmp_path)
 
 
-def test_a_family_is_named_only_by_its_planner_its_registration_and_its_array_function():
+def test_a_family_is_named_only_by_its_planner_its_registration_its_function_and_its_gradient():
     sources = [
         *(ROOT / "swizgen").rglob("*.py"),
         *(ROOT / "templates").rglob("*.j2"),
@@ -146,5 +158,5 @@ def test_a_family_is_named_only_by_its_planner_its_registration_and_its_array_fu
     naming = {
         p.relative_to(ROOT).as_posix() for p in sources if re.search("convolve2d", p.read_text())
     }
-    packages = {"kernels": ["__init__", "convolve2d"], "ops": ["__init__", "compute"]}
+    packages = {"kernels": ["__init__", "convolve2d"], "ops": ["__init__", "operators"]}
     assert naming == {f"swizgen/{p}/{name}.py" for p, each in packages.items() for name in each}

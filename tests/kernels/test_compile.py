@@ -9,18 +9,15 @@ from swizgen.arch import parse_arch
 from swizgen.banks.access import Access
 from swizgen.banks.instructions import parse_op
 from swizgen.description.reader import describe
-from swizgen.kernels import FAMILIES
-from swizgen.kernels.move.designs import fastest_design
-from swizgen.kernels.move.problem import dense_problem
-from swizgen.ops.conversions import conversion
-from swizgen.ops.kernels import call_source, move_source
-from swizgen.runtime.launcher import imported
-from swizgen.runtime.nvrtc import compile_cubin, load_nvrtc
-from swizgen.runtime.probe import probe_source
-from swizgen.runtime.ptx import portable_ptx, version_of
-from swizgen.runtime.replay import replay_source
-from swizgen.runtime.tma import tma_probe_source
+from swizgen.kernels.plan import load_family
+from swizgen.kernels.strided.designs import fastest_design
+from swizgen.kernels.strided.problem import dense_problem
+from swizgen.ops.loader import render_call, render_copy
+from swizgen.ops.strided import conversion_types
+from swizgen.runtime.compiler import compile_cubin, compile_portable_ptx, load_nvrtc, ptx_version
 from swizgen.tracer.tools import find_tool
+from swizgen.validation.kernels import import_emitted
+from swizgen.validation.layouts import render_cuda_probe, render_replay, render_tma_probe
 from tests.support import CALLS, DTYPE_OF_SIZE, KERNELS, MOVES, TIMED_FORMS, run, tool
 
 
@@ -36,7 +33,7 @@ def only_entries(*entries):
     return "".join(f"#define SWIZGEN_ONLY{end}\n" for end in ("", *(f"_{x}" for x in entries)))
 
 
-def disassembled(folder, source, headers, arch="sm_90"):
+def disassemble(folder, source, headers, arch="sm_90"):
     compiled = compile_cubin(source, headers, arch)
     assert compiled.log == ""
     (folder / "k.cubin").write_bytes(compiled.cubin)
@@ -51,10 +48,10 @@ def disassembled(folder, source, headers, arch="sm_90"):
 def test_what_the_launcher_compiles_has_no_warning_on_any_architecture(tmp_path, name):
     flags = MOVES.get(name) or {"kernel": "transpose", **KERNELS[name]}
     paths = swizgen.emit(name=name, out=tmp_path, **flags).files
-    # The entries of gather are the same beside any layout, so one will do.
-    only = only_entries("vectors", "elements", "few_columns_0")
-    only *= name in KERNELS and "swizzled" not in name
-    with imported(name, {path.name: path.read_text() for path in paths}) as launcher:
+    # The entries of gather are the same with any layout, so one will do.
+    is_repeat = name in KERNELS and "swizzled" not in name
+    only = only_entries("vectors", "elements", "few_columns_0") if is_repeat else ""
+    with import_emitted(name, {path.name: path.read_text() for path in paths}) as launcher:
         for arch in ("sm_80", "sm_90", "sm_100"):
             compiled = compile_cubin(only + launcher.source(), {}, arch)
             assert (compiled.cubin[:4], compiled.log) == (b"\x7fELF", "")
@@ -63,14 +60,14 @@ def test_what_the_launcher_compiles_has_no_warning_on_any_architecture(tmp_path,
 @pytest.mark.parametrize("dtype", DTYPE_OF_SIZE.values())
 def test_the_probe_compiles(tmp_path, dtype):
     emission = swizgen.emit(dtype=dtype, tile="32x32", out=tmp_path)
-    source = probe_source("tile", emission.proof.layout)
+    source = render_cuda_probe("tile", emission.proof.layout)
     assert compile_cubin(source, {"tile.cuh": emission.files[0].read_text()}, "sm_90").log == ""
 
 
 @pytest.mark.parametrize("dtype", DTYPE_OF_SIZE.values())
 def test_nothing_spills_and_the_vector_kernel_moves_16_bytes_at_a_time(tmp_path, dtype):
     source = getattr(swizgen.generated, f"transpose_{dtype}").source()
-    sass = disassembled(tmp_path, source, {})
+    sass = disassemble(tmp_path, source, {})
     assert not re.search(r"\b(LDL|STL)\b", sass)
     [vectors] = [part for part in sass.split("\n.text.") if re.match(r"\w+_vectors:", part)]
     moves = set(re.findall(r"\b(LD[GSL]|ST[GSL])\b(\S*)", vectors))
@@ -95,18 +92,18 @@ def test_nothing_spills_and_the_vector_kernel_moves_16_bytes_at_a_time(tmp_path,
 def test_the_kernels_of_ops_compile_anywhere_and_never_spill(
     tmp_path, shape, source, target, scale_first
 ):
-    types = conversion(source, target, scale_first) or 1
-    _, move = fastest_design(dense_problem(shape, (1, 0), types))
-    text, headers, *_ = move_source(move.kernel, "swizzled")
+    types = conversion_types(source, target, scale_first) or 1
+    _, plan = fastest_design(dense_problem(shape, (1, 0), types))
+    text, headers, *_ = render_copy(plan.kernel, "swizzled")
     assert [compile_cubin(text, headers, arch).log for arch in ("sm_75", "sm_100")] == ["", ""]
-    assert not re.search(r"\b(LDL|STL)\b", disassembled(tmp_path, text, headers))
+    assert not re.search(r"\b(LDL|STL)\b", disassemble(tmp_path, text, headers))
 
 
 def test_the_timing_kernel_keeps_every_request_whole(tmp_path):
     emission = swizgen.emit(dtype="u8", tile="32x32", out=tmp_path)
     forms = [Access("", parse_op(op), size, {}) for op, size in TIMED_FORMS]
-    source = replay_source("tile", emission.proof.layout, forms)
-    sass = disassembled(tmp_path, source, {"tile.cuh": emission.files[0].read_text()})
+    source = render_replay("tile", emission.proof.layout, forms)
+    sass = disassemble(tmp_path, source, {"tile.cuh": emission.files[0].read_text()})
     for number, (op, size) in enumerate(TIMED_FORMS):
         [kernel] = [p for p in sass.split("\n.text.") if p.startswith(f"swizgen_replay_{number}:")]
         moves = re.findall(r"\b(?:LDS|STS)\S*", kernel)
@@ -121,7 +118,7 @@ def test_the_timing_kernel_keeps_every_request_whole(tmp_path):
 def test_the_families_that_compute_never_spill_and_load_16_bytes_at_a_time(tmp_path, name):
     header, source, _ = swizgen.emit(**CALLS[name], name="k", out=tmp_path).files
     only = only_entries("multiply_101", "multiply_110", "convolve_0", "convolve_1")
-    sass = disassembled(tmp_path, only + source.read_text(), {"k.cuh": header.read_text()})
+    sass = disassemble(tmp_path, only + source.read_text(), {"k.cuh": header.read_text()})
     assert not re.search(r"\b(LDL|STL)\b", sass)
     assert set(re.findall(r"\bLDS\S*", sass)) == {"LDS.128"}
     aligned = [part for part in sass.split("\n.text.") if re.match(r"\w+1:", part)]
@@ -137,8 +134,10 @@ def test_the_families_that_compute_never_spill_and_load_16_bytes_at_a_time(tmp_p
     ],
 )
 def test_one_entry_alone_compiles_anywhere_with_no_warning(flags, entry):
-    plan = FAMILIES[flags["kernel"]].plan(describe(dtype=flags.get("dtype")), flags.get("design"))
-    source = call_source(plan, plan.call.launches[0], entry)
+    plan = load_family(flags["kernel"]).plan(
+        describe(dtype=flags.get("dtype")), flags.get("design")
+    )
+    source = render_call(plan, plan.call.launches[0], entry)
     for arch in ("sm_75", "sm_100"):
         compiled = compile_cubin(source.text, source.headers, arch)
         assert (source.entry.encode() in compiled.cubin, compiled.log) == (True, "")
@@ -153,19 +152,23 @@ def test_one_entry_alone_compiles_anywhere_with_no_warning(flags, entry):
         ("f16", "mma_128x128_000", "sm_90", "HMMA.16816.F32 LDSM.16.MT88.4"),
     ],
 )
-def test_halves_reach_the_tensor_cores_and_never_spill(tmp_path, dtype, entry, arch, instructions):
-    plan = FAMILIES["matmul"].plan(describe(dtype=dtype), None)
+def test_fp16_and_bf16_reach_the_tensor_cores_and_never_spill(
+    tmp_path, dtype, entry, arch, instructions
+):
+    plan = load_family("matmul").plan(describe(dtype=dtype), None)
     [spec] = [each for each in plan.call.launches if each.kernel == entry.rpartition("_")[0]]
-    sass = disassembled(tmp_path, *call_source(plan, spec, entry)[:2], arch)
+    sass = disassemble(tmp_path, *render_call(plan, spec, entry)[:2], arch)
     assert all(each in sass for each in instructions.split())
     assert not re.search(r"\b(LDL|STL)\b", sass)
 
 
 def test_ptx_that_fills_with_zeros_is_marked_with_the_first_version_that_can():
     pytest.importorskip("cuda.bindings.nvjitlink")
-    plan = FAMILIES["matmul"].plan(describe(dtype="f16"), "mma")
-    source = call_source(plan, plan.call.launches[0], "mma_128x128_111")
-    assert version_of(portable_ptx(source.text, source.headers, parse_arch("sm_80"))) == "7.5"
+    plan = load_family("matmul").plan(describe(dtype="f16"), "mma")
+    source = render_call(plan, plan.call.launches[0], "mma_128x128_111")
+    assert (
+        ptx_version(compile_portable_ptx(source.text, source.headers, parse_arch("sm_80"))) == "7.5"
+    )
 
 
 def test_a_compile_error_carries_the_compilers_message():
@@ -184,8 +187,8 @@ def test_a_compile_error_carries_the_compilers_message():
 def test_a_header_for_tma_passes_its_own_assertions_and_loads_by_tma(tmp_path, flags):
     emission = swizgen.emit(**flags, out=tmp_path)
     header = emission.files[0].read_text()
-    source = tma_probe_source("tile", emission.proof.layout, skew=0)
-    assert "UTMALDG" in disassembled(tmp_path, source, {"tile.cuh": header})
+    source = render_tma_probe("tile", emission.proof.layout, skew=0)
+    assert "UTMALDG" in disassemble(tmp_path, source, {"tile.cuh": header})
     assert compile_cubin('#include "tile.cuh"', {"tile.cuh": header}, "sm_80").log == ""
 
 

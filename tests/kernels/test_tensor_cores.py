@@ -1,4 +1,4 @@
-"""The matmul of halves, with no GPU: which kernel a call takes, and how the result is cut up."""
+"""The fp16 and bf16 matmul, with no GPU: which kernel a call takes, and how the result is tiled."""
 
 import ctypes
 import re
@@ -16,11 +16,11 @@ import swizgen
 from swizgen.arch import parse_arch
 from swizgen.description.reader import describe
 from swizgen.generated import matmul_bf16
-from swizgen.kernels import FAMILIES
+from swizgen.kernels.plan import load_family
 from tests.support import load_cpp, numbers_of, run, tool
 
 H100 = {"sms": 132, "sm_90a": 1}
-PLAN = FAMILIES["matmul"].plan(describe(dtype="bf16"), None)
+PLAN = load_family("matmul").plan(describe(dtype="bf16"), None)
 
 
 def launch_of(numbers):
@@ -60,77 +60,83 @@ def test_the_launcher_and_ops_agree_on_one_launch(data):
     flags = dict.fromkeys(["a_by_columns", "b_by_columns"], st.integers(0, 1))
     flags |= dict.fromkeys(["a_skew", "b_skew", "out_skew"], st.sampled_from([0, 0, 0, 0, 2]))
     flags |= {"sms": st.integers(1, 150), "sm_90a": st.sampled_from([1, 1, 1, 0])}
-    numbers = {name: data.draw(flags.get(name, sizes)) for name in PLAN.call.given}
+    numbers = {name: data.draw(flags.get(name, sizes)) for name in PLAN.call.free_variables}
     spec, entry, blocks = launch_of(numbers)
     assert [each[:3] for each in matmul_bf16.launches(**numbers)] == [(entry, blocks, spec.block)]
     assert blocks % spec.cluster == 0
 
 
 @pytest.fixture(scope="module")
-def patches(tmp_path_factory):
-    """The kernel's own `Patches`, on the host: each block's, as rows of tiles."""
+def schedule(tmp_path_factory):
+    """Run the kernel's own `TileScheduler` on the host, to list each block's block tiles."""
     source = matmul_bf16.source()
-    starts = "template <class Integer>", "struct Place", "template <int tall, int cluster>\nstruct"
+    scheduler = "template <int tiles_m, int cluster>\nstruct"
+    starts = "template <class Integer>", "struct TileCoord", scheduler
     parts = [re.search(rf"(?ms)^{start}.*?^}};?$", source)[0] for start in starts]
-    [widest, band] = re.search(r"widest = (\d+);.*\n.* band = (\d+)", source).groups()
+    [max_tiles_n, group_m] = re.search(
+        r"max_tiles_n = (\d+);.*\n.* group_m = (\d+)", source
+    ).groups()
     text = f"""
         #define __device__
         #define __forceinline__
         struct Arguments {{ long long m, n; }};
         struct {{ unsigned x; }} blockIdx, gridDim;
         unsigned min(unsigned a, unsigned b) {{ return a < b ? a : b; }}
-        constexpr int side = 64, widest = {widest}, band = {band};
+        constexpr int tile_dim = 64, max_tiles_n = {max_tiles_n}, group_m = {group_m};
         {chr(10).join(parts)}
-        extern "C" int list(int m, int n, int blocks, int tall, int cluster, int* found) {{
+        extern "C" int list(int m, int n, int blocks, int tiles_m, int cluster, int* found) {{
           int* next = found;
           const auto note = [&](int top, int left, int width) {{
-            *next++ = blockIdx.x, *next++ = top / side, *next++ = left / side, *next++ = width;
+            *next++ = blockIdx.x, *next++ = top / tile_dim;
+            *next++ = left / tile_dim, *next++ = width;
           }};
           for (gridDim.x = blocks, blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {{
-            if (tall == 1) Patches<1, 1>({{m, n}}).for_each(note);
-            if (tall == 2 && cluster == 1) Patches<2, 1>({{m, n}}).for_each(note);
-            if (cluster == 2) Patches<2, 2>({{m, n}}).for_each(note);
+            if (tiles_m == 1) TileScheduler<1, 1>({{m, n}}).for_each(note);
+            if (tiles_m == 2 && cluster == 1) TileScheduler<2, 1>({{m, n}}).for_each(note);
+            if (cluster == 2) TileScheduler<2, 2>({{m, n}}).for_each(note);
           }}
           return (next - found) / 4;
         }}
     """
-    library = load_cpp(tmp_path_factory.mktemp("patches"), text)
+    library = load_cpp(tmp_path_factory.mktemp("schedule"), text)
 
-    def patches(m, n, spec, blocks):
-        found, tall = np.zeros((40_000, 4), np.int32), spec.block // 128 - 1
+    def schedule(m, n, spec, blocks):
+        found, tiles_m = np.zeros((40_000, 4), np.int32), spec.block // 128 - 1
         pointer = ctypes.c_void_p(found.ctypes.data)
-        return tall, found[: library.list(m, n, blocks, tall, spec.cluster, pointer)]
+        return tiles_m, found[: library.list(m, n, blocks, tiles_m, spec.cluster, pointer)]
 
-    return patches
+    return schedule
 
 
 @given(st.integers(1, 9000), st.integers(1, 1100), st.sampled_from([8, 16]), st.integers(1, 140))
-def test_the_patches_cover_each_tile_once_and_partners_keep_in_step(patches, m, eighths, k, sms):
+def test_the_schedule_covers_each_tile_once_and_a_cluster_stays_in_step(
+    schedule, m, eighths, k, sms
+):
     n = 8 * eighths
     numbers = numbers_of(PLAN, (m, n, k)) | H100 | {"sms": sms}
     spec, _, blocks = launch_of(numbers)
-    tall, found = patches(m, n, spec, blocks)
+    tiles_m, found = schedule(m, n, spec, blocks)
     covered = np.zeros((m // 64 + 5, n // 64 + 5), int)
     for _, top, left, width in found:
-        covered[top : top + tall, left : left + width] += 1
+        covered[top : top + tiles_m, left : left + width] += 1
     assert (covered[: -(-m // 64), : -(-n // 64)] == 1).all() and set(found[:, 3]) <= {1, 2, 3, 4}
     first, last = (found[found[:, 0] % spec.cluster == rank] for rank in (0, spec.cluster - 1))
     assert np.array_equal(first[:, 2:], last[:, 2:])
 
 
-def test_narrower_patches_shorten_the_last_round(patches):
+def test_narrower_block_tiles_shorten_the_last_wave(schedule):
     spec, _, blocks = launch_of(numbers_of(PLAN, (2048, 5120, 64)) | H100)
-    _, found = patches(2048, 5120, spec, blocks)
-    assert np.bincount(found[:, 0], found[:, 3]).max() == 10  # and not three rounds of 4
+    _, found = schedule(2048, 5120, spec, blocks)
+    assert np.bincount(found[:, 0], found[:, 3]).max() == 10  # and not three waves of 4
 
 
-def test_verify_reaches_every_entry_and_every_width_of_patch(patches):
+def test_verify_reaches_every_entry_and_every_width_of_block_tile(schedule):
     entries, widths, repeated = set(), set(), set()
     for case in PLAN.cases:
         for spec, (entry, [blocks], *_) in PLAN.call.select_launches(numbers_of(PLAN, case) | H100):
             entries.add(entry)
             if spec.sm_90a:
-                _, found = patches(*case.shape[:2], spec, blocks)
+                _, found = schedule(*case.shape[:2], spec, blocks)
                 widths |= set(product([entry], found[:, 3]))
                 repeated |= {entry} if len(found) > blocks else set()
     assert (len(entries), len(widths), len(repeated)) == (20, 12 * 4, 12)
@@ -173,7 +179,7 @@ def test_row_major_makes_every_matrix_load_eight_way():
         ({"dtype": "f16", "layout": "tma:nonsense"}, "layout: "),
     ],
 )
-def test_a_design_that_cannot_serve_says_why(tmp_path, flags, message):
+def test_a_design_that_is_unsupported_says_why(tmp_path, flags, message):
     with pytest.raises(swizgen.InputError, match=message):
         swizgen.emit(kernel="matmul", out=tmp_path, **flags)
     assert not any(tmp_path.iterdir())
@@ -192,17 +198,25 @@ def test_an_older_target_gets_a_warning_and_still_links(tmp_path):
     assert "needs sm_80 or later" in log and "error" not in log
 
 
-def test_bench_leaves_out_a_padding_that_the_gpu_has_no_room_for(monkeypatch):
-    bench, timed = sys.modules["swizgen.api.bench"], []
-    monkeypatch.setattr(bench, "present_arch", lambda: parse_arch("sm_89"))
-    monkeypatch.setattr(bench, "current_device", lambda: SimpleNamespace(failures=()))
-    monkeypatch.setattr(bench, "_time", lambda _, builds, *rest: sys.exit(timed.extend(builds)))
-    with pytest.raises(SystemExit):
+class Reached(Exception):
+    """A mock raises this to show that the command got as far as needing a GPU."""
+
+
+def stop(*arguments):
+    raise Reached(*arguments)
+
+
+def test_bench_leaves_out_a_padding_that_does_not_fit_the_gpu(monkeypatch):
+    bench = sys.modules["swizgen.api.bench"]
+    monkeypatch.setattr(bench, "current_arch", lambda: parse_arch("sm_89"))
+    monkeypatch.setattr(bench, "current_device", lambda: SimpleNamespace(error_types=()))
+    monkeypatch.setattr(bench, "_time_builds", stop)
+    with pytest.raises(Reached) as reached:
         swizgen.bench(kernel="matmul", dtype="f16")
-    assert timed == ["mma row-major", "mma swizzled"]
+    assert list(reached.value.args[1]) == ["mma row-major", "mma swizzled"]
 
 
 def test_verify_takes_a_layout_with_no_type_as_one_for_floats(monkeypatch):
-    monkeypatch.setattr(sys.modules["swizgen.api.verify"], "current_device", sys.exit)
-    with pytest.raises(SystemExit):  # pad:4 would misalign the vectors of halves
+    monkeypatch.setattr(sys.modules["swizgen.api.verify"], "current_device", stop)
+    with pytest.raises(Reached):  # pad:4 would misalign vectors of fp16
         swizgen.verify(kernel="matmul", layout="pad:4")

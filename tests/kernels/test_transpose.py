@@ -8,7 +8,7 @@ import pytest
 import swizgen
 from swizgen.description.reader import describe
 from swizgen.generated import transpose_f16
-from swizgen.kernels import FAMILIES
+from swizgen.kernels.plan import load_family
 from tests.support import DTYPE_OF_SIZE, KERNELS, ROOT, run, tool
 
 
@@ -60,7 +60,7 @@ def test_the_shape_and_the_addresses_choose_the_kernel(m, n, skew, entry):
 
 @pytest.mark.parametrize("size", [1, 2, 4, 8])
 def test_verify_reaches_every_entry_and_both_orders_of_blocks(size):
-    plan, reached = FAMILIES["transpose"].plan(describe(dtype=DTYPE_OF_SIZE[size]), None), set()
+    plan, reached = load_family("transpose").plan(describe(dtype=DTYPE_OF_SIZE[size]), None), set()
     for case in plan.cases:
         numbers = dict(zip("mn", case.shape, strict=True))
         numbers |= {"x_skew": case.input_skew * size % 16, "out_skew": case.output_skew * size}
@@ -80,10 +80,10 @@ def test_no_shape_needs_more_shared_memory_than_sm_75_has(dtype):
 
 @pytest.mark.parametrize(("size", "kernel"), [((4000, 4000), "unaligned"), ((4096, 4096), None)])
 def test_bench_says_when_its_layouts_are_not_those_of_the_kernel_that_runs(size, kernel):
-    family = FAMILIES["transpose"]
+    family = load_family("transpose")
     vector, classic = (family.plan(describe(dtype="f16"), each) for each in family.designs)
-    note = family.caveat(vector, size, "cuda")
-    assert (note and note.split("`")[1], family.caveat(classic, size, "cuda")) == (kernel, None)
+    note = family.bench_note(vector, size, "cuda")
+    assert (note and note.split("`")[1], family.bench_note(classic, size, "cuda")) == (kernel, None)
 
 
 def test_dir_lists_the_standard_kernels():

@@ -5,9 +5,9 @@ import pytest
 
 from swizgen import InputError, generated, ops
 from swizgen.description.reader import describe
-from swizgen.kernels import FAMILIES
-from swizgen.runtime.checks import find_call_fault
+from swizgen.kernels.plan import load_family
 from swizgen.runtime.device import current_device
+from swizgen.validation.kernels import check_call
 
 pytestmark = pytest.mark.gpu
 
@@ -32,18 +32,18 @@ def assert_close(found, expected, terms):
     ],
 )
 def test_each_passes_the_cases_of_verify_with_guards_and_poison(kernel, design, dtype):
-    plan = FAMILIES[kernel].plan(describe(dtype=dtype), design)
+    plan = load_family(kernel).plan(describe(dtype=dtype), design)
     checked = current_device(), getattr(ops, kernel), plan.reference, plan.call
-    assert [fault for case in plan.cases if (fault := find_call_fault(*checked, case))] == []
+    assert [fault for case in plan.cases if (fault := check_call(*checked, case))] == []
 
 
-def laid_out(cupy, rng, values):
-    """The same values, somewhere in a larger array and any way round."""
+def random_view_of(cupy, rng, values):
+    """Return the same values as a view into a larger array, with random strides."""
     steps = rng.choice([1, 1, 1, 1, 2, -1], values.ndim)
     order, starts = rng.permutation(values.ndim), rng.choice([0, 0, 1, 4], values.ndim)
     sides = (np.array(values.shape) * abs(steps) + starts)[order]
-    room = cupy.full(sides.tolist(), np.nan, values.dtype).transpose(*np.argsort(order))
-    view = room[tuple(slice(int(start), None) for start in starts)]
+    buffer = cupy.full(sides.tolist(), np.nan, values.dtype).transpose(*np.argsort(order))
+    view = buffer[tuple(slice(int(start), None) for start in starts)]
     view = view[tuple(slice(None, None, int(step)) for step in steps)]
     view[...] = cupy.asarray(values)
     return view
@@ -53,9 +53,9 @@ def test_matmul_on_random_shapes_and_strides(cupy, rng):
     for _ in range(150):
         m, n, k = rng.integers(1, 100, 3) * rng.choice([1, 4])
         a, b, bias = (rng.standard_normal(shape, np.float32) for shape in ((m, k), (k, n), n))
-        out = laid_out(cupy, rng, np.full((m, n), np.nan, np.float32))
-        arrays = (laid_out(cupy, rng, each) for each in (a, b))
-        assert ops.matmul(*arrays, out, bias=laid_out(cupy, rng, bias), relu=True) is out
+        out = random_view_of(cupy, rng, np.full((m, n), np.nan, np.float32))
+        arrays = (random_view_of(cupy, rng, each) for each in (a, b))
+        assert ops.matmul(*arrays, out, bias=random_view_of(cupy, rng, bias), relu=True) is out
         assert_close(out.get(), np.maximum(a.astype(float) @ b + bias, 0), k)
 
 
@@ -65,7 +65,7 @@ def test_convolve2d_equals_scipy_for_every_filter(cupy, rng, tall):
     for wide in range(1, 16, 2):
         shape = 2, rng.integers(1, 40), rng.integers(1, 70) * rng.choice([1, 4])
         x, w = rng.standard_normal(shape, np.float32), rng.standard_normal((tall, wide), np.float32)
-        found = ops.convolve2d(laid_out(cupy, rng, x), laid_out(cupy, rng, w)).get()
+        found = ops.convolve2d(random_view_of(cupy, rng, x), random_view_of(cupy, rng, w)).get()
         expected = [signal.convolve2d(each.astype(float), w, mode="same") for each in x]
         assert_close(found, np.array(expected), w.size)
 
@@ -80,9 +80,9 @@ def test_sum_has_pytorchs_type_and_value(torch, dtype):
         assert (found.dtype, found.shape, found.item()) == (expected.dtype, (), expected.item())
 
 
-def test_halves_are_added_up_in_fp32(cupy):
+def test_fp16_is_accumulated_in_fp32(cupy):
     x = cupy.concatenate([cupy.full(10**6, value, "float16") for value in (1000, 2**-10, -1000)])
-    assert abs(float(ops.sum(x)) - 10**6 / 1024) < 70  # in halves it would overflow
+    assert abs(float(ops.sum(x)) - 10**6 / 1024) < 70  # in fp16 it would overflow
 
 
 def test_a_sum_is_the_same_on_every_run_and_stream(cupy):

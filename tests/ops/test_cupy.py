@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from swizgen import InputError, ops
-from swizgen.runtime.checks import random_bytes
+from swizgen.validation.kernels import random_bytes
 from tests.support import ROOT, run, tool
 from tests.views import check_random_move, on_device, random_shape, random_view
 
@@ -47,7 +47,7 @@ def test_conversions_on_random_views_equal_cupys_own_steps(cupy, source, target,
         assert found.get().tobytes() == expected.get().transpose(axes).tobytes(), (view, axes)
 
 
-def check_dense_moves(cupy, source, target):
+def check_dense_copies(cupy, source, target):
     """Random views are seldom aligned, and these are the designs that need it."""
     shapes = [(3, 96, 160), (1, 4128, 2080), *((2, 1056, c) for c in (2, 3, 4))]
     for shape in shapes + [(batch, cols, rows) for batch, rows, cols in shapes[2:]]:
@@ -59,7 +59,7 @@ def check_dense_moves(cupy, source, target):
 @pytest.mark.parametrize("target", ["uint8", "float16", "float32", "float64"])
 @pytest.mark.parametrize("source", ["uint8", "float16", "float32", "float64"])
 def test_aligned_matrices_and_few_channels_equal_numpy_between_any_sizes(cupy, source, target):
-    check_dense_moves(cupy, source, target)
+    check_dense_copies(cupy, source, target)
 
 
 @pytest.mark.parametrize("check", ["memcheck", "racecheck"])
@@ -67,13 +67,13 @@ def test_compute_sanitizer_is_clean_on_arrays_that_fill_their_allocations(check)
     code = f"""
 import cupy, numpy
 from swizgen import ops
-from tests.ops.test_cupy import check_dense_moves
+from tests.ops.test_cupy import check_dense_copies
 from tests.views import check_random_move
 cupy.cuda.set_allocator(None)  # each buffer is an allocation of exactly its size
 rng = numpy.random.default_rng(0)
 for _ in range({400 if check == "memcheck" else 60}):
     check_random_move(cupy, rng, ops.permute, guard=0)
-check_dense_moves(cupy, "uint8", "float16")
+check_dense_copies(cupy, "uint8", "float16")
 print("moved")
 """
     command = tool("compute-sanitizer"), "--tool", check, "--error-exitcode=1"
@@ -104,7 +104,7 @@ def test_arrays_past_2_to_the_32_elements(cupy, shape, axes, step):
     assert cupy.array_equal(ops.permute(x, axes, out), x.transpose(axes))
 
 
-def test_a_double_is_rounded_to_a_half_once_as_in_cupy(cupy):
+def test_a_double_is_rounded_to_fp16_once_as_in_cupy(cupy):
     x = cupy.array([1 + 2**-11 + 2**-40])
     assert ops.copy(x, dtype="float16").item() == x.astype("float16").item() == 1 + 2**-10
 

@@ -13,7 +13,7 @@ OTHERS = ["bool", "uint8", "int8", "int16", "int32", "int64", "complex64", "comp
 
 
 def same_bits(torch, found, expected):
-    """Except that any NaN will do for another."""
+    """Assert that the bits are equal, except that any NaN matches any other."""
     assert (found.dtype, found.shape, found.is_contiguous()) == (
         expected.dtype,
         expected.shape,
@@ -31,8 +31,8 @@ def same_bits(torch, found, expected):
     )
 
 
-def awkward_floats(torch, dtype):
-    """Every value of up to 16 bits; for wider types those, their neighbours and random bits."""
+def edge_case_floats(torch, dtype):
+    """Return every value of up to 16 bits; for wider types those, their neighbours and random bits."""
     words = torch.arange(-(2**15), 2**15, device="cuda").to(torch.int16)
     if dtype.itemsize <= 2:
         return words.view(dtype).reshape(256, -1)
@@ -45,7 +45,7 @@ def awkward_floats(torch, dtype):
 
 @pytest.mark.parametrize("source", FLOATS)
 def test_every_float_is_rounded_as_pytorch_rounds_it(torch, source):
-    x = awkward_floats(torch, getattr(torch, source))
+    x = edge_case_floats(torch, getattr(torch, source))
     for target in (getattr(torch, name) for name in FLOATS):
         same_bits(torch, ops.transpose(x, dtype=target), x.T.to(target))
         if target.itemsize > 1:
@@ -141,15 +141,15 @@ print(x.grad.sum().item(), "torch._dynamo" in sys.modules)
 
 
 def test_an_exported_program_loads_once_the_operators_are_imported(torch, tmp_path):
-    class Turn(torch.nn.Module):
+    class Transpose(torch.nn.Module):
         def forward(self, x):
             return ops.transpose(x)
 
-    file = tmp_path / "turn.pt2"
-    torch.export.save(torch.export.export(Turn(), (torch.ones(2, 3).cuda(),)), file)
+    file = tmp_path / "program.pt2"
+    torch.export.save(torch.export.export(Transpose(), (torch.ones(2, 3).cuda(),)), file)
     code = "import sys, torch, swizgen.ops.operators\n"
-    code += "turn = torch.export.load(sys.argv[1]).module()\n"
-    code += "print(turn(torch.arange(6.0).view(2, 3).cuda()).tolist())"
+    code += "program = torch.export.load(sys.argv[1]).module()\n"
+    code += "print(program(torch.arange(6.0).view(2, 3).cuda()).tolist())"
     assert "[[0.0, 3.0], [1.0, 4.0], [2.0, 5.0]]" in python("-c", code, file, cwd=ROOT)
 
 

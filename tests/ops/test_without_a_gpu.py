@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from swizgen import InputError, ops
-from swizgen.ops.conversions import conversion
-from swizgen.ops.memory import Form, may_overlap
+from swizgen.ops.strided import Footprint, conversion_types, may_overlap
 from tests.support import ROOT, python
 from tests.views import random_view
 
@@ -31,7 +30,7 @@ def test_importing_it_loads_neither_library_nor_sympy():
 )
 def test_conversions_that_cannot_be_made_are_refused(arguments, message):
     with pytest.raises(InputError, match=message):
-        conversion(*arguments)
+        conversion_types(*arguments)
 
 
 def test_arrays_overlap_just_when_they_share_a_byte():
@@ -46,7 +45,7 @@ def test_arrays_overlap_just_when_they_share_a_byte():
             }
             for v in views
         )
-        forms = [Form(view.shape, view.strides, 2) for view in views]
+        forms = [Footprint(view.shape, view.strides, 2) for view in views]
         found = may_overlap(forms, tuple(4096 + view.offset for view in views))
         assert found == bool(first & second)
         verdicts.add(found)

@@ -7,20 +7,20 @@ from pathlib import Path
 import pytest
 
 import swizgen
-from swizgen.ops import kernels
-from swizgen.runtime import cache
+from swizgen.ops import loader
+from swizgen.runtime import compiler
 from tests.support import ROOT, python
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("SWIZGEN_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(cache, "compiler_version", lambda: (13, 0))
+    monkeypatch.setattr(compiler, "compiler_version", lambda: (13, 0))
     return tmp_path / "cache"
 
 
 def get(content, what="a class", arch="sm_90"):
-    return cache.get_or_compile(what, arch, lambda: content)
+    return compiler.get_or_compile(what, arch, lambda: content)
 
 
 def test_an_entry_is_kept_for_its_class_architecture_compiler_and_flags(monkeypatch):
@@ -28,17 +28,17 @@ def test_an_entry_is_kept_for_its_class_architecture_compiler_and_flags(monkeypa
     assert [get(b"class", what="another"), get(b"arch", arch="sm_80")] == [b"class", b"arch"]
     changes = {"compiler_version": lambda: (13, 1), "OPTIONS": ("-G",)}
     for name, value in changes.items():
-        monkeypatch.setattr(cache, name, value)
+        monkeypatch.setattr(compiler, name, value)
         assert get(name.encode()) == name.encode()
 
 
 def test_the_fingerprint_follows_the_code_and_the_templates(tmp_path, monkeypatch):
     for name in ("PACKAGE", "TEMPLATES"):
-        monkeypatch.setattr(kernels, name, tmp_path)
+        monkeypatch.setattr(loader, name, tmp_path)
     seen = set()
     for name, text in [("a.py", "1"), ("a.py", "2"), ("a.cu.j2", "1"), ("a.cu.j2", "2")]:
         (tmp_path / name).write_text(text)
-        seen.add(kernels._fingerprint.__wrapped__())
+        seen.add(loader._fingerprint.__wrapped__())
     assert len(seen) == 4
 
 
@@ -47,7 +47,7 @@ def test_a_damaged_entry_is_made_again(folder, damage):
     get(b"cubin")
     [entry] = folder.iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
-    assert [get(b"mended"), get(b"again")] == [b"mended", b"mended"]
+    assert [get(b"rebuilt"), get(b"again")] == [b"rebuilt", b"rebuilt"]
 
 
 def test_it_works_with_nowhere_to_write(folder, monkeypatch):
@@ -65,11 +65,11 @@ def test_it_works_with_nowhere_to_write(folder, monkeypatch):
 
 def test_processes_that_race_each_get_a_whole_entry_and_leave_one(folder):
     code = """
-from swizgen.runtime import cache
-cache.compiler_version = lambda: (13, 0)
-for turn in range(30):
-    content = bytes([turn]) * 10**5
-    assert cache.get_or_compile(str(turn), "sm_90", lambda: content) == content
+from swizgen.runtime import compiler
+compiler.compiler_version = lambda: (13, 0)
+for i in range(30):
+    content = bytes([i]) * 10**5
+    assert compiler.get_or_compile(str(i), "sm_90", lambda: content) == content
 """
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: python("-c", code, cwd=ROOT), range(3)))
@@ -81,9 +81,9 @@ def test_a_new_process_and_a_new_size_neither_prove_nor_compile(folder):
     code = """
 import cupy
 from swizgen import ops
-from swizgen.ops import kernels
-solve, solved = kernels.move_source, []
-kernels.move_source = lambda *key: solved.append(key) or solve(*key)
+from swizgen.ops import loader
+solve, solved = loader.render_copy, []
+loader.render_copy = lambda *key: solved.append(key) or solve(*key)
 x = cupy.arange({0} * 512, dtype="int32").reshape({0}, 512)
 assert ops.transpose(x).get().tobytes() == x.get().T.tobytes()
 print(bool(solved))

@@ -4,8 +4,7 @@ import pytest
 import swizgen
 from swizgen import generated, ops
 from swizgen.generated import transpose_f32
-from swizgen.runtime.checks import CARRIERS, random_bytes
-from swizgen.runtime.launcher import imported
+from swizgen.validation.kernels import BITS_DTYPES, import_emitted, random_bytes
 from tests.support import python
 
 pytestmark = pytest.mark.gpu
@@ -18,7 +17,7 @@ def test_standard_kernels_equal_numpy_on_random_shapes(cupy, dtype, size):
     kernel = getattr(swizgen.generated, f"transpose_{dtype}").transpose
     rng = np.random.default_rng(size)
     for m, n in rng.integers(1, 60, (40, 2)) * rng.choice([1, 7, 16], (40, 1)):
-        x = random_bytes(m * n * size).view(CARRIERS[size]).reshape(m, n)
+        x = random_bytes(m * n * size).view(BITS_DTYPES[size]).reshape(m, n)
         assert kernel(cupy.asarray(x)).get().tobytes() == x.T.tobytes(), (m, n)
 
 
@@ -52,7 +51,7 @@ def test_matrices_past_2_to_the_31_elements_or_65535_tiles(
     paths = swizgen.emit(
         kernel="transpose", dtype=dtype, design=design, name="k", out=tmp_path
     ).files
-    with imported("k", {path.name: path.read_text() for path in paths}) as launcher:
+    with import_emitted("k", {path.name: path.read_text() for path in paths}) as launcher:
         launcher.transpose(x, out=out)
     assert cupy.array_equal(out, x.T)
     assert launcher.launches(m=shape[0], n=shape[1])[0][0] == entry
@@ -120,11 +119,11 @@ print(transpose_f16.transpose(torch.arange(6).cuda().bfloat16().reshape(2, 3)).t
 def test_every_family_gives_tensors_the_bits_that_ops_does_even_subnormals(torch):
     a, b, w = (torch.randn(shape, device="cuda") for shape in ((131, 70), (70, 99), (3, 3)))
     a *= 1e-40
-    halves = (a * 1e20).bfloat16(), (b * 1e-19).bfloat16()
+    bf16 = (a * 1e20).bfloat16(), (b * 1e-19).bfloat16()
     for found, expected in [
         (transpose_f32.transpose(a), ops.transpose(a)),
         (generated.matmul_f32.matmul(a, b), ops.matmul(a, b)),
-        (generated.matmul_bf16.matmul(*halves), ops.matmul(*halves)),
+        (generated.matmul_bf16.matmul(*bf16), ops.matmul(*bf16)),
         (generated.convolve2d_3x3.convolve2d(a, w), ops.convolve2d(a, w)),
         (generated.sum_f32.sum(a), ops.sum(a)),
     ]:

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.gpu
 
 
 def harness(folder, source, kernels, macro):
-    """The program, and what swizgen predicts for each kernel in it."""
+    """Return the compiled program, and what swizgen predicts for each kernel in it."""
     predictions = {
         name: swizgen.emit(**flags, name=name, out=folder).to_dict()
         for name, flags in kernels.items()

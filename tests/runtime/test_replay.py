@@ -3,7 +3,7 @@
 import pytest
 
 import swizgen
-from swizgen.runtime import replay
+from swizgen.validation import layouts
 from tests.support import EXAMPLES, TIMED_FORMS
 
 pytestmark = pytest.mark.gpu
@@ -43,6 +43,6 @@ def test_other_requests_are_marked_and_not_compared():
 
 
 def test_a_wrong_prediction_fails(monkeypatch):
-    true = replay.request_costs
-    monkeypatch.setattr(replay, "request_costs", lambda *arguments: true(*arguments) + 1)
+    true = layouts.request_costs
+    monkeypatch.setattr(layouts, "request_costs", lambda *arguments: true(*arguments) + 1)
     assert not swizgen.verify(dtype="f32", tile="32x32").passed

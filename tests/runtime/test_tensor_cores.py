@@ -1,4 +1,4 @@
-"""The matmul of halves from C++, under compute-sanitizer and Nsight Compute."""
+"""The fp16 and bf16 matmul from C++, under compute-sanitizer and Nsight Compute."""
 
 import csv
 import re
@@ -12,11 +12,11 @@ from tests.support import ROOT, profiled, run, tool
 
 pytestmark = pytest.mark.gpu
 
-HOPPERS = {"wgmma_64x256", "wgmma_128x256", "wgmma_128x256_paired"}
+WGMMA_KERNELS = {"wgmma_64x256", "wgmma_128x256", "wgmma_128x256_paired"}
 
 # What to emit, what to compile it for, and the kernels that its calls then take.
 BUILDS = {
-    "hopper": ({"dtype": "bf16"}, "90a", {*HOPPERS, "mma_128x128"}),
+    "hopper": ({"dtype": "bf16"}, "90a", {*WGMMA_KERNELS, "mma_128x128"}),
     "without_the_a": ({"dtype": "f16"}, "90", {"mma_128x128"}),
     "row_major": ({"dtype": "f16", "layout": "row-major"}, None, {"mma_128x128"}),
 }
@@ -65,7 +65,7 @@ def test_each_ldmatrix_and_stmatrix_takes_the_wavefronts_that_were_planned(built
             measured.setdefault(op.groups(), Counter()).update(counts)
 
     names = {("LDSM", "M"): "ldmatrix.x4", ("LDSM", "MT"): "ldmatrix.x4.trans"}
-    names = {("STSM", "M"): "stmatrix.x4"} if kernels >= HOPPERS else names
+    names = {("STSM", "M"): "stmatrix.x4"} if kernels >= WGMMA_KERNELS else names
     assert measured.keys() == names.keys(), output
     for op, counts in measured.items():
         [cost] = [each for each in emission.accesses if each.op == names[op]]

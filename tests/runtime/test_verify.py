@@ -6,11 +6,10 @@ from typer.testing import CliRunner
 import swizgen
 from swizgen.cli.commands import app
 from swizgen.description.reader import describe
-from swizgen.kernels import FAMILIES
-from swizgen.kernels.plan import Case
-from swizgen.runtime.checks import find_call_fault, find_move_fault
+from swizgen.kernels.plan import Case, load_family
 from swizgen.runtime.device import current_device
-from swizgen.runtime.probe import find_misplaced
+from swizgen.validation.kernels import check_call, check_copy
+from swizgen.validation.layouts import probe_cuda
 from tests.support import CALLS, EXAMPLES, KERNELS, MOVES, ROOT, python
 
 pytestmark = pytest.mark.gpu
@@ -24,13 +23,13 @@ def test_every_kernel_equals_numpy_on_edge_shapes(name):
 
 
 @pytest.mark.parametrize("name", MOVES)
-def test_every_emitted_move_equals_numpy(name):
+def test_every_emitted_copy_equals_numpy(name):
     [check] = swizgen.verify(**MOVES[name]).checks
     assert (check.faults, check.cases > 0) == ((), True)
 
 
 ODD = "row * 64 + (col + row / 3 * 8) % 64"  # its rows do not repeat every 16
-SUMS = [{"kernel": "sum", "dtype": dtype} for dtype in FAMILIES["sum"].dtypes]
+SUMS = [{"kernel": "sum", "dtype": dtype} for dtype in load_family("sum").dtypes]
 
 
 @pytest.mark.parametrize(
@@ -64,9 +63,9 @@ def test_every_family_that_computes_agrees_with_float64(flags):
     ],
 )
 def test_the_comparison_catches_a_lost_term_low_precision_and_no_result(kernel, fault):
-    plan = FAMILIES["sum"].plan(describe(dtype="f32"), None)
+    plan = load_family("sum").plan(describe(dtype="f32"), None)
     checked = current_device(), kernel, plan.reference, plan.call
-    assert fault in " ".join(find_call_fault(*checked, Case((99,))) or "" for _ in range(5))
+    assert fault in " ".join(check_call(*checked, Case((99,))) or "" for _ in range(5))
 
 
 @pytest.mark.parametrize(
@@ -78,7 +77,7 @@ def test_the_comparison_catches_a_lost_term_low_precision_and_no_result(kernel, 
         ({"kernel": "sum", "dtype": "i16", "size": "99x99"}, ["shuffle row-major", "CuPy"]),
     ],
 )
-def test_bench_times_a_family_that_computes_beside_its_peers(flags, names):
+def test_bench_times_a_family_that_computes_against_its_baselines(flags, names):
     timings = {timing.name: timing for timing in swizgen.bench(**flags).timings}
     assert timings[names[0]].shared_bytes and 0 < timings[names[1]].of_peer <= 1
 
@@ -113,7 +112,7 @@ def test_a_layout_alone_is_read_back(arguments):
 def test_reading_back_notices_another_layout(tmp_path):
     [header] = swizgen.emit(dtype="u8", tile="32x32", layout="row-major", out=tmp_path).files
     claimed = swizgen.prove(dtype="u8", tile="32x32", layout="index ^ (index >> 1 & 256)").layout
-    fault = find_misplaced(current_device(), "tile", header.read_text(), claimed)
+    fault = probe_cuda(current_device(), "tile", header.read_text(), claimed)
     assert fault == "slot 512 holds (16, 0), and should hold (24, 0)"
 
 
@@ -126,7 +125,7 @@ def overruns(x, out):
     type(out)(out.size + 4, out.dtype, out.data)[-4:] = 0
 
 
-def spoils_its_input(x, out):
+def corrupts_its_input(x, out):
     out[...] = x.T
     x += 1
 
@@ -136,11 +135,11 @@ def spoils_its_input(x, out):
     [
         (skips_an_element, "element (4, 2) of the output is wrong"),
         (overruns, "it wrote outside the arrays"),
-        (spoils_its_input, "it changed its input"),
+        (corrupts_its_input, "it changed its input"),
     ],
 )
 def test_the_comparison_catches_a_faulty_kernel(kernel, fault):
-    assert find_move_fault(current_device(), kernel, lambda x: x.T, Case((3, 5)), 4) == fault
+    assert check_copy(current_device(), kernel, lambda x: x.T, Case((3, 5)), 4) == fault
 
 
 def test_a_kernel_that_faults_is_reported_and_not_a_traceback():
@@ -151,13 +150,13 @@ stray = cupy.RawKernel('extern "C" __global__ void k() { *(volatile int*)16 = 1;
 def run_stray(*_):
     stray((1,), (1,), ())
     cupy.cuda.Device().synchronize()
-swizgen.api.verify.find_move_fault = run_stray
+swizgen.api.verify.check_copy = run_stray
 print(swizgen.verify(kernel="transpose", dtype="f32", design="classic").checks[0].faults)
 """
     assert "CUDA failed, and the check stopped: cudaErrorIllegal" in python("-c", code, cwd=ROOT)
 
 
-def test_bench_lists_every_layout_beside_the_copy_and_the_peers():
+def test_bench_lists_every_layout_with_the_copy_and_the_baselines():
     benchmark = swizgen.bench(dtype="f16", size="512x255", swizzle_size=128)
     copy, *others = benchmark.timings
     assert (copy.name, copy.of_copy) == ("device copy", 1)

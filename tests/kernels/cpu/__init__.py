@@ -1,4 +1,4 @@
-"""Compiling emitted moves for the CPU, against the stand-in for CUDA in this folder."""
+"""Compiling emitted transposes for the CPU, against the stand-in for CUDA in this folder."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ SANITIZED = ["-fsanitize=address,alignment", "-fno-sanitize-recover=all"]
 
 
 def for_cpu(source):
-    """With plain C++ in place of inline PTX and of dynamic shared memory."""
+    """Return `source` with plain C++ in place of inline PTX and of dynamic shared memory."""
     source = source.replace(
         "extern __shared__ uint4 storage[];", "uint4* storage = dynamic_shared;"
     )
@@ -22,7 +22,7 @@ def for_cpu(source):
 
 
 def build(folder, main, *flags):
-    """The program whose source is `main`. It may include the kernels in `folder`."""
+    """Compile the program whose source is `main`. It may include the kernels in `folder`."""
     for path in folder.glob("*.cu"):
         path.write_text(for_cpu(path.read_text()))
     (folder / "main.cpp").write_text(main)
