@@ -54,7 +54,7 @@ def seconds_in_graphs(
 
 
 def measure(case: Case) -> list[float]:
-    """Return throughputs relative to the faster copy's, with one pair of arrays and then with many."""
+    """Return throughputs relative to the faster copy's, for one pair of arrays and for many."""
     x = random_bits(case)
     expected = x.permute(case.axes).contiguous()
     out = torch.empty_like(expected)

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any, Unpack
 
@@ -15,14 +16,14 @@ from swizgen.pipeline.build import Build, build
 from swizgen.pipeline.targets import files_for, obstacle_in, parse_target
 from swizgen.results import Result
 from swizgen.runtime.device import Device, current_arch, current_device, median_seconds
-from swizgen.validation.baselines import make_benchmark_case, make_device_copy
+from swizgen.validation.baselines import Thunk, make_benchmark_case, make_device_copy
 from swizgen.validation.kernels import import_launcher
 from swizgen.words import joined
 
 
 @dataclass(frozen=True)
 class Timing:
-    """This is one kernel's or baseline's speed. With no tile, its layout and counts are None."""
+    """A timing is of one kernel or baseline. With no tile, its layout and counts are None."""
 
     name: str
     seconds: float
@@ -38,7 +39,7 @@ class Timing:
 
 @dataclass(frozen=True, repr=False)
 class Benchmark(Result):
-    """These are one kernel's timings in each layout, with those of its baselines."""
+    """A benchmark holds one kernel's timings in each layout, with those of its baselines."""
 
     _KEYS = "device kernel dtype size timings notes"
     _SHOWN = "device kernel dtype size"
@@ -157,12 +158,12 @@ def _time_builds(
 ) -> Iterator[Timing]:
     plan = next(iter(builds.values())).plan
     assert plan is not None
-    case, launches = make_benchmark_case(device, plan, shape), {}
+    case, launches = make_benchmark_case(device, plan, shape), dict[str, Thunk]()
     with ExitStack() as stack:
         for name, built in builds.items():
             built.require_fit(device.arch)
             kernel = stack.enter_context(import_launcher(built, target, device.arch))
-            launches[name] = case.bind(kernel)
+            launches[name] = partial(kernel, **case.arguments)
         launches |= {prefix + name: launch for name, launch in case.baselines.items()}
         for name, launch in launches.items():
             if not case.is_correct(launch):

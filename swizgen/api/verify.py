@@ -32,7 +32,7 @@ _ONE_OF_EACH_SIZE = ("u8", "f16", "f32", "f64", "c128")
 
 @dataclass(frozen=True)
 class Check:
-    """This is one layout read back from the GPU, with its kernel's results on `cases` inputs."""
+    """A check reads one layout back from the GPU, and runs its kernel on `cases` inputs."""
 
     name: str
     design: str | None
@@ -44,7 +44,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Replay:
-    """These are the timings of a tile's accesses under one layout."""
+    """A replay times a tile's accesses under one layout."""
 
     when: str  # "before" or "after" solving
     notation: str
@@ -53,7 +53,7 @@ class Replay:
 
 @dataclass(frozen=True, repr=False)
 class Verification(Result):
-    """This says what ran on the GPU, and what it got wrong. It is true if `verify` exits 0."""
+    """A verification lists what ran on the GPU, and any faults. It is true if `verify` exits 0."""
 
     _KEYS = "passed device checks replays notes"
     _SHOWN = "device passed"

@@ -29,8 +29,8 @@ _V = 4  # floats in a vector
 
 
 def plan(description: Description, design: str | None) -> Plan:
-    dtype, sides = description.element, _parse_filter(design or FAMILY.designs[0])
-    filter_h, filter_w = sides
+    dtype, dims = description.element, _parse_filter(design or FAMILY.designs[0])
+    filter_h, filter_w = dims
     thread_rows = _FEWER_ROWS if filter_h * filter_w >= _MANY_TAPS else _THREAD_ROWS
     height, width, halo = HEIGHT, WARP * _V, round_up(filter_w // 2, _V)
     tile, threads = (
@@ -68,8 +68,8 @@ def plan(description: Description, design: str | None) -> Plan:
         name=description.name or f"convolve2d_{filter_h}x{filter_w}",
     )
     cases += [Case((0, 5, 5)), Case((2, 0, 5)), Case((70_000, 2, 3))]
-    parameters = {"filter": sides, "halo": halo, "thread_rows": thread_rows, "threads": threads}
-    return Plan(FAMILY, joined(sides), planned, parameters, tuple(cases), dtype, _reference, call)
+    parameters = {"filter": dims, "halo": halo, "thread_rows": thread_rows, "threads": threads}
+    return Plan(FAMILY, joined(dims), planned, parameters, tuple(cases), dtype, _reference, call)
 
 
 def _design_for(_: tuple[int, ...], w: tuple[int, ...] | None) -> str:
@@ -80,13 +80,13 @@ def _design_for(_: tuple[int, ...], w: tuple[int, ...] | None) -> str:
 
 def _parse_filter(design: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,9})\s*(?:x\s*(\d{1,9})\s*)?", design)
-    sides = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
-    if not all(side % 2 and side <= MAX_FILTER_DIM for side in sides):
+    dims = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+    if not all(dim % 2 and dim <= MAX_FILTER_DIM for dim in dims):
         raise InputError(
-            f"a filter's sides are odd and at most {MAX_FILTER_DIM}, as in 5x5 or 1x7, "
+            f"a filter's dimensions are odd and at most {MAX_FILTER_DIM}, as in 5x5 or 1x7, "
             f"and {design!r:.40} is not."
         )
-    return sides
+    return dims
 
 
 def _reference(library: Any, x: Any, w: Any) -> Any:

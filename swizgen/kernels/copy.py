@@ -1,5 +1,7 @@
 """`--kernel copy` copies a dense array of any length, with one vector for each thread."""
 
+from dataclasses import replace
+
 from swizgen.arch import VECTOR_BYTES
 from swizgen.description.model import Description
 from swizgen.errors import InputError
@@ -33,15 +35,12 @@ def plan(description: Description, design: str | None) -> Plan:
     vector = min(_WIDTHS[design], dtype.elements_in(VECTOR_BYTES))
     kernel = Copy(Types(BITS[dtype.bytes], BITS[dtype.bytes]), COPY_THREADS, vector)
     block = COPY_THREADS * vector
-    x, out = (
-        Operand(name, dtype, ("*count",), aligned_to=dtype.bytes_in(vector))
-        for name in ("x", "out")
-    )
+    x = Operand("x", dtype, ("*count",), aligned_to=dtype.bytes_in(vector))
     grid = (ceil_div_text("count", block),)
     call = Call(
         f"out = a copy of x, whose elements are of any {dtype.bytes}-byte type",
         (x,),
-        out,
+        replace(x, name="out"),
         (LaunchSpec("kernel", grid, COPY_THREADS, arguments=("count",), pdl=True),),
         moves_bits=True,
     )

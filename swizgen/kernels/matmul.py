@@ -195,7 +195,7 @@ _MAX_EXTENT = 2**30  # so that TMA's coordinates fit in an int, even a little pa
 
 
 class _Variant(NamedTuple):
-    """A wgmma kernel of one height and cluster size."""
+    """A variant is a wgmma kernel of one height and cluster size."""
 
     when: str  # the term that selects it
     tiles_m: int  # down a block tile, each with a consumer warpgroup

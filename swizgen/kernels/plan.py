@@ -27,7 +27,7 @@ ACCESSES_IGNORED = "The kernel has its own threads and accesses; the description
 
 @dataclass(frozen=True)
 class Operand:
-    """An array argument. An extent is a number or a name; a first `*name` matches leading axes."""
+    """An operand's extents are numbers or names. A first `*name` matches any leading axes."""
 
     name: str
     dtype: DType
@@ -43,7 +43,7 @@ class Operand:
 
     @property
     def storage(self) -> tuple[str, str, str]:
-        """These are expressions for a matrix's outer extent, inner extent and pitch in memory."""
+        """A matrix's outer extent, inner extent and pitch in memory have these expressions."""
         rows, cols = map(str, self.shape)
         if not self.pitched:
             return rows, cols, cols
@@ -53,7 +53,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class LaunchSpec:
-    """This declares one launch of `kernel`, a `__device__` function of the family's template.
+    """A spec declares one launch of `kernel`, a `__device__` function of the family's template.
 
     Strings are C expressions in the call's numbers and terms, in `GPU_VARIABLES`, and in each
     array's `NAME_skew`. The launch is skipped where `grid[0]` is zero. With no grid at all, the
@@ -84,7 +84,7 @@ class LaunchSpec:
 
 
 class Launch(NamedTuple):
-    """These are a LaunchSpec's values for one problem."""
+    """A Launch holds a LaunchSpec's values for one problem."""
 
     entry: str  # the suffix of its `__global__` function
     grid: tuple[int, ...]
@@ -99,7 +99,7 @@ class Launch(NamedTuple):
 
 @dataclass(frozen=True)
 class Call:
-    """This is a family's signature, with the launches that compute it."""
+    """A Call is a family's signature, with the launches that compute it."""
 
     summary: str  # of the result, in the operands' names
     inputs: tuple[Operand, ...]
@@ -135,14 +135,14 @@ class Call:
 
     @cached_property
     def numbers(self) -> tuple[str, ...]:
-        """These are the scalar arguments that follow the pointers."""
+        """These scalar arguments follow the pointers."""
         pitched = (operand.name for operand in self.inputs if operand.pitched)
         pitches = (f"{name}_{field}" for name in pitched for field in ("pitch", "by_columns"))
         return (*(size.lstrip("*") for size in self.sizes), *pitches, *self.options)
 
     @cached_property
     def free_variables(self) -> tuple[str, ...]:
-        """These are the numbers, skews and GPU variables on which the launches depend."""
+        """The launches depend on these numbers, skews and GPU variables."""
         used = set().union(*map(variables, self._expressions.values()))
         return tuple(name for name in self._scope if name in used and name not in self.terms)
 
@@ -207,7 +207,7 @@ def ceil_div_text(extent: str, size: int | str) -> str:
 
 @dataclass(frozen=True)
 class Case:
-    """This is an input for `verify`. A skew offsets an array from a 16-byte boundary, in elements.
+    """A case is an input for `verify`. A skew counts elements from a 16-byte boundary.
 
     `shape` has the Call's sizes, or the shape of a copy's input. `extras` name the options that are
     on, the optional inputs that are present, and the matrices that are column-major
@@ -226,7 +226,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Plan:
-    """This is one design of a family, planned for one element type."""
+    """A plan is one design of a family, for one element type."""
 
     family: "Family"
     design: str
@@ -248,7 +248,7 @@ def gives_layout(description: Description) -> bool:
 
 
 def describe_copy_tile(given: Description, tile: Description | None, design: str) -> Description:
-    """Return a copy kernel's `tile`, if it has one, with the layout and the name that were `given`."""
+    """Return a copy kernel's `tile`, if it has one, with the `given` layout and name."""
     if tile is None:
         if gives_layout(given):
             raise InputError(f"the {design} design has no shared tile to give a layout.")

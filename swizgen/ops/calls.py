@@ -18,13 +18,12 @@ from swizgen.ops.strided import CACHED_PROBLEMS, Footprint, may_overlap, require
 from swizgen.runtime.arrays import Shape, bind_sizes, dtype_name, is_dense, pitch_of, shape_of
 from swizgen.runtime.driver import BoundKernel, context_of
 
-_Hazard = tuple[
-    int, range, tuple[Footprint, Footprint]
-]  # an input's index, and where out may overlap it
+# An input's index, the offsets from it at which `out` might overlap it, and both footprints.
+_Hazard = tuple[int, range, tuple[Footprint, Footprint]]
 
 
 class View(NamedTuple):
-    """This is all that a launch needs of one array. A library gives a plain tuple of the fields."""
+    """A View holds all that a launch needs of one array. For speed, a library gives a tuple."""
 
     shape: Shape
     strides: Shape  # in bytes
@@ -36,9 +35,6 @@ class View(NamedTuple):
     def footprint(self) -> Footprint:
         return Footprint(self.shape, self.strides, self.dtype.itemsize)
 
-    def as_dense(self) -> "View":
-        return self._replace(strides=dense_strides(self.shape, self.dtype.itemsize), skew=0)
-
     @property
     def is_dense(self) -> bool:
         return is_dense(self.shape, self.strides, self.dtype.itemsize)
@@ -46,7 +42,7 @@ class View(NamedTuple):
 
 @dataclass(frozen=True)
 class Choice:
-    """This says which kernel a call launches, and why."""
+    """A Choice says which kernel a call launches, and why."""
 
     kernel: str | None  # its function in the emitted source; None if the result is empty
     blocks: int
@@ -76,9 +72,8 @@ def run_call(library: Any, family: str, inputs: Sequence[Any], options: Shape, o
         kind = library.dtype_from_name(ARRAY_NAMES[call.out.dtype.name])
         out = library.empty(bound.shape, kind, first)
     elif not bound.check(library, inputs, out):
-        return library.copy(
-            library.keep_alive(run_call(library, family, inputs, options, None)), out
-        )
+        temporary = run_call(library, family, inputs, options, None)
+        return library.copy(library.keep_alive(temporary), out)
     arrays = [*inputs, out]
     if scratch := call.scratch:
         kind = library.dtype_from_name(ARRAY_NAMES[scratch.dtype.name])
@@ -97,8 +92,10 @@ def explain_call(
     bound = _bind(family, tuple(views), options)
     is_direct = bound.check(library, inputs, out)
     copied = list(compress((each.name for each in bound.call.inputs), bound.needs_copy))
-    pairs = zip(views, bound.needs_copy, strict=True)
-    views = [view.as_dense() if view and copies else view for view, copies in pairs]
+    for index, view in enumerate(views):
+        if view and bound.needs_copy[index]:
+            dense = dense_strides(view.shape, view.dtype.itemsize)
+            views[index] = view._replace(strides=dense, skew=0)
     bound = _bind(family, tuple(views), options)
     skews = [view.skew if view else 0 for view in views]
     skews.append(library.address(out) % VECTOR_BYTES if out is not None and is_direct else 0)
@@ -147,7 +144,7 @@ def _require_support(family: str, dtype: DType, arch: str) -> None:
 
 
 class _BoundCall:
-    """This is a call on inputs of given shapes and strides."""
+    """A bound call has inputs of known shapes and strides, and caches their kernels."""
 
     def __init__(self, family: str, fields: tuple[Any, ...], options: tuple[int, ...]) -> None:
         self.views = [each and View(*each) for each in fields]
@@ -186,7 +183,7 @@ class _BoundCall:
             source = library.address(inputs[index])
             if target - source in overlap_range and may_overlap(footprints, (source, target)):
                 name = self.call.inputs[index].name
-                raise InputError(f"out overlaps {name}, and this cannot be done in index.")
+                raise InputError(f"out overlaps {name}, and this cannot be done in place.")
         return is_direct
 
     def _check_out(self, library: Any, fields: tuple[Any, ...]) -> tuple[bool, list[_Hazard]]:
@@ -196,15 +193,11 @@ class _BoundCall:
         require_like("dtype", view.dtype, library.dtype_from_name(ARRAY_NAMES[dtype.name]))
         for device in self.devices if view.device is not None else ():
             require_like("device", view.device, device)
-        hazards = [
-            (
-                index,
-                other.footprint.overlap_range(view.footprint),
-                (other.footprint, view.footprint),
-            )
-            for index, other in enumerate(self.views)
-            if other and 0 not in (*other.shape, *view.shape)
-        ]
+        hazards, written = [], view.footprint
+        for index, each in enumerate(self.views):
+            if each and 0 not in (*each.shape, *view.shape):
+                read = each.footprint
+                hazards.append((index, read.overlap_range(written), (read, written)))
         return view.is_dense and view.skew % dtype.bytes == 0, hazards
 
     def launch(self, addresses: list[int], device: int, stream: int) -> None:

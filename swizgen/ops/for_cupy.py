@@ -21,7 +21,7 @@ from swizgen.runtime.arrays import CuPyArrays, type_name
 
 
 class _Library(CuPyArrays):
-    """This adds what `run_call` needs of a library."""
+    """The adapter for CuPy also needs these methods for `run_call`."""
 
     def copy(self, x: Any, out: Any) -> Any:
         return permute(x, tuple(range(x.ndim)), out, None, None)
@@ -38,10 +38,8 @@ _LIBRARY = _Library()
 def permute(x: Any, axes: Sequence[int], out: Any, dtype: Any, scale: float | None) -> Any:
     axes, scale = check_axes(axes, x.ndim), check_scale(scale)
     sizes, memory, source = x.shape, x.data, x.dtype
-    shape, target = (
-        tuple([sizes[axis] for axis in axes]),
-        source if dtype is None else _parse_dtype(dtype),
-    )
+    shape = tuple([sizes[axis] for axis in axes])
+    target = source if dtype is None else _parse_dtype(dtype)
     ordinal, first, strides = _LIBRARY.device(x), None, None
     if out is None:
         out = _LIBRARY.empty(shape, target, x)

@@ -1,4 +1,4 @@
-"""Loading and binding the kernel for a plan. Nothing is solved or rendered but on a cache miss."""
+"""Loading and binding the kernel for a plan. Only a cache miss solves or renders anything."""
 
 import hashlib
 import json

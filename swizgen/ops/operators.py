@@ -44,7 +44,7 @@ _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
 
 
 class _Library(TorchArrays):
-    """This adds what `run_call` needs of a library."""
+    """The adapter for PyTorch also needs these methods for `run_call`."""
 
     def copy(self, x: Tensor, out: Tensor | None) -> Tensor:
         out = x.new_empty(x.shape) if out is None else out
@@ -162,9 +162,8 @@ def _permute_fast(x: Tensor, axes: Sequence[int], dtype: Any, scale: Any) -> Ten
     out = _empty_on_current_device(shape, strides, dtype)
     if (target := out.data_ptr()) % SECTOR:
         return None
-    kernel(
-        torch._C._cuda_getCurrentRawStream(device), source, target, 1.0 if scale is None else scale
-    )
+    stream = torch._C._cuda_getCurrentRawStream(device)
+    kernel(stream, source, target, 1.0 if scale is None else scale)
     return out
 
 
@@ -184,9 +183,8 @@ def _prepare_fast(
     if order is None or not isinstance(target, torch.dtype) or str(source).startswith("torch.q"):
         return None
     first = must_scale_first(target) if is_scaled else None
-    prepared = prepare_copy(
-        (shape, strides, order, None, False, source, target, first, device), skew, 0
-    )
+    request = shape, strides, order, None, False, source, target, first, device
+    prepared = prepare_copy(request, skew, 0)
     permuted = tuple(shape[axis] for axis in order)
     return prepared and (prepared[0], permuted, dense_strides(permuted, 1), target)
 
@@ -210,8 +208,8 @@ def _permute_into(
     x: Tensor, axes: Sequence[int], out: Tensor, scale: float | None, first: bool
 ) -> None:
     device, order = x.get_device(), None if scale is None else first
-    layouts = x.shape, x.stride(), tuple(axes), out.stride()
-    request = *layouts, False, x.dtype, out.dtype, order, device
+    source, target, strides = x.dtype, out.dtype, out.stride()
+    request = x.shape, x.stride(), tuple(axes), strides, False, source, target, order, device
     launch_copy(request, x.data_ptr(), out.data_ptr(), scale, _LIBRARY.stream(device))
 
 
@@ -239,9 +237,8 @@ def _dispatch_permute(
     """Permute by an operator, a Function or directly. `first` scales before converting."""
     if not _is_plain(x):
         return _permute_op(x, axes, dtype, scale, first)
-    return (_PermuteFunction.apply if _needs_grad(x) else _permute_new)(
-        x, axes, dtype, scale, first
-    )
+    apply = _PermuteFunction.apply if _needs_grad(x) else _permute_new
+    return apply(x, axes, dtype, scale, first)
 
 
 def _dispatch_call(family: str, inputs: Sequence[Tensor | None], options: Sequence[int]) -> Tensor:
@@ -288,9 +285,8 @@ def _insert_missing(given: Sequence[Any], present: Sequence[int]) -> list[Any]:
 
 
 def _call_new(family: str, inputs: list[Tensor], flags: list[int], count: int) -> Tensor:
-    return run_call(
-        _LIBRARY, family, _insert_missing(inputs, flags[:count]), tuple(flags[count:]), None
-    )
+    operands = _insert_missing(inputs, flags[:count])
+    return run_call(_LIBRARY, family, operands, tuple(flags[count:]), None)
 
 
 def _empty_result(family: str, inputs: list[Tensor], flags: list[int], count: int) -> Tensor:

@@ -46,9 +46,7 @@ def conversion_types(source: object, target: object, scale_first: bool | None) -
         if name not in _CONVERTIBLE:
             raise InputError(f"{name} can be copied, but not converted or scaled.")
     if names[0] in _COMPLEX and names[1] not in _COMPLEX:
-        raise InputError(
-            f"converting {names[0]} to {names[1]} would lose the imaginary part. Pass x.real."
-        )
+        raise InputError(f"converting {names[0]} to {names[1]} would lose x.imag. Pass x.real.")
     dtypes = parse_dtype(names[0]), parse_dtype(names[1])
     once = names == ("float64", "float16") and isinstance(source, np.dtype)  # as CuPy does
     if scale_first is None:
@@ -63,7 +61,7 @@ def conversion_types(source: object, target: object, scale_first: bool | None) -
 
 
 class Footprint(NamedTuple):
-    """This describes the memory that an array covers, in bytes."""
+    """A footprint is the memory that an array covers, with strides in bytes."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -84,7 +82,8 @@ def may_overlap(footprints: tuple[Footprint, Footprint], addresses: tuple[int, i
         interface = {"shape": shape, "strides": strides, "typestr": f"|V{size}", "version": 3}
         interface["data"] = address, True
         arrays.append(np.asarray(SimpleNamespace(__array_interface__=interface)))
-    return np.may_share_memory(*arrays, max_work=_MAX_OVERLAP_WORK)  # type: ignore
+    x, out = arrays
+    return np.may_share_memory(x, out, max_work=_MAX_OVERLAP_WORK)  # type: ignore[arg-type]
 
 
 def require_like(what: str, found: object, expected: object) -> None:
@@ -109,7 +108,7 @@ def check_scale(scale: object) -> float | None:
 
 
 class Request(NamedTuple):
-    """This is all that a launch depends on. For speed, callers pass a plain tuple of the fields."""
+    """A request holds all that a launch depends on. For speed, callers pass a plain tuple."""
 
     shape: tuple[int, ...]  # of x
     strides: tuple[int, ...]

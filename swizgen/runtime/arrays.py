@@ -16,7 +16,7 @@ Pattern = tuple[str | int, ...]
 
 
 class CuPyArrays:
-    """This adapts CuPy's arrays for a launch."""
+    """This adapter gives a launch what it needs of CuPy's arrays."""
 
     noun, contiguous = "a CuPy array", "cupy.ascontiguousarray({})"
     captured: tuple[Any, ...] = ()
@@ -62,7 +62,7 @@ class CuPyArrays:
 
 
 class TorchArrays:
-    """This adapts PyTorch's tensors for a launch."""
+    """This adapter gives a launch what it needs of PyTorch's tensors."""
 
     noun, contiguous = "a CUDA tensor", "{}.contiguous()"
 
@@ -120,7 +120,7 @@ class TorchArrays:
 
 
 class Operands:
-    """This checks and collects the arrays of one call of a launcher. It copies none."""
+    """The arrays of one call of a launcher are checked as they are added. None is copied."""
 
     def __init__(self, name: str, first: Any) -> None:
         self.library: CuPyArrays | TorchArrays

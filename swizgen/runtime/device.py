@@ -11,14 +11,7 @@ from swizgen.arch import ROOMIEST, Arch
 from swizgen.errors import UnavailableError, missing
 from swizgen.kernels.plan import Launch
 from swizgen.runtime.compiler import compile_cubin
-from swizgen.runtime.driver import (
-    BoundKernel,
-    Context,
-    CudaError,
-    Function,
-    context_of,
-    load_driver,
-)
+from swizgen.runtime.driver import BoundKernel, Context, CudaError, context_of, load_driver
 
 ROUNDS = 9
 LAUNCHES = 20  # in a round; or as many as take ROUND_SECONDS, if that is fewer
@@ -55,15 +48,14 @@ class Device:
         It takes the blocks, the threads, and then CuPy arrays and integers. `last` is a struct.
         """
         cubin = compile_cubin(source, headers, self.arch.name).cubin
+        functions = {name: self.context.load(cubin, name) for name in names}
 
-        def run(
-            function: Function, blocks: int, threads: int, *args: Any, last: bytes = b""
-        ) -> None:
+        def run(name: str, blocks: int, threads: int, *args: Any, last: bytes = b"") -> None:
             arguments = tuple(each if isinstance(each, int) else each.data.ptr for each in args)
-            launch = Launch("", (blocks,), threads, shared_bytes, arguments)
-            BoundKernel(function, launch, last=last)(self.cupy.cuda.get_current_stream().ptr)
+            launch = Launch(name, (blocks,), threads, shared_bytes, arguments)
+            BoundKernel(functions[name], launch, last=last)(self.cupy.cuda.get_current_stream().ptr)
 
-        return [partial(run, self.context.load(cubin, name)) for name in names]
+        return [partial(run, name) for name in names]
 
 
 def current_device() -> Device:
@@ -103,10 +95,9 @@ def median_seconds(
     device: Device, launches: Sequence[Callable[[], object]], rounds: int = ROUNDS
 ) -> list[float]:
     """Return the time of one call of each. They alternate, so clock drift affects all alike."""
-    counts = [
-        min(ceil(ROUND_SECONDS / _time_batch(device, each, 1)), LAUNCHES) for each in launches
-    ]
-    timed = [[*map(partial(_time_batch, device), launches, counts)] for _ in range(rounds)]
+    time = partial(_time_batch, device)
+    counts = [min(ceil(ROUND_SECONDS / time(each, 1)), LAUNCHES) for each in launches]
+    timed = [list(map(time, launches, counts)) for _ in range(rounds)]
     return [median(times) for times in zip(*timed, strict=True)]
 
 

@@ -39,7 +39,7 @@ def query(kind: Any, function: Any, *arguments: object) -> Any:
 
 
 class Context:
-    """This is a device's primary context, in which both libraries allocate."""
+    """Both libraries allocate in a device's primary context, which this retains."""
 
     def __init__(self, ordinal: int) -> None:
         self.driver = driver = load_driver()
@@ -88,7 +88,7 @@ class Function(NamedTuple):
 
 
 class LaunchConfig(ctypes.Structure):
-    """This mirrors the driver's CUlaunchConfig."""
+    """This struct mirrors the driver's CUlaunchConfig."""
 
     _fields_ = (
         ("grid", ctypes.c_uint * 3),
@@ -101,7 +101,7 @@ class LaunchConfig(ctypes.Structure):
 
 
 class BoundKernel:
-    """This is a launch with all but its stream and its first arguments fixed. It is thread-safe.
+    """A bound kernel needs only a stream and its first few arguments. It is thread-safe.
 
     A call packs its values over those arguments, in the `struct` format `varying`. The kernel may
     have one more parameter: the bytes of `last`, or the launch's tensor maps in that `encoding`.

@@ -24,9 +24,9 @@ _BASELINE_TOLERANCE = 2**13
 
 @dataclass(frozen=True)
 class BenchmarkCase:
-    """This is one problem, with random inputs on the device."""
+    """A benchmark case is one problem, with random inputs on the device."""
 
-    bind: Callable[[Callable[..., Any]], Thunk]  # an emitted launcher, on those inputs
+    arguments: Mapping[str, Any]  # the keywords of a call of an emitted launcher
     baselines: Mapping[str, Thunk]  # PyTorch is there if it is installed with CUDA
     is_correct: Callable[[Thunk], bool]
     bytes_moved: int  # bytes read and written, at the least
@@ -60,9 +60,7 @@ def _copy_case(cupy: Any, plan: Plan, shape: tuple[int, ...]) -> BenchmarkCase:
         launch()
         return bool(cupy.array_equal(out.view("uint8"), expected.view("uint8")))
 
-    return BenchmarkCase(
-        lambda kernel: partial(kernel, x, out=out), baselines, is_correct, 2 * x.nbytes
-    )
+    return BenchmarkCase({"x": x, "out": out}, baselines, is_correct, 2 * x.nbytes)
 
 
 def _arithmetic_case(cupy: Any, plan: Plan, shape: tuple[int, ...]) -> BenchmarkCase:
@@ -81,17 +79,15 @@ def _arithmetic_case(cupy: Any, plan: Plan, shape: tuple[int, ...]) -> Benchmark
         if launch in baselines.values():
             found = launch()
             found = cupy.from_dlpack(found.double() if hasattr(found, "double") else found)
-            return tolerance is None or bool(
-                is_close(found, expected, tolerance * _BASELINE_TOLERANCE).all()
-            )
+            if tolerance is None:
+                return True
+            return bool(is_close(found, expected, tolerance * _BASELINE_TOLERANCE).all())
         out.reshape(-1).view("uint8").fill(0xFF)
         return bool(is_close(launch(), expected, tolerance).all())
 
     bytes_moved = sum(array.nbytes for array in (*inputs.values(), out))
     flops = call.evaluate(call.flops, {size.lstrip("*"): value for size, value in sizes.items()})
-    return BenchmarkCase(
-        lambda kernel: partial(kernel, **inputs, out=out), baselines, is_correct, bytes_moved, flops
-    )
+    return BenchmarkCase({**inputs, "out": out}, baselines, is_correct, bytes_moved, flops)
 
 
 def _import_torch() -> Any:

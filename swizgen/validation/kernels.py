@@ -100,12 +100,12 @@ def check_copy(
 ) -> str | None:
     """Return what `kernel(x, out=out)` gets wrong on `case`, or None if every bit is right.
 
-    The output starts as the _complement of the answer, so an unwritten bit cannot pass.
+    The output starts as the complement of the answer, so an unwritten bit cannot pass.
     """
     x = random_bytes(prod(case.shape) * itemsize).view(BITS_DTYPES[itemsize]).reshape(case.shape)
     expected = np.ascontiguousarray(reference(x))
-    source = _GuardedArray(device, x, case.input_skew)
-    result = _GuardedArray(device, _complement(expected), case.output_skew)
+    source = _Guarded(device, x, case.input_skew)
+    result = _Guarded(device, _complement(expected), case.output_skew)
 
     kernel(source.array, out=result.array)
 
@@ -125,8 +125,8 @@ def _complement(answer: Array) -> Array:
     return (~_bytes(answer)).view(answer.dtype).reshape(answer.shape)
 
 
-class _GuardedArray:
-    """This is a copy of a host array on the device, with random bytes on each side."""
+class _Guarded:
+    """A guarded array is a copy on the device, with random bytes on each side."""
 
     def __init__(self, device: Device, host: Array, skew: int) -> None:
         self.host = host
@@ -166,7 +166,7 @@ def check_call(
         inputs = random_inputs(call, case, integral)
         expected, tolerance = compute_expected(np, reference, call, inputs, options)
         answer = np.asarray(expected).astype(numpy_dtype(call.out.dtype))
-        result = _GuardedArray(device, _complement(answer), case.output_skew)
+        result = _Guarded(device, _complement(answer), case.output_skew)
         present = (each for each in call.inputs if each.name in inputs)
         placed = {each.name: _upload(device, each, inputs[each.name], case) for each in present}
 
@@ -226,7 +226,7 @@ def compute_expected(
 
 
 def is_close(found: Any, expected: Any, tolerance: Any) -> Any:
-    """Compare element by element. A NaN is close to nothing."""
+    """Compare element by element. A NaN always fails."""
     if tolerance is None:
         return found == expected
     return abs(found.astype("float64") - expected) <= tolerance
@@ -241,9 +241,7 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(ARRAY_NAMES[dtype.name])
 
 
-def _upload(
-    device: Device, operand: Operand, values: Array, case: Case
-) -> tuple[Any, _GuardedArray]:
+def _upload(device: Device, operand: Operand, values: Array, case: Case) -> tuple[Any, _Guarded]:
     """Copy `values` to the device, with the order and pitch that `case` gives. Gaps hold NaN."""
     by_columns = f"{operand.name}_by_columns" in case.extras
     rows = stored = values.T if by_columns else values
@@ -251,6 +249,6 @@ def _upload(
         vector = operand.dtype.elements_in(VECTOR_BYTES)
         gap = vector - rows.shape[1] % vector  # so that every row starts aligned
         stored = np.pad(rows, ((0, 0), (0, gap)), constant_values=np.nan)
-    guarded = _GuardedArray(device, np.ascontiguousarray(stored), case.input_skew)
+    guarded = _Guarded(device, np.ascontiguousarray(stored), case.input_skew)
     array = guarded.array[..., : rows.shape[-1]]
     return array.T if by_columns else array, guarded

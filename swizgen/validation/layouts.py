@@ -151,7 +151,7 @@ def _elements_per_slot(layout: Layout) -> int:
 
 @dataclass(frozen=True)
 class AccessTiming:
-    """These are sums over the requests of an access whose cycles should equal their wavefronts."""
+    """A timing sums over the requests of an access whose cycles should equal their wavefronts."""
 
     name: str
     op: str

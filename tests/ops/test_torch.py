@@ -32,7 +32,7 @@ def same_bits(torch, found, expected):
 
 
 def edge_case_floats(torch, dtype):
-    """Return every value of up to 16 bits; for wider types those, their neighbours and random bits."""
+    """Return every 16-bit value; for wider types those, their neighbours and random bits."""
     words = torch.arange(-(2**15), 2**15, device="cuda").to(torch.int16)
     if dtype.itemsize <= 2:
         return words.view(dtype).reshape(256, -1)

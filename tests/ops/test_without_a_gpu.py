@@ -19,13 +19,25 @@ def test_importing_it_loads_neither_library_nor_sympy():
     assert python("-c", code, cwd=ROOT) == "set()\n"
 
 
+def test_planning_a_call_needs_neither_jinja_nor_the_solver():
+    code = """
+import sys, types
+package = sys.modules["swizgen"] = types.ModuleType("swizgen")  # without what its __init__ imports
+package.__path__ = ["swizgen"]
+from swizgen.ops.calls import plan_for
+plan_for("matmul", "float16", [])
+print({"jinja2", "swizgen.solver", "sympy"} & set(sys.modules))
+"""
+    assert python("-c", code, cwd=ROOT) == "set()\n"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("complex64", "float32", None), "lose a part"),
+        (("complex64", "float32", None), "would lose x.imag"),
         (("int32", "int8", True), "scale needs"),
-        (("float8_e4m3fnuz", "float32", None), "moved, but not converted"),
-        ((np.dtype(">f4"), np.dtype("float16"), None), "moved, but not converted"),
+        (("float8_e4m3fnuz", "float32", None), "copied, but not converted"),
+        ((np.dtype(">f4"), np.dtype("float16"), None), "copied, but not converted"),
     ],
 )
 def test_conversions_that_cannot_be_made_are_refused(arguments, message):

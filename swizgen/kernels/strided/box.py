@@ -3,7 +3,7 @@
 A run is a sequence of elements that is contiguous in the input, or in the output.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product, takewhile
@@ -27,11 +27,15 @@ class Box:
     """
 
     problem: Problem
-    full_axes: tuple[Axis, ...]
-    reads: tuple[Axis, ...]  # the full axes that start each run of the input
-    writes: tuple[Axis, ...]
+    full_axes: list[Axis]
+    reads: list[Axis]  # the full axes that start each run of the input
+    writes: list[Axis]
     read_split: Axis
     write_split: Axis
+    read_axes: list[Axis]  # those that make up a run of the input
+    write_axes: list[Axis]
+    read_runs: list[Axis]  # those that index the input's runs
+    write_runs: list[Axis]
     read_size: int = 1  # indices of that axis in a block; 1 if both split axes are the same
     write_size: int = 1
 
@@ -49,39 +53,18 @@ class Box:
 
     @cached_property
     def counts(self) -> tuple[int, int]:
-        """These are the numbers of blocks along each split axis."""
+        """The grid has this many blocks along each split axis."""
         reads = 1 if self.one_split else ceil_div(self.read_split.extent, self.read_size)
         return reads, ceil_div(self.write_split.extent, self.write_size)
-
-    @property
-    def write_axes(self) -> list[Axis]:
-        """These axes make up a run of the output."""
-        return _with_split(self.writes, self.write_split)
-
-    @property
-    def read_runs(self) -> list[Axis]:
-        """These axes index the input's runs."""
-        others = [axis for axis in self.full_axes if axis not in self.reads]
-        return others if self.one_split else _with_split(others, self.write_split)
-
-    @property
-    def write_runs(self) -> list[Axis]:
-        others = [axis for axis in self.full_axes if axis not in self.writes]
-        return others if self.one_split else _with_split(others, self.read_split)
 
     def position(self, index: int) -> int:
         """Return the tile offset of the element at `index` along a run of the output."""
         *inner, last = self.write_axes
-        place, strides = 0, self.tile_layout[0]
+        offset, strides = 0, self.tile_layout[0]
         for axis in inner:
             index, step = divmod(index, axis.extent)
-            place += step * strides[axis]
-        return place + index * strides[last]
-
-    @property
-    def read_axes(self) -> list[Axis]:
-        """These axes make up a run of the input."""
-        return _with_split(self.reads, self.read_split)
+            offset += step * strides[axis]
+        return offset + index * strides[last]
 
     @cached_property
     def read_alignment(self) -> int:
@@ -151,23 +134,23 @@ class Box:
     @cached_property
     def short_modes(self) -> int:
         """This many of the output's inner axes are together shorter than a vector."""
-        vector, along = self.problem.types.vectors[1], self.write_axes
-        return sum(volume(along[:count]) < vector for count in range(1, len(along)))
+        vector, axes = self.problem.types.vectors[1], self.write_axes
+        return sum(volume(axes[:count]) < vector for count in range(1, len(axes)))
 
     @cached_property
     def spacing(self) -> int:
-        """This is the largest power of two that divides an octet's lane stride, in vectors."""
+        """An octet's lanes are an odd multiple of this many vectors apart in the tile."""
         source_vector, target_vector = self.problem.types.vectors
         distance = self.position(target_vector)
         return 1 if distance % source_vector else (distance & -distance) // source_vector
 
     @cached_property
     def mean_run_bytes(self) -> tuple[float, float]:
-        """These are the mean sizes of the input's runs and of the output's, over all blocks."""
+        """The input's runs and the output's have these mean sizes, over all blocks."""
         source, target, *_ = self.problem.types
-        across, along = self.counts
-        read = volume(self.read_axes) / (along if self.one_split else across)
-        return source.bytes * read, target.bytes * volume(self.write_axes) / along
+        read_blocks, write_blocks = self.counts
+        read = volume(self.read_axes) / (write_blocks if self.one_split else read_blocks)
+        return source.bytes * read, target.bytes * volume(self.write_axes) / write_blocks
 
     @property
     def mean_elements(self) -> float:
@@ -187,19 +170,18 @@ class Box:
         return 1 / (self.mean_run_bytes[1] * runs) if alignment < self.sector else 0
 
     def grid_axes(self) -> list[GridAxis]:
-        reads = NO_SPLIT if self.one_split else self.read_split
-        x = split_axis(self._axes_of(reads), self.read_size, reads[1:], is_read=True)
-        y = split_axis(
-            self._axes_of(self.write_split), self.write_size, self.write_split[1:], is_read=False
-        )
+        reads, writes = self._split_axes()
+        read_strides = (0, 0) if self.one_split else self.read_split[1:]
+        x = split_axis(reads, self.read_size, read_strides, is_read=True)
+        y = split_axis(writes, self.write_size, self.write_split[1:], is_read=False)
         return grid_axes(self.problem, self.write_axes + self.write_runs, x, y)
 
-    def _axes_of(self, split: Axis) -> tuple[Axis, ...]:
-        return (split,)
+    def _split_axes(self) -> tuple[list[Axis], list[Axis]]:
+        return [NO_SPLIT if self.one_split else self.read_split], [self.write_split]
 
     @cached_property
     def tile_layout(self) -> tuple[dict[Axis, int], int]:
-        """This is each axis's stride in the tile, with the size that the tile needs.
+        """Each axis has this stride in the tile, and the tile needs this many elements.
 
         A stride equals the input's modulo a sector. So a run lies as far from a sector's start in
         the tile as in the input, and aligned sectors can be copied as they are.
@@ -221,40 +203,21 @@ class Box:
 
 @dataclass(frozen=True)
 class FlattenedBox(Box):
-    """This box flattens several axes into each split axis, so a split can fall anywhere in them."""
+    """A flattened box merges several axes into each split axis, so a split can fall anywhere."""
 
-    flat_read_axes: tuple[Axis, ...] = ()
-    flat_write_axes: tuple[Axis, ...] = ()
-
-    @property
-    def write_axes(self) -> list[Axis]:
-        return list(self.flat_write_axes)
-
-    @property
-    def read_axes(self) -> list[Axis]:
-        return list(self.flat_read_axes)
-
-    @property
-    def read_runs(self) -> list[Axis]:
-        return self.write_axes
-
-    @property
-    def write_runs(self) -> list[Axis]:
-        return list(self.flat_read_axes)
-
-    def _axes_of(self, split: Axis) -> tuple[Axis, ...]:
-        return self.flat_read_axes if split == self.read_split else self.flat_write_axes
+    def _split_axes(self) -> tuple[list[Axis], list[Axis]]:
+        return self.read_axes, self.write_axes
 
     @cached_property
     def tile_layout(self) -> tuple[dict[Axis, int], int]:
         """Runs have one pitch, with a small gap wherever an axis wraps around."""
         sector, steps = self.source_sector, self.write_size + self.halo - 1
-        strides = {axis: axis.source for axis in self.flat_read_axes}
-        stride = self._pitch(self.flat_write_axes[0], self.read_length)
+        strides = {axis: axis.source for axis in self.read_axes}
+        stride = self._pitch(self.write_axes[0], self.read_length)
         span = self.read_length + steps * stride
-        for k, axis in enumerate(self.flat_write_axes):
+        for k, axis in enumerate(self.write_axes):
             gap = (axis.source - stride) % sector
-            span += gap * ceil_div(steps, volume(self.flat_write_axes[:k]))
+            span += gap * ceil_div(steps, volume(self.write_axes[:k]))
             strides[axis] = stride + gap
             stride = strides[axis] * axis.extent
         return strides, span + sector - 1
@@ -262,31 +225,40 @@ class FlattenedBox(Box):
 
 def boxes(problem: Problem, capacity: int) -> Iterator[Box]:
     """Yield boxes of up to `capacity` elements: none, unless both arrays have contiguous runs."""
-    for box in _unsized_boxes(problem):
-        if volume(box.full_axes) <= capacity:
-            yield from _fit_splits(box, capacity)
-
-
-def _unsized_boxes(problem: Problem) -> Iterator[Box]:
-    source_axes, target_axes = map(tuple, problem.contiguous_axes())
+    source_axes, target_axes = problem.contiguous_axes()
     if not (source_axes and target_axes):
         return
     prefixes = list(product(range(len(source_axes) + 1), range(len(target_axes) + 1)))
     for full in dict.fromkeys(frozenset(source_axes[:p] + target_axes[:q]) for p, q in prefixes):
-        reads, writes = (tuple(takewhile(full.__contains__, c)) for c in (source_axes, target_axes))
-        splits = [*source_axes, NO_SPLIT][len(reads)], [*target_axes, NO_SPLIT][len(writes)]
-        yield Box(problem, tuple(a for a in problem.axes if a in full), reads, writes, *splits)
+        if volume(full) <= capacity:
+            full_axes = [axis for axis in problem.axes if axis in full]
+            yield from _fit_splits(_make_box(problem, full_axes), capacity)
     for p, q in prefixes:
         reads, writes = source_axes[:p], target_axes[:q]
-        if (
-            p * q > 1
-            and not set(reads) & set(writes)
-            and max(volume(reads), volume(writes)) < MAX_INDEX // 2
-        ):
+        is_indexable = max(volume(reads), volume(writes)) < MAX_INDEX // 2
+        if p * q > 1 and is_indexable and not set(reads) & set(writes):
             splits = Axis(volume(reads), 1, 0), Axis(volume(writes), 0, 1)
-            yield FlattenedBox(
-                problem, (), (), (), *splits, flat_read_axes=reads, flat_write_axes=writes
-            )
+            box = FlattenedBox(problem, [], [], [], *splits, reads, writes, writes, reads)
+            yield from _fit_splits(box, capacity)
+
+
+def _make_box(problem: Problem, full_axes: list[Axis]) -> Box:
+    """Return the box that has these axes in full, and splits the next axis of each array."""
+    source_axes, target_axes = problem.contiguous_axes()
+    reads = list(takewhile(full_axes.__contains__, source_axes))
+    writes = list(takewhile(full_axes.__contains__, target_axes))
+    read_axes, write_axes = source_axes[: len(reads) + 1], target_axes[: len(writes) + 1]
+    read_split, write_split = (
+        read_axes[len(reads) :],
+        write_axes[len(writes) :],
+    )  # each may be empty
+    read_runs = [axis for axis in full_axes if axis not in reads]
+    write_runs = [axis for axis in full_axes if axis not in writes]
+    if read_split != write_split:
+        read_runs, write_runs = read_runs + write_split, write_runs + read_split
+    splits = (read_split or [NO_SPLIT])[0], (write_split or [NO_SPLIT])[0]
+    runs = read_axes, write_axes, read_runs, write_runs
+    return Box(problem, full_axes, reads, writes, *splits, *runs)
 
 
 def _fit_splits(box: Box, capacity: int) -> Iterator[Box]:
@@ -313,15 +285,10 @@ def _fit_splits(box: Box, capacity: int) -> Iterator[Box]:
         read_unit = max(read_unit * SECTOR // LINE, 1)
     widest = budget // box.read_split.extent * 7 // 8
     sizes = (max(lines * LINE // written, widest, 1) for lines in (1, 2, 4, 8))
-    for size in dict.fromkeys(
-        _balanced_size(box.write_split.extent, size, write_unit) for size in sizes
-    ):
+    extent = box.write_split.extent
+    for size in dict.fromkeys(_balanced_size(extent, size, write_unit) for size in sizes):
         trial = replace(box, write_size=size)
         yield from fit(trial, box.read_split, read_unit, budget // size)
-
-
-def _with_split(axes: Iterable[Axis], split: Axis) -> list[Axis]:
-    return list(axes) if split == NO_SPLIT else [*axes, split]
 
 
 def _items_per_line(size: int) -> int:

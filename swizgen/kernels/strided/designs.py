@@ -72,7 +72,7 @@ def plan_copy(problem: Problem) -> CopyPlan | None:
     types, count, vector = problem.types, problem.elements, min(problem.types.vectors)
     if problem.axes != ((count, 1, 1),) or (problem.source_skew | problem.target_skew) % vector:
         return None
-    if not types.converts:  # so that one kernel serves every size
+    if not types.converts:  # so that one kernel takes every element size
         count, vector = count * types.source.bytes, vector * types.source.bytes
         types = Types(BITS[1], BITS[1])
     kernel = Copy(types, COPY_THREADS, vector)

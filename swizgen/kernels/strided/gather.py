@@ -114,7 +114,7 @@ def _plan_candidate(candidate: Candidate, order: Sequence[GridAxis]) -> GatherPl
         threads,
         capacity=types.source.elements_in(size),
         spacing=min(box.spacing, 1 << (size // VECTOR_BYTES // OCTET).bit_length() - 1),
-        splits="sheet" if isinstance(box, FlattenedBox) else "one" if box.one_split else "two",
+        splits="flattened" if isinstance(box, FlattenedBox) else "one" if box.one_split else "two",
         ranks=(len(box.read_runs), len(box.write_runs), len(box.write_axes)),
         short_modes=box.short_modes,
         grid_rank=grid_rank(order),
@@ -142,9 +142,8 @@ def describe_gather_tile(dtype: DType, capacity: int, threads: int, spacing: int
 
 def _box_struct(box: Box, threads: int) -> Any:
     problem, strides = box.problem, box.tile_layout[0]
-    lowest, highest = offset_range(
-        (a.extent for a in problem.axes), (a.source for a in problem.axes)
-    )
+    extents, source_strides, _ = zip(*problem.axes, strict=True)
+    lowest, highest = offset_range(extents, source_strides)
     spread, flip = _octet_order(box, threads)
     return struct(
         lowest=c_longlong(lowest),
@@ -184,9 +183,8 @@ def _octet_order(box: Box, threads: int) -> tuple[int, int]:
     """
     runs, strides, inner = box.write_runs, box.tile_layout[0], box.write_axes[0]
     if not runs:
-        distance = (
-            inner.extent // 23 if len(box.write_axes) > 1 else 0
-        )  # 32 over root 2, which rounds
+        # 23 is 32 / sqrt(2), so this rounds to the nearest power of two.
+        distance = inner.extent // 23 if len(box.write_axes) > 1 else 0
         return min((distance | 1).bit_length() - 1, ceil_log2(threads // WARP)), 0
     if box.write_count < 16:
         return 0, 0
@@ -215,10 +213,10 @@ def _first_block_accesses(problem: Problem, kernel: Gather, box: Any) -> Iterato
     per_run = box.read_vectors.divisor
     vectors = box.read_count * (1 if one_split else y.size) * per_run
     item, loop = f"(tid + {threads} * iteration)", {"iteration": range(ceil_div(vectors, threads))}
-    place = f"({start} + {offset('read_runs', 'tile', f'({item} / {per_run})')})"
-    position = f"({item} % {per_run} * {source_vector} - (int)({place} % {2 * source_vector}))"
+    run_start = f"({start} + {offset('read_runs', 'tile', f'({item} / {per_run})')})"
+    position = f"({item} % {per_run} * {source_vector} - (int)({run_start} % {2 * source_vector}))"
     needed = f"{item} < {vectors} && {position} > -{source_vector} && {position} < {read_length}"
-    index = f"{place} + {position}"
+    index = f"{run_start} + {position}"
     out_of_bounds = "0"
     if (box.highest + start + 1) % source_vector and box.highest < 2**30:
         source = f"(int){offset('read_runs', 'source', f'({item} / {per_run})')} + {position}"
@@ -229,20 +227,14 @@ def _first_block_accesses(problem: Problem, kernel: Gather, box: Any) -> Iterato
         when, loop = f"{needed} && {out_of_bounds}", loop | {"k": range(source_vector)}
         element = f"(max(-{position}, 0) + k)"
         when += f" && {element} < min({read_length} - {position}, {source_vector})"
-        yield Access(
-            "fill end", parse_op("st"), size, {"index": f"{index} + {element}"}, loop, when
-        )
+        index += f" + {element}"
+        yield Access("fill end", parse_op("st"), size, {"index": index}, loop, when)
 
     # Writing whole vectors.
     length, runs, writes_tail = box.write_length * y.size, box.max_write_runs.divisor, not box.halo
-    lines, distance = (
-        ceil_div(length + box.max_skew if writes_tail else length, OCTET * vector),
-        1 << box.spread,
-    )
-    octet = f"tid / {OCTET}"
-    item = (
-        f"({octet} / {4 * distance} * {4 * distance} + {octet} % 4 * {distance} + warp % {distance}"
-    )
+    lines = ceil_div(length + box.max_skew if writes_tail else length, OCTET * vector)
+    octet, apart = f"tid / {OCTET}", 1 << box.spread
+    item = f"({octet} / {4 * apart} * {4 * apart} + {octet} % 4 * {apart} + warp % {apart}"
     item += f" + {threads // OCTET} * iteration)"
 
     def skew_of(run: str, modulus: int) -> str:
@@ -254,16 +246,15 @@ def _first_block_accesses(problem: Problem, kernel: Gather, box: Any) -> Iterato
         return f"{start} + {offset('write_runs', 'tile', run)} + {within}"
 
     run = f"({item} % {runs})"
-    position = f"(({item} / {runs} * {OCTET} + lane % {OCTET}) * {vector} - {skew_of(run, sector)})"
     skew = skew_of(run, sector)
+    position = f"(({item} / {runs} * {OCTET} + lane % {OCTET}) * {vector} - {skew})"
     end = length if writes_tail else f"({skew} + {length}) / {sector} * {sector} - {skew}"
     flips = box.flip and kernel.ranks[2] == 1 and (size, vector) == (1, 16)
     element = f"(k ^ {octet} % 2 * 8)" if flips else "k"
     loop = {"iteration": range(ceil_div(lines * runs, threads // OCTET)), "k": range(vector)}
     when = f"{position} >= 0 && {position} + {vector} <= {end}"
-    yield Access(
-        "gather", load, size, {"index": index_of(run, f"({position} + {element})")}, loop, when
-    )
+    index = index_of(run, f"({position} + {element})")
+    yield Access("gather", load, size, {"index": index}, loop, when)
 
     # Writing the ends of runs.
     if box.ragged:
@@ -273,8 +264,7 @@ def _first_block_accesses(problem: Problem, kernel: Gather, box: Any) -> Iterato
         first = f"(({is_tail} ? ({skew} + {length}) / {vector} * {vector} : 0) - {skew})"
         position = f"({first} + {slot} % {vector})"
         when = f"{run} < {runs} && {position} < {length}"
-        when += (
-            f" && ({is_tail} ? {int(writes_tail)} && {first} >= 0 : {first} < 0 && {position} >= 0)"
-        )
+        is_head = f"{first} < 0 && {position} >= 0"
+        when += f" && ({is_tail} ? {int(writes_tail)} && {first} >= 0 : {is_head})"
         loop = {"iteration": range(ceil_div(runs * 2 * vector, threads))}
         yield Access("gather ends", load, size, {"index": index_of(run, position)}, loop, when)

@@ -24,7 +24,7 @@ _MIN_GRID_RANK = 3  # shorter grids are padded to this, so that they share a ker
 
 @dataclass(frozen=True)
 class CopyKernel:
-    """These are the compile-time parameters. None is a size, so the `repr` names many problems."""
+    """A kernel's compile-time parameters include no size, so its `repr` names many problems."""
 
     design: ClassVar[str]
     types: Types
@@ -37,7 +37,7 @@ class CopyKernel:
 
 @dataclass(frozen=True)
 class CopyPlan:
-    """This is a kernel with its geometry and its grid for one problem."""
+    """A plan gives a kernel the geometry and the grid of one problem."""
 
     kernel: CopyKernel
     geometry: Structure  # the template's struct of that name

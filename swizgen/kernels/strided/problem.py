@@ -31,7 +31,7 @@ class Types(NamedTuple):
 
     @property
     def vectors(self) -> tuple[int, int]:
-        """These are the elements in 16 bytes of each array."""
+        """Sixteen bytes of the input and of the output hold this many elements."""
         return self.source.elements_in(VECTOR_BYTES), self.target.elements_in(VECTOR_BYTES)
 
 
@@ -50,7 +50,7 @@ class Problem:
 
     @property
     def bytes(self) -> int:
-        """This counts the bytes read plus the bytes written."""
+        """The kernel reads and writes this many bytes in all."""
         return self.elements * (self.types.source.bytes + self.types.target.bytes)
 
     @property
