@@ -39,7 +39,7 @@ def operand_orders(side: int = 4096) -> str:
     a, b, out = (torch.randn(side, side, device="cuda") for _ in range(3))
     bias, comparisons = torch.randn(side, device="cuda"), {}
     for (x, first), (y, second) in product(
-        *(((m, "row-major"), (m.T, "col-major")) for m in (a, b))
+        *(((m, "row-major"), (m.T, "column-major")) for m in (a, b))
     ):
         calls = partial(swizgen.ops.matmul, x, y, out), partial(torch.matmul, x, y, out=out)
         comparisons[f"A {first}, B {second}"] = calls
