@@ -1,15 +1,14 @@
 """The matrix transpose, of any size at run time.
 
 vector   The designs of `permute`. Aligned matrices go through the header's tile, which holds a
-         piece of the output. All others go to `gather`, with a box that the launcher works out.
-classic  A thread moves one element into the tile, and another out.
+         part of the output. All others go to `gather`, with a box that the launcher computes.
+classic  A thread stores one element into the tile, and loads another from it.
 """
 
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
-from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from swizgen.arch import LINE, MAX_THREADS, SECTOR, VECTOR_BYTES, WARP
 from swizgen.arithmetic import ceil_log2, round_up
@@ -34,7 +33,7 @@ GATHER_THREADS = 512
 
 _GRID_LIMIT = 65535
 _MAX_CASE_BYTES = 2**29
-_MOST_SHARED_BYTES = 65536  # which every architecture has
+_MAX_SHARED_BYTES = 65536  # which every architecture has
 _IN_L2_BYTES = 2**24  # of a matrix
 
 # Measured on an H100, for each size of element: the most columns that a block of gather takes
@@ -49,7 +48,7 @@ _BOXES = {
 
 
 class GluonBox(NamedTuple):
-    """The piece of the output that a block of the Gluon kernel for unaligned rows moves."""
+    """A block of the Gluon kernel for unaligned rows transposes this part of the output."""
 
     rows: int
     cols: int
@@ -69,31 +68,27 @@ _GLUON_BOXES = {
 
 
 def plan(description: Description, design: str | None) -> Plan:
-    return (_classic if design == "classic" else _vector)(description)
+    return (_plan_classic if design == "classic" else _plan_vector)(description)
 
 
-def _classic(description: Description) -> Plan:
+def _plan_classic(description: Description) -> Plan:
     description = replace(description, shape=description.shape or (WARP, WARP))
     tile = description.tile
-    threads = _threads(tile.elements, most=MAX_THREADS)
+    threads = _block_size(tile.elements, most=MAX_THREADS)
     accesses = (
         column_walk("fill", "st", tile, 1, threads),
         row_walk("drain", "ld", tile, 1, threads),
     )
-    launch = LaunchSpec("elements", _tile_grid(tile, "n"), threads, arguments=("m", "n"))
+    launch = LaunchSpec("elements", _tile_grid("n"), threads, arguments=("m", "n"))
+    planned = replace(description, threads=(threads, 1, 1), accesses=accesses)
+    parameters = {"vector_threads": None, "element_threads": threads}
+    call = _call(tile.dtype, (launch,), _tile_terms(tile))
     return Plan(
-        FAMILY,
-        "classic",
-        replace(description, threads=(threads, 1, 1), accesses=accesses),
-        {"vector_threads": None, "element_threads": threads},
-        _cases(tile, 1),
-        tile.dtype,
-        attrgetter("T"),
-        _call(tile.dtype, (launch,), _tile_terms(tile)),
+        FAMILY, "classic", planned, parameters, _cases(tile, 1), tile.dtype, _reference, call
     )
 
 
-def _vector(description: Description) -> Plan:
+def _plan_vector(description: Description) -> Plan:
     v = VECTOR_BYTES // description.element.bytes
     description = replace(
         description,
@@ -113,10 +108,10 @@ def _vector(description: Description) -> Plan:
                 f"this kernel transposes {v}x{v} squares, and they do not fill a {tile} tile.\n"
                 f"Use --tile {round_up(tile.rows, v)}x{round_up(tile.cols, v)} or --design classic."
             )
-    threads, bits = _threads(tile.elements // v**2, most=SQUARES**2), BITS[tile.dtype.bytes]
-    element_threads = _threads(max(tile.elements // 16, threads), most=MAX_THREADS)
+    threads, bits = _block_size(tile.elements // v**2, most=SQUARES**2), BITS[tile.dtype.bytes]
+    element_threads = _block_size(max(tile.elements // 16, threads), most=MAX_THREADS)
     launches = [
-        LaunchSpec("vectors", _tile_grid(tile, "tiled"), threads, arguments=("m", "n"), pdl=True),
+        LaunchSpec("vectors", _tile_grid("tiled"), threads, arguments=("m", "n"), pdl=True),
         *_gather_launches(tile.dtype),
     ]
     if v > 1:
@@ -129,16 +124,15 @@ def _vector(description: Description) -> Plan:
         "gather_swizzles": partial(gather_swizzles, bits),
         "gluon_box": _GLUON_BOXES.get(tile.dtype.bytes),
     }
-    return Plan(
-        FAMILY,
-        "vector",
-        replace(description, threads=(threads, 1, 1), accesses=tile_accesses(tile, v, threads)),
-        parameters,
-        (*_cases(tile, v), *_gather_cases(tile.dtype)),
-        tile.dtype,
-        attrgetter("T"),
-        _call(tile.dtype, tuple(launches), _tile_terms(tile) | _choice_terms(tile)),
-    )
+    accesses = tile_accesses(tile, v, threads)
+    planned = replace(description, threads=(threads, 1, 1), accesses=accesses)
+    cases = *_cases(tile, v), *_gather_cases(tile.dtype)
+    call = _call(tile.dtype, tuple(launches), _tile_terms(tile) | _selection_terms(tile))
+    return Plan(FAMILY, "vector", planned, parameters, cases, tile.dtype, _reference, call)
+
+
+def _reference(x: Any) -> Any:
+    return x.T
 
 
 def _call(dtype: DType, launches: tuple[LaunchSpec, ...], terms: dict[str, str]) -> Call:
@@ -160,22 +154,22 @@ def _tile_terms(tile: Tile) -> dict[str, str]:
     }
 
 
-def _tile_grid(tile: Tile, when: str) -> tuple[str, ...]:
+def _tile_grid(when: str) -> tuple[str, ...]:
     return f"{when} ? m_tiles : 0", ceil_div_text("n_tiles", "layers"), "layers"
 
 
-def _choice_terms(tile: Tile) -> dict[str, str]:
+def _selection_terms(tile: Tile) -> dict[str, str]:
     """Return the terms that choose the kernel and its box. Their comments go into the launchers."""
     size = tile.dtype.bytes
     v, sector, line = VECTOR_BYTES // size, SECTOR // size, LINE // size
-    most_columns, *boxes = _BOXES[size]
+    max_columns, *boxes = _BOXES[size]
     height, width = (
         f"{usual // size}" if usual == tall else f"tall ? {tall // size} : {usual // size}"
         for usual, tall in zip(*boxes, strict=True)
     )
     lines = f"max({24576 // LINE} / m, 1)"
     few_rows = (
-        f"m <= 256 || m % {sector} != 0 && widest >= {line // 2}" if size <= 2 else "m <= 256"
+        f"m <= 256 || m % {sector} != 0 && fit_width >= {line // 2}" if size <= 2 else "m <= 256"
     )
     return {
         "empty": "m == 0 || n == 0",
@@ -187,30 +181,30 @@ def _choice_terms(tile: Tile) -> dict[str, str]:
         "tiled": (
             f"!empty && aligned && 4 * m >= {3 * tile.cols} * m_tiles"
             f" && 4 * n >= {3 * tile.rows} * n_tiles"
-            " // The header's tile takes those that fill three quarters of it each way."
+            " // The header's tile takes those that fill three quarters of it in each dimension."
         ),
         "gap": (
             f"n % {sector} == 0 ? {2 * sector} : {v - 1} + (n + {sector - v + 1}) % {sector}"
-            " // Rows of gather's tile share no vector, and lie in their sectors as those of x do."
+            " // Rows of gather's tile share no vector, and are offset in a sector as in x."
         ),
-        "widest": (
-            f"max({_MOST_SHARED_BYTES // size - sector} / max(m, 1), gap) - gap"
+        "fit_width": (
+            f"max({_MAX_SHARED_BYTES // size - sector} / max(m, 1), gap) - gap"
             " // The columns of a box of all m rows that fit in 64 KiB."
         ),
-        "narrow": f"!empty && !tiled && n <= {most_columns} && n <= m",
+        "narrow": f"!empty && !tiled && n <= {max_columns} && n <= m",
         "flat": f"!empty && !tiled && !narrow && ({few_rows})",
         "general": "!empty && !tiled && !narrow && !flat",
         "tall": (
             f"m > {L2_RUNS}"
-            " // L2 would lose the lines that columns of blocks share, so blocks go along rows."
+            " // L2 would evict the lines that columns of blocks share, so blocks go along rows."
         ),
-        "most_height": f"narrow ? {ceil_div_text(str(16384 // LINE), 'n')} * {line} : {height}",
-        "most_width": f"flat ? min({lines} * {line}, widest / {sector} * {sector}) : {width}",
-        "down": f"max({ceil_div_text('m', 'most_height')}, 1) // Blocks of equal size, each way.",
+        "max_height": f"narrow ? {ceil_div_text(str(16384 // LINE), 'n')} * {line} : {height}",
+        "max_width": f"flat ? min({lines} * {line}, fit_width / {sector} * {sector}) : {width}",
+        "down": f"max({ceil_div_text('m', 'max_height')}, 1) // Blocks have equal sizes.",
         "height": f"{ceil_div_text(ceil_div_text('m', 'down'), line)} * {line}",
         "parts": (
-            "max((n + (!flat && n < 8 * most_width ? most_width / 2 : most_width - 1))"
-            " / most_width, 1)"
+            "max((n + (!flat && n < 8 * max_width ? max_width / 2 : max_width - 1))"
+            " / max_width, 1)"
             " // Where a row has few boxes, widen them instead of adding a nearly empty one."
         ),
         "width": f"max({ceil_div_text(ceil_div_text('n', 'parts'), sector)}, 1) * {sector}",
@@ -255,7 +249,7 @@ def gather_swizzles(dtype: DType) -> dict[int, tuple[int, int]]:
 
     Each layout is returned as the shift and the mask of `index ^ (index >> shift & mask)`.
     """
-    swizzles, capacity = {}, dtype.elements_in(_MOST_SHARED_BYTES)
+    swizzles, capacity = {}, dtype.elements_in(_MAX_SHARED_BYTES)
     for spacing in (2 << k for k in range(ceil_log2(max(dtype.elements_in(SECTOR), OCTET)))):
         tile = describe_gather_tile(dtype, capacity, GATHER_THREADS, spacing)
         layout = best_layout(tile).layout
@@ -266,12 +260,12 @@ def gather_swizzles(dtype: DType) -> dict[int, tuple[int, int]]:
     return swizzles
 
 
-def _threads(jobs: int, most: int) -> int:
-    return min(round_up(jobs, WARP), most)
+def _block_size(work_items: int, most: int) -> int:
+    return min(round_up(work_items, WARP), most)
 
 
 def _cases(tile: Tile, v: int) -> tuple[Case, ...]:
-    """Sizes on each side of a vector and of a tile, misaligned arrays, and very long grids."""
+    """Return sizes around a vector and around a tile, misaligned arrays, and very long grids."""
 
     def edges(side: int) -> list[int]:
         return sorted({0, 1, v, side - 1, side, side + 1, side + v, 3 * side - v, 3 * side + 1})
@@ -291,13 +285,13 @@ def _cases(tile: Tile, v: int) -> tuple[Case, ...]:
 
 
 def _gather_cases(dtype: DType) -> list[Case]:
-    """Several blocks of each box, with an odd pitch and with even ones, and misaligned."""
+    """Return cases with several blocks of each box, odd and even pitches, and misalignment."""
     shapes = [(20011, 3), (9001, 12), (1201, 96), (3, 20011), (7, 9000), (45, 2048), (201, 999)]
     shapes += [(777, 1001), (645, 1024), (1025, 385), (L2_RUNS + 7, 387)]
     return [Case(shape, *skews) for shape in shapes for skews in ((0, 0), (3, 1))]
 
 
-def _caveat(plan: Plan, size: tuple[int, ...], target: str) -> str | None:
+def _bench_note(plan: Plan, size: tuple[int, ...], target: str) -> str | None:
     numbers = {"m": size[0], "n": size[1], "x_skew": 0, "out_skew": 0}
     others = [spec.kernel for spec, _ in plan.call.select_launches(numbers) if spec.shared_bytes]
     if target == "triton" and plan.design == "vector":
@@ -313,4 +307,4 @@ def _caveat(plan: Plan, size: tuple[int, ...], target: str) -> str | None:
 
 _STANDARD = tuple((dtype, None) for dtype in ("u8", "f16", "bf16", "f32", "f64", "c128"))
 
-FAMILY = Family("transpose", plan, rank=2, standard=_STANDARD, bench_note=_caveat)
+FAMILY = Family("transpose", plan, rank=2, standard=_STANDARD, bench_note=_bench_note)

@@ -1,4 +1,4 @@
-// Runs an emitted matmul of halves through its C++ launch function, on exactly sized allocations.
+// Runs an emitted fp16 or bf16 matmul through its C++ launch function, on exactly sized allocations.
 // Inputs are small whole numbers, so each result is exact until it is rounded. It prints the kernel
 // that each call took. With --profile there is one call each way round.
 
@@ -18,9 +18,9 @@ struct Array {
 
   Array(size_t count, size_t skew) : values(count) {
     for (float& value : values) value = std::rand() % 9 - 4;
-    const std::vector<HALF> halves(values.begin(), values.end());
+    const std::vector<HALF> converted(values.begin(), values.end());
     cudaMalloc(&base, (skew + count) * sizeof(HALF));
-    cudaMemcpy(device = base + skew, halves.data(), count * sizeof(HALF), cudaMemcpyHostToDevice);
+    cudaMemcpy(device = base + skew, converted.data(), count * sizeof(HALF), cudaMemcpyHostToDevice);
   }
   ~Array() { cudaFree(base); }
 };
