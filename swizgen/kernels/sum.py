@@ -24,20 +24,18 @@ _ACCUMULATORS |= {f"{sign}{bits}": f"{sign}64" for sign in "iu" for bits in (8, 
 
 def plan(description: Description, design: str | None) -> Plan:
     dtype, warps = description.element, THREADS // WARP
-    accumulator = parse_dtype(_ACCUMULATORS[dtype.name])
+    total = parse_dtype(_ACCUMULATORS[dtype.name])
     accesses = (
-        Access("post", parse_op("st"), accumulator.bytes, {"index": "warp"}, when="lane == 0"),
-        Access(
-            "collect", parse_op("ld"), accumulator.bytes, {"index": "tid"}, when=f"tid < {warps}"
-        ),
+        Access("post", parse_op("st"), total.bytes, {"index": "warp"}, when="lane == 0"),
+        Access("collect", parse_op("ld"), total.bytes, {"index": "tid"}, when=f"tid < {warps}"),
     )
     per_block = THREADS * UNROLL * dtype.elements_in(VECTOR_BYTES)
     blocks = f"min(count / {per_block} + 1, {MAX_BLOCKS})"
     call = Call(
         "out = the sum of all of x",
         inputs=(Operand("x", dtype, ("*count",)),),
-        out=Operand("out", dtype if "f" in dtype.name else accumulator, ()),
-        scratch=Operand("partials", accumulator, (MAX_BLOCKS,)),
+        out=Operand("out", dtype if "f" in dtype.name else total, ()),
+        scratch=Operand("partials", total, (MAX_BLOCKS,)),
         launches=(
             LaunchSpec("add_elements", (blocks,), THREADS),
             LaunchSpec("add_partials", ("1",), THREADS),
@@ -49,9 +47,8 @@ def plan(description: Description, design: str | None) -> Plan:
     counts = [0, 1, 2, *(edge + step for edge in edges for step in (-1, 0, 1))]
     cases = [Case((count,), skew) for count in counts for skew in (0, 1)]
     cases.append(Case((MAX_BLOCKS * per_block * 9 // 8 + 5,), 3))
-    tile = replace(
-        description, dtype=accumulator, shape=(1, warps), threads=(THREADS, 1, 1), accesses=accesses
-    )
+    tile = replace(description, dtype=total, shape=(1, warps), threads=(THREADS, 1, 1))
+    tile = replace(tile, accesses=accesses)
     parameters = {"threads": THREADS, "unroll": UNROLL, "max_blocks": MAX_BLOCKS}
     return Plan(FAMILY, "shuffle", tile, parameters, tuple(cases), dtype, _reference, call)
 
