@@ -42,7 +42,9 @@ def description(kind: str, dtype: str, cols: int, passes: float) -> str:
     for _ in range(16):
         position = {"regular": regular, "scattered": scattered}[kind](rng, rows, cols)
         row, col = (part.replace("N", f"(threadIdx.x + {THREADS} * i)") for part in position)
-        text += f'[[access]]\nop = "ld"\nrow = "{row}"\ncol = "{col}"\nloop = {{ i = {iterations} }}\n'
+        text += (
+            f'[[access]]\nop = "ld"\nrow = "{row}"\ncol = "{col}"\nloop = {{ i = {iterations} }}\n'
+        )
     return text
 
 

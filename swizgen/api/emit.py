@@ -15,7 +15,8 @@ from swizgen.emit.files import write_files
 from swizgen.emit.notes import emission_notes, sibling_notes
 from swizgen.emit.targets import parse_target, render_files
 from swizgen.errors import InputError
-from swizgen.kernels import FAMILIES
+from swizgen.kernels import DESIGNS
+from swizgen.kernels.plan import load_family
 from swizgen.layout.layout import Layout
 from swizgen.proof.result import Proof
 
@@ -66,7 +67,7 @@ def emit(
 
 def emit_standard(out: str | os.PathLike[str]) -> None:
     """Write what `generated/` holds."""
-    for family in FAMILIES.values():
+    for family in map(load_family, DESIGNS):
         for dtype, design in family.standard:
             emit(kernel=family.name, design=design, dtype=dtype, out=out, force=True)
 

@@ -269,6 +269,6 @@ def benchmark_lines(benchmark: Benchmark) -> Iterator[Line]:
             speed.append(t.tflops and f"{t.tflops:.1f}")
         tile = t.notation, t.shared_bytes, t.wavefronts, t.ideal
         rows.append((t.name, *tile, *speed, f"{t.seconds * 1e6:.1f}"))
-    speeds = ["of copy", "of best baseline", "GB/s", *(["TFLOP/s"] if has_flops else []), "us"]
+    speeds = ["of copy", "of baseline", "GB/s", *(["TFLOP/s"] if has_flops else []), "us"]
     yield table(["", "layout"], ["shared", "wavefronts", "ideal", *speeds], rows)
     yield from notes(benchmark.notes)

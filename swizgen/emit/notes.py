@@ -17,7 +17,7 @@ from swizgen.errors import InputError
 from swizgen.kernels.plan import Plan
 from swizgen.layout.gluon import NVMMA
 from swizgen.layout.layout import Layout
-from swizgen.runtime.ptx import is_lowered, version_of
+from swizgen.runtime.compiler import is_portable_version, ptx_version
 from swizgen.solver.solution import solve_description, with_stages
 
 _ENDINGS = (".cuh", ".ptx", "_triton.py", "_cute.cuh")  # one for each target
@@ -38,10 +38,10 @@ def emission_notes(
 def _design_notes(plan: Plan, described: Description, arch: Arch) -> Iterator[str]:
     """A layout that is given may cost the design that would otherwise be the default."""
     family, typed = plan.family, replace(described, dtype=plan.dtype)
-    if family.obstacle:
+    if family.why_unsupported:
         usual = family.plan(Description(plan.dtype), None, arch).design
-        if obstacle := family.obstacle(usual, typed, arch):
-            yield f"This is the {plan.design} design. The {usual} design {obstacle}"
+        if reason := family.why_unsupported(usual, typed, arch):
+            yield f"This is the {plan.design} design. The {usual} design {reason}"
 
 
 def _memory_notes(built: Build, target: str, arch: Arch) -> Iterator[str]:
@@ -64,7 +64,8 @@ def _memory_notes(built: Build, target: str, arch: Arch) -> Iterator[str]:
 def _target_notes(built: Build, target: str, arch: Arch, files: Files) -> Iterator[str]:
     if built.has_tile and built.tensor_map and arch.number < TMA_SINCE:
         yield f"{arch.name} has no TMA and no wgmma. The offsets hold all the same."
-    if target == "ptx" and not is_lowered(version := version_of(files[f"{built.name}.ptx"]), arch):
+    version = ptx_version(files[f"{built.name}.ptx"]) if target == "ptx" else None
+    if version and not is_portable_version(version, arch):
         yield f"This is PTX {version}, so the driver must be as new as the NVRTC that wrote it."
     if target == "ptx" and arch == HOPPER:
         yield "This PTX runs on sm_90 alone. That of --design mma also runs on later GPUs."

@@ -1,7 +1,6 @@
 """The files that each target makes of a build. Their names differ, so they can share a folder."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from swizgen.arch import Arch
 from swizgen.arithmetic import ceil_log2
@@ -12,12 +11,9 @@ from swizgen.emit.ptx import shortest_program
 from swizgen.emit.sources import Files, render_cuda_files, render_stamped
 from swizgen.emit.triton import to_triton
 from swizgen.errors import InputError, error_context, unknown_name_error
-from swizgen.kernels import FAMILIES
+from swizgen.kernels import DESIGNS
 from swizgen.resources import TEMPLATES
-from swizgen.runtime.driver import CudaError
-from swizgen.runtime.gluon import on_cupy_arrays, triton_module
-from swizgen.runtime.launcher import imported
-from swizgen.runtime.ptx import portable_ptx
+from swizgen.runtime.compiler import compile_portable_ptx
 
 # The targets that cannot express every layout, and the name of the library that each emits for.
 LIMITED_TARGETS = {"triton": "Gluon", "cute": "CuTe"}
@@ -40,7 +36,7 @@ def render_files(built: Build, target: str, arch: Arch) -> Files:
     """Return each file's text by name. Raise unless the target can express the proved layout."""
     built.require_proof()
     if built.plan and not has_kernel(target, built.plan.family.name):
-        written = ", ".join(name for name in FAMILIES if has_kernel(target, name))
+        written = ", ".join(name for name in DESIGNS if has_kernel(target, name))
         fix = f"Its kernels are: {written}." if written else "Leave out --kernel, for a layout."
         raise InputError(f"target: {target} has no {built.plan.family.name} kernel. {fix}")
     if reason := why_inexpressible(built, target):
@@ -70,31 +66,13 @@ def module_name(built: Build, target: str) -> str:
     return built.name if target == "cuda" else f"{built.name}_{target}"
 
 
-@contextmanager
-def import_launcher(built: Build, target: str, arch: Arch) -> Iterator[Callable[..., object]]:
-    """Yield a kernel's emitted function, to call as `f(x, out=out)` on CuPy arrays."""
-    assert built.plan is not None
-    name, files = module_name(built, target), render_files(built, target, arch)
-    if target == "triton":
-        with triton_module(name, files[f"{name}.py"]) as module:
-            yield on_cupy_arrays(getattr(module, built.plan.family.name))
-    else:
-        with imported(name, files) as module:
-            try:
-                yield getattr(module, built.plan.family.name)
-            except module.SwizgenError as error:  # its own copy of the class
-                raise CudaError(str(error)) from None
-
-
 def _render_ptx(built: Build, arch: Arch) -> Files:
     if built.plan:
         name, arch = built.name, built.compiled_for(arch)
         cuda = render_cuda_files(built)
-        source = cuda[f"{name}.cu"], {f"{name}.cuh": cuda[f"{name}.cuh"]}
+        ptx = compile_portable_ptx(cuda[f"{name}.cu"], {f"{name}.cuh": cuda[f"{name}.cuh"]}, arch)
         templates = {f"{name}.ptx": "ptx/kernel.ptx", f"{name}_ptx.py": "python/launcher.py"}
-        return render_stamped(
-            built, templates, "ptx", arch, ptx=portable_ptx(*source, arch).strip()
-        )
+        return render_stamped(built, templates, "ptx", arch, ptx=ptx.strip())
     layout, found = built.layout, built.proof.equivalents
     equivalents = [each.to_layout(layout.tile) for each in (found.cute, *found.gluon) if each]
     templates = {f"{built.name}.ptx": "ptx/offset.ptx", f"{built.name}_ptx.cuh": "ptx/inline.cuh"}

@@ -17,15 +17,7 @@ from swizgen.layout.cute import read_cute, read_swizzle
 from swizgen.layout.formula import ChunkFormula
 from swizgen.layout.gf2 import Swizzle
 from swizgen.layout.gluon import read_gluon
-from swizgen.layout.layout import (
-    Layout,
-    Tile,
-    opaque,
-    padded,
-    row_major,
-    segmented,
-    slabs,
-)
+from swizgen.layout.layout import Layout, Tile, opaque, padded, row_major, segmented, slabs
 from swizgen.layout.tma import tma_layout
 
 _MAX_READINGS = 64  # of an expression without its XORs

@@ -12,12 +12,7 @@ from swizgen.errors import InputError
 from swizgen.layout.layout import MAX_BYTES, Layout
 from swizgen.solver.cost import Budget, budget_for
 from swizgen.solver.search import Rank, Search
-from swizgen.solver.solution import (
-    Solved,
-    searched_modes,
-    solve_workload,
-    usable_modes,
-)
+from swizgen.solver.solution import Solved, searched_modes, solve_workload, usable_modes
 
 Group = tuple[Requests, ...]
 

@@ -12,8 +12,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from swizgen.arch import HOPPER
 from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.resources import TEMPLATES
-from swizgen.runtime.nvrtc import compile_ptx, run_nvrtc
-from swizgen.runtime.ptx import assemble
+from swizgen.runtime.compiler import assemble, compile_ptx, run_nvrtc
 from swizgen.text import decode_file
 from swizgen.tracer.names import qualified
 from swizgen.tracer.tools import abridged, find_tool, output_of, packaged

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from swizgen import InputError, ops
-from swizgen.ops.conversions import conversion
-from swizgen.ops.memory import Form, may_overlap
+from swizgen.ops.strided import Footprint, conversion_types, may_overlap
 from tests.support import ROOT, python
 from tests.views import random_view
 
@@ -20,18 +19,30 @@ def test_importing_it_loads_neither_library_nor_sympy():
     assert python("-c", code, cwd=ROOT) == "set()\n"
 
 
+def test_planning_a_call_needs_neither_jinja_nor_the_solver():
+    code = """
+import sys, types
+package = sys.modules["swizgen"] = types.ModuleType("swizgen")  # without what its __init__ imports
+package.__path__ = ["swizgen"]
+from swizgen.ops.calls import plan_for
+plan_for("matmul", "float16", [])
+print({"jinja2", "swizgen.solver", "sympy"} & set(sys.modules))
+"""
+    assert python("-c", code, cwd=ROOT) == "set()\n"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("complex64", "float32", None), "lose a part"),
+        (("complex64", "float32", None), "would lose x.imag"),
         (("int32", "int8", True), "scale needs"),
-        (("float8_e4m3fnuz", "float32", None), "moved, but not converted"),
-        ((np.dtype(">f4"), np.dtype("float16"), None), "moved, but not converted"),
+        (("float8_e4m3fnuz", "float32", None), "copied, but not converted"),
+        ((np.dtype(">f4"), np.dtype("float16"), None), "copied, but not converted"),
     ],
 )
 def test_conversions_that_cannot_be_made_are_refused(arguments, message):
     with pytest.raises(InputError, match=message):
-        conversion(*arguments)
+        conversion_types(*arguments)
 
 
 def test_arrays_overlap_just_when_they_share_a_byte():
@@ -46,7 +57,7 @@ def test_arrays_overlap_just_when_they_share_a_byte():
             }
             for v in views
         )
-        forms = [Form(view.shape, view.strides, 2) for view in views]
+        forms = [Footprint(view.shape, view.strides, 2) for view in views]
         found = may_overlap(forms, tuple(4096 + view.offset for view in views))
         assert found == bool(first & second)
         verdicts.add(found)
