@@ -5,15 +5,16 @@ from __future__ import annotations
 import gc
 import json
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from io import TextIOWrapper
+from pkgutil import resolve_name
 from typing import Annotated, Any
 
 import typer
 
 import swizgen
-from swizgen.cli import options, picture, report, traces
-from swizgen.cli.lines import Line, print_error, print_lines
+from swizgen.cli import options
+from swizgen.cli.lines import print_error, print_lines
 from swizgen.cli.options import FORCE, JSON, RUN_TARGET, Flag
 from swizgen.results import Result
 
@@ -27,7 +28,6 @@ app = typer.Typer(
 )
 
 Command = Callable[..., tuple[Result, bool]]  # the result, and whether its checks passed
-Report = Callable[[Any], Iterable[Line]]
 
 _USAGE_ERROR: Any = typer.BadParameter.__base__  # Click's, which newer Typers keep to themselves
 
@@ -65,9 +65,12 @@ def _top_level(
 
 
 def _command(
-    lines: Report, on_kernel_file: bool = False, **own: Flag
+    report: str, on_kernel_file: bool = False, **own: Flag
 ) -> Callable[[Command], Command]:
-    """Register a function that takes these flags, and those of a description or a kernel's file."""
+    """Register a function that takes these flags, and those of a description or a kernel's file.
+
+    `report` names the function that renders its result, which is imported only if it is used.
+    """
     if on_kernel_file:
         file = options.file_argument("file", "A .cu, .ptx or .cubin file.", required=True)
         panels = {"Launch": options.LAUNCH, "Compiling": options.COMPILING}
@@ -78,7 +81,7 @@ def _command(
 
     def register(function: Command) -> Command:
         def run(**given: Any) -> None:
-            raise typer.Exit(_run(function, lines, given.pop("json"), given))
+            raise typer.Exit(_run(function, report, given.pop("json"), given))
 
         run.__signature__ = signature  # type: ignore[attr-defined]
         app.command(function.__name__, help=function.__doc__)(run)
@@ -87,7 +90,7 @@ def _command(
     return register
 
 
-def _run(function: Command, lines: Report, as_json: bool, given: dict[str, Any]) -> int:
+def _run(function: Command, report: str, as_json: bool, given: dict[str, Any]) -> int:
     try:
         result, passed = function(**options.keywords(given))
     except swizgen.SwizgenError as error:
@@ -98,7 +101,7 @@ def _run(function: Command, lines: Report, as_json: bool, given: dict[str, Any])
     if as_json:
         print(json.dumps(result.to_dict()))
     else:
-        print_lines(lines(result))
+        print_lines(resolve_name(f"swizgen.cli.{report}")(result))
     return 0 if passed else 1
 
 
@@ -112,7 +115,7 @@ def _refutation(proof: swizgen.Proof, command: str) -> dict[str, Any]:
 
 
 @_command(
-    traces.lines,
+    "traces:lines",
     on_kernel_file=True,
     solve=Flag("--solve", None, "Find the best layout for each array that has conflicts."),
     arrays=Flag(
@@ -129,21 +132,21 @@ def trace(check: bool, **given: Any) -> tuple[swizgen.Trace, bool]:
     return result, result.conflict_free or not check
 
 
-@_command(report.analysis_lines, check=Flag("--check", None, "Exit 1 on any conflict."))
+@_command("report:analysis_lines", check=Flag("--check", None, "Exit 1 on any conflict."))
 def analyze(check: bool, **given: Any) -> tuple[swizgen.Analysis, bool]:
     """Check the layout in use, count each access's wavefronts, and name the lanes that conflict."""
     analysis = swizgen.analyze(**given)
     return analysis, analysis.conflict_free if check else analysis.proof.proved
 
 
-@_command(report.solution_lines)
+@_command("report:solution_lines")
 def solve(**given: Any) -> tuple[swizgen.Solution, bool]:
     """Find the best layout for the accesses, and say how sure that is and what still clashes."""
     return swizgen.solve(**given), True
 
 
 @_command(
-    picture.lines,
+    "picture:lines",
     out=Flag("-o --out", "FILE.svg", "Write an SVG instead."),
     mark=Flag("--mark", "ACCESS", "Whose lanes to mark. By default the worst access's."),
     request=Flag("--request", "N", "Which of its requests, from 0. By default the worst."),
@@ -155,7 +158,7 @@ def show(**given: Any) -> tuple[swizgen.Picture, bool]:
 
 
 @_command(
-    report.proof_lines,
+    "report:proof_lines",
     against=Flag("--against", "LAYOUT", "Another layout. Exit 1 unless it is the same map."),
 )
 def prove(**given: Any) -> tuple[swizgen.Proof, bool]:
@@ -165,7 +168,7 @@ def prove(**given: Any) -> tuple[swizgen.Proof, bool]:
 
 
 @_command(
-    report.emission_lines,
+    "report:emission_lines",
     out=Flag("-o --out", "DIR", "Where to write.", required=True),
     target=Flag("--target", "TARGET", "cuda, the default; ptx; triton, which is Gluon; or cute."),
     arch=Flag("--arch", "ARCH", "Whose shared memory it must fit, and PTX's. sm_90 by default."),
@@ -176,14 +179,14 @@ def emit(**given: Any) -> tuple[swizgen.Emission, bool]:
     return swizgen.emit(**given), True
 
 
-@_command(report.verification_lines, target=RUN_TARGET)
+@_command("report:verification_lines", target=RUN_TARGET)
 def verify(**given: Any) -> tuple[swizgen.Verification, bool]:
     """On a GPU, time a tile's accesses against the prediction, or check kernels against NumPy."""
     verification = swizgen.verify(**given)
     return verification, verification.passed
 
 
-@_command(report.benchmark_lines, target=RUN_TARGET)
+@_command("report:benchmark_lines", target=RUN_TARGET)
 def bench(**given: Any) -> tuple[swizgen.Benchmark, bool]:
     """On a GPU, time a kernel row-major, padded and swizzled, beside a copy, CuPy and PyTorch."""
     return swizgen.bench(**given), True

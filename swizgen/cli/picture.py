@@ -1,14 +1,12 @@
 """A picture in the terminal. Without colour, each cell has its bank's number instead."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import zip_longest
 
 from rich.console import Console
 from rich.text import Text
 
-import swizgen
+from swizgen.api.show import Picture
 from swizgen.cli.lines import BLANK, Line, notes, text
 from swizgen.emit.picture import LEGEND, Cell, Panel, colour, cost_caption, phase_caption, shorten
 from swizgen.text import format_ranges, pluralize
@@ -17,7 +15,7 @@ _GAP = 4
 _QUEUES_SHOWN = 4
 
 
-def lines(picture: swizgen.Picture) -> Iterator[Line]:
+def lines(picture: Picture) -> Iterator[Line]:
     yield text(picture.heading, "bold")
     if picture.files:
         for key, panel in picture.panels.items():
