@@ -1,7 +1,8 @@
-"""What NVIDIA's GPUs have in common, and what differs between architectures."""
+"""This module holds what NVIDIA's GPUs have in common, and a table of what differs."""
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from swizgen.errors import InputError, located, unknown
 
@@ -16,17 +17,57 @@ LINE = BANKS * WORD
 VECTOR_BYTES = 16  # the most that a lane moves at once
 SECTOR = 32  # bytes that device memory writes at once
 
-STATIC_SHARED_BYTES = 48 * 1024  # more must be dynamic, and asked for before the launch
+STATIC_SHARED_BYTES = 48 * 1024  # more must be dynamic, and requested before the launch
 MOST_SHARED_BYTES = 228 * 1024  # on any SM
-TMA_SINCE = 90
-TRACED = range(80, 91)  # those whose machine code `trace` can run
 
-_SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
-_SHARED_KIB |= {100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
 
-# The first version of PTX that can target each.
-_PTX = {75: "6.3", 80: "7.0", 86: "7.1", 87: "7.4", 89: "7.8", 90: "7.8"}
-_PTX |= {100: "8.6", 103: "8.8", 110: "9.0", 120: "8.7", 121: "8.8"}
+class ConstantBank(NamedTuple):
+    """The driver puts these launch parameters at these byte offsets of constant bank 0."""
+
+    block_dim: int
+    grid_dim: int
+    shared_window: int  # the generic address of shared memory
+
+
+class ArchSpec(NamedTuple):
+    """This is one row of the table of architectures."""
+
+    shared_kib: int  # the most that a block can have
+    ptx_version: str  # the first that can target it
+    features: frozenset[str]
+    traceable: bool = False  # whether `trace` can emulate its machine code
+    constant_bank: ConstantBank | None = None  # None where it has not been mapped
+    shared_base: int = 0  # the address in SASS of a kernel's first byte of shared memory
+
+
+_TURING = frozenset({"ldmatrix"})
+_AMPERE = _TURING | {"cp.async"}
+_HOPPER = _AMPERE | {"stmatrix", "tma"}
+_AMPERE_BANK = ConstantBank(block_dim=0x0, grid_dim=0xC, shared_window=0x18)
+
+ARCHITECTURES = {
+    75: ArchSpec(64, "6.3", _TURING),
+    80: ArchSpec(163, "7.0", _AMPERE, True, _AMPERE_BANK),
+    86: ArchSpec(99, "7.1", _AMPERE, True, _AMPERE_BANK),
+    87: ArchSpec(163, "7.4", _AMPERE, True, _AMPERE_BANK),
+    89: ArchSpec(99, "7.8", _AMPERE, True, _AMPERE_BANK),
+    90: ArchSpec(227, "7.8", _HOPPER | {"wgmma"}, True, _AMPERE_BANK, shared_base=1024),
+    100: ArchSpec(227, "8.6", _HOPPER, shared_base=1024),
+    103: ArchSpec(227, "8.8", _HOPPER, shared_base=1024),
+    110: ArchSpec(227, "9.0", _HOPPER, shared_base=1024),
+    120: ArchSpec(99, "8.7", _HOPPER, shared_base=1024),
+    121: ArchSpec(99, "8.8", _HOPPER, shared_base=1024),
+}
+
+TMA_SINCE = min(number for number, spec in ARCHITECTURES.items() if "tma" in spec.features)
+_TRACEABLE = [number for number, spec in ARCHITECTURES.items() if spec.traceable]
+TRACED = range(min(_TRACEABLE), max(_TRACEABLE) + 1)
+
+
+def find_spec(number: int) -> ArchSpec:
+    """Return an architecture's row. One that is not listed gets the nearest earlier row."""
+    earlier = (known for known in ARCHITECTURES if known <= number)
+    return ARCHITECTURES[max(earlier, default=min(ARCHITECTURES))]
 
 
 @dataclass(frozen=True)
@@ -40,25 +81,32 @@ class Arch:
 
     @property
     def ptx_version(self) -> str:
-        return "8.0" if self == HOPPER else _PTX.get(self.number, max(_PTX.values()))
+        if self == HOPPER:
+            return "8.0"
+        if self.number in ARCHITECTURES:
+            return ARCHITECTURES[self.number].ptx_version
+        return max(spec.ptx_version for spec in ARCHITECTURES.values())
+
+    def supports(self, feature: str) -> bool:
+        return feature in find_spec(self.number).features
 
     def require_room(self, what: object, size: int, has_own_tile: bool = False) -> None:
-        mend = "less padding" if has_own_tile else "a smaller --tile, or less padding"
+        fix = "less padding" if has_own_tile else "a smaller --tile, or less padding"
         if size > self.shared_bytes:
             raise InputError(
                 f"a {what} tile takes {size:,} bytes of shared memory, and a block on {self.name} "
-                f"can have {self.shared_bytes:,}.\nUse {mend}."
+                f"can have {self.shared_bytes:,}.\nUse {fix}."
             )
 
 
 def parse_arch(text: str) -> Arch:
-    """From `sm_90`, `sm_90a`, `sm90`, `90` or `9.0`."""
+    """Parse `sm_90`, `sm_90a`, `sm90`, `90` or `9.0`."""
     match = re.fullmatch(r"(?:sm|compute)?_?(\d{1,2})\.?(\d)[af]?", str(text).strip().lower())
     number = int(match[1] + match[2]) if match else 0
-    if number not in _SHARED_KIB:
+    if number not in ARCHITECTURES:
         with located("arch"):
-            raise unknown("architecture", text, [f"sm_{known}" for known in _SHARED_KIB])
-    return Arch(f"sm_{number}", _SHARED_KIB[number] * 1024)
+            raise unknown("architecture", text, [f"sm_{known}" for known in ARCHITECTURES])
+    return Arch(f"sm_{number}", ARCHITECTURES[number].shared_kib * 1024)
 
 
 ROOMIEST = parse_arch("sm_90")
