@@ -13,7 +13,7 @@ from swizgen.banks.model import wavefronts
 from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.pipeline.build import ProofError
 from swizgen.proof.result import Proof
-from swizgen.tracer.report import Trace
+from swizgen.trace.report import Trace
 
 __version__ = "0.1.0"
 

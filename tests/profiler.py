@@ -1,4 +1,4 @@
-"""Running one block of a traced kernel under Nsight Compute.
+"""This runs one block of a traced kernel under Nsight Compute.
 
 `python -m tests.profiler` records the count of each in tests/data. It needs a GPU.
 """
@@ -13,35 +13,35 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from swizgen.tracer.arguments import bound, fields_of
+from swizgen.trace.symbols import bind_arguments, list_fields
 from tests.support import ROOT, profiled
-from tests.traces import CASES, RECORDED, kernel_of
+from tests.traces import CASES, RECORDED, load_case
 
 METRICS = "memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal"
 
 
-def job(kernel, launch):
-    """What `_launch` needs. Each pointer is left as None."""
-    slots, symbol = kernel.entry.parameters, kernel.entry.symbol
-    fields = fields_of(slots, kernel.declarations.parameters)
-    given, values = bound(slots, fields, launch.get("args", {})), []
+def make_job(kernel, launch):
+    """Return what `launch` needs for one kernel. Each pointer is left as None."""
+    parameters, symbol = kernel.entry.parameters, kernel.entry.symbol
+    fields = list_fields(parameters, kernel.declarations)
+    given, values = bind_arguments(parameters, fields, launch.get("args", {})), []
     for each in fields:
-        value = given[each.slot.offset]
-        points = each.kind == "pointer" or (each.kind is None and each.slot.size == 8)
-        value = None if points else value if isinstance(value, bytes) else bytes(each.slot.size)
-        values.append((each.slot.offset, value))
+        value = given[each.offset]
+        points = each.kind == "pointer" or (each.kind is None and each.size == 8)
+        value = None if points else value if isinstance(value, bytes) else bytes(each.size)
+        values.append((each.offset, value))
     return (
         kernel.program.cubin.content,
         symbol,
         launch["block"],
         launch.get("shared", 0),
-        slots,
+        parameters,
         values,
     )
 
 
-def on_the_gpu(jobs):
-    """For one block of each: its wavefronts, their ideal, and a digest of its arrays after it."""
+def profile_jobs(jobs):
+    """Return for each job its wavefronts, their ideal, and a digest of its arrays afterwards."""
     with TemporaryDirectory() as folder:
         Path(folder, "jobs").write_bytes(pickle.dumps(jobs))
         launcher = sys.executable, "-c", f"import tests.profiler as t; t.launch({folder!r})"
@@ -61,7 +61,7 @@ def launch(folder):
     import cupy
 
     data, digests = np.random.default_rng(0).standard_normal(2**22).astype("f2"), []
-    for cubin, symbol, block, shared, slots, values in pickle.loads(
+    for cubin, symbol, block, shared, parameters, values in pickle.loads(
         Path(folder, "jobs").read_bytes()
     ):
         bank, arrays = bytearray(4096), []
@@ -72,7 +72,7 @@ def launch(folder):
             bank[offset : offset + len(value)] = value
         module = cupy.cuda.Module()
         module.load(cubin)
-        arguments = [np.frombuffer(bank[at : at + size], f"V{size}") for at, size in slots]
+        arguments = [np.frombuffer(bank[at : at + size], f"V{size}") for at, size in parameters]
         module.get_function(symbol)((1,), tuple(block), tuple(arguments), shared_mem=shared)
         digests.append(
             hashlib.sha256(b"".join(each.get().tobytes() for each in arrays)).hexdigest()
@@ -81,6 +81,6 @@ def launch(folder):
 
 
 if __name__ == "__main__":
-    found = on_the_gpu([job(kernel_of(case), each) for case, each in CASES.items()])
+    found = profile_jobs([make_job(load_case(case), each) for case, each in CASES.items()])
     counts = {case: each[0] for case, each in zip(CASES, found, strict=True)}
     RECORDED.write_text(json.dumps(counts, indent=1) + "\n")

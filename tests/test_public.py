@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import swizgen
 from swizgen.cli.commands import app
 from swizgen.description.reader import Flags
-from swizgen.tracer.report import Padding
+from swizgen.trace.report import Padding
 from tests.support import DATA, EXAMPLES, ROOT
 
 PUBLIC = json.loads((DATA / "public.json").read_text())

@@ -1,21 +1,28 @@
-"""The kernels that `trace` is tested on."""
+"""These are the kernels that `trace` is tested on."""
 
 import re
 import tomllib
 from functools import cache
 
+import pytest
+
 import swizgen
-from swizgen.tracer.compiler import Options
-from swizgen.tracer.program import program_in
-from swizgen.tracer.tracing import trace_of
+from swizgen.trace.program import Options, load_program
+from swizgen.trace.tracing import trace_kernel
 from tests.support import DATA, EXAMPLES, ROOT
 
 KERNELS = ROOT / "tests" / "trace" / "kernels"
 CASES = tomllib.loads((KERNELS.parent / "kernels.toml").read_text())
 RECORDED = DATA / "h100-traces.json"
 
-# Conflicted kernels that `--solve` cures.
-CURABLE = {
+# Rows of 64 bytes put two global lines in each phase of a cp.async, which doubles its wavefronts.
+CP_ASYNC_MISMATCH = "tensor_cores.cu scores_mma<32>"
+XFAIL_CP_ASYNC = pytest.mark.xfail(
+    reason="the model of cp.async ignores its source addresses", raises=AssertionError, strict=True
+)
+
+# `--solve` removes all the conflicts of these kernels.
+FIXABLE = {
     "transpose": (EXAMPLES / "transpose.cu", {"block": [32, 8], "args": {"n": 4096}}),
     "reduce_strided": (KERNELS / "reductions.cu", CASES["reductions.cu reduce_strided"]),
     "scores_mma<64>": (KERNELS / "tensor_cores.cu", CASES["tensor_cores.cu scores_mma<64>"]),
@@ -24,28 +31,28 @@ CURABLE = {
 
 @cache
 def program(path, arch=None):
-    return program_in(path, Options(arch))
+    return load_program(path, Options(arch))
 
 
-def kernel_of(case, arch=None):
+def load_case(case, arch=None):
     file, name = case.split(" ", 1)
-    return program(KERNELS / file, arch).kernel(name)
+    return program(KERNELS / file, arch).load_kernel(name)
 
 
-def traced(kernel, launch, **options):
-    return trace_of(kernel, launch["block"], launch.get("args"), **options)
+def trace_launch(kernel, launch, **options):
+    return trace_kernel(kernel, launch["block"], launch.get("args"), **options)
 
 
-def profilers_count(case, trace):
-    """Rows of 64 bytes put two global lines in each phase of a cp.async, which doubles it."""
-    assert trace.complete, [each.unknown for each in trace.accesses]
-    copies = sum(each.wavefronts for each in trace.accesses if each.op.startswith("cp.async"))
-    return trace.wavefronts + copies * (case == "tensor_cores.cu scores_mma<32>")
+def count_total(kernel, launch):
+    trace = trace_launch(kernel, launch)
+    if not trace.complete:  # not an assertion, which XFAIL_CP_ASYNC would excuse
+        pytest.fail(str([each.unknown for each in trace.accesses]))
+    return trace.wavefronts
 
 
-def cured(name, folder):
-    """The kernel's file as a person would edit it: each macro pasted in, and used throughout."""
-    path, launch = CURABLE[name]
+def paste_macros(name, folder):
+    """Edit the kernel's file as a person would: paste each macro in, and use it throughout."""
+    path, launch = FIXABLE[name]
     source, pastes = path.read_text(), []
     trace = swizgen.trace(
         path, kernel=name, block=launch["block"], args=launch.get("args"), solve=True
@@ -62,3 +69,10 @@ def cured(name, folder):
         source = head + mark + body + end + tail
     (folder / path.name).write_text("\n".join([*pastes, source]))
     return folder / path.name
+
+
+def skip_without_tools():
+    try:
+        load_case("scores_triton.ptx scores")
+    except swizgen.UnavailableError as error:
+        pytest.skip(str(error))

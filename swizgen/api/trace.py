@@ -4,11 +4,10 @@ from collections.abc import Iterable, Mapping
 from itertools import starmap
 from typing import Any
 
-from swizgen.arch import TRACED, parse_arch
+from swizgen.arch import HOPPER, TRACED, parse_arch
 from swizgen.description import values
 from swizgen.errors import InputError, located
-from swizgen.tracer.geometry import STEPS, Sizes
-from swizgen.tracer.report import Trace
+from swizgen.trace.report import MAX_STEPS, Sizes, Trace
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -27,7 +26,7 @@ def trace(
     include: Paths = (),
     defines: Mapping[str, object] | None = None,
     compiler_flags: str | Iterable[str] = (),
-    steps: int | str = STEPS,
+    steps: int | str = MAX_STEPS,
 ) -> Trace:
     """Count the wavefronts of one block of a `.cu`, `.ptx` or `.cubin` kernel, line by line.
 
@@ -35,39 +34,39 @@ def trace(
     An access that depends on memory does not raise: look at `.complete`. It needs no GPU.
     """
     # Imported here so that no other command waits for them.
-    from swizgen.tracer.compiler import Options
-    from swizgen.tracer.program import program_in
-    from swizgen.tracer.tracing import trace_of
+    from swizgen.trace.program import Options, load_program
+    from swizgen.trace.tracing import trace_kernel
 
-    folders = [values.path(each, "include") for each in _listed(include)]
+    folders = [values.path(each, "include") for each in _as_list(include)]
     for folder in folders:
         if not os.path.isdir(folder):
             raise InputError(f"include: {folder} is not a folder.")
     with located("defines"):
-        macros = dict(starmap(_macro, values.table(defines or {}).items()))
+        macros = dict(starmap(_check_macro, values.table(defines or {}).items()))
     with located("args"):
         args = values.table(args or {})
-    flags, path = [*map(str, _listed(compiler_flags))], values.path(file, "file")
+    flags, path = [*map(str, _as_list(compiler_flags))], values.path(file, "file")
     if {"-G", "--device-debug"} & set(flags):
         raise InputError("compiler_flags: code built with -G cannot be traced. Leave it out.")
-    options = Options(arch and _arch(arch), folders, macros, flags)
+    options = Options(arch and _parse_traced_arch(arch), folders, macros, flags)
     with located("kernel"):
         kernel = None if kernel is None else values.text(kernel)
     with located(str(path)):
-        found = program_in(path, options, kernel).kernel(kernel)
+        found = load_program(path, options, kernel).load_kernel(kernel)
         if arch and found.program.cubin.arch != parse_arch(arch).number:
             raise InputError(f"it is for sm_{found.program.cubin.arch}, so leave out --arch.")
-        return trace_of(
-            found, block, args, grid, block_index, solve, [*map(str, _listed(arrays))], steps
+        return trace_kernel(
+            found, block, args, grid, block_index, solve, [*map(str, _as_list(arrays))], steps
         )
 
 
-def _listed(given: Any) -> list[Any]:
-    many = isinstance(given, Iterable) and not isinstance(given, str)
-    return list(given) if many else [given] * (given is not None)
+def _as_list(given: Any) -> list[Any]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
 
 
-def _macro(name: object, value: object) -> tuple[str, str]:
+def _check_macro(name: object, value: object) -> tuple[str, str]:
     if not str(name).partition("(")[0].isidentifier():
         raise InputError(f"{name!r:.60} is not a C name.")
     if re.search(r"[\r\n]|(\\|\?\?/)\s*$|/\*(?!.*\*/)", f"{name} {value}"):
@@ -75,8 +74,11 @@ def _macro(name: object, value: object) -> tuple[str, str]:
     return str(name), str(value)
 
 
-def _arch(text: str) -> str:
+def _parse_traced_arch(text: str) -> str:
     number = parse_arch(text).number
     if number not in TRACED:
-        raise InputError(f"arch: only sm_80 to sm_90 can be traced, not sm_{number}.")
-    return f"sm_{number}{'a' * (number == 90 and str(text).strip().lower().endswith('a'))}"
+        raise InputError(
+            f"arch: only sm_{TRACED[0]} to sm_{TRACED[-1]} can be traced, not sm_{number}."
+        )
+    is_sm_90a = number == HOPPER.number and str(text).strip().lower().endswith("a")
+    return HOPPER.name if is_sm_90a else f"sm_{number}"

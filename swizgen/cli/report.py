@@ -13,7 +13,7 @@ from swizgen.cli import conflicts, picture, traces
 from swizgen.cli.lines import BLANK, Line, headline, last_notes, notes, print_lines, table, text
 from swizgen.proof.names import Comparison
 from swizgen.proof.result import Proof
-from swizgen.tracer.report import Trace
+from swizgen.trace.report import Trace
 from swizgen.words import joined
 
 Reported = Proof | Analysis | Picture | Emission | Verification | Benchmark | Trace

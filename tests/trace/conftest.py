@@ -1,12 +1,8 @@
 import pytest
 
-import swizgen
-from tests.traces import kernel_of
+from tests.traces import skip_without_tools
 
 
 @pytest.fixture(scope="session")
 def tools():
-    try:
-        kernel_of("scores_triton.ptx scores")
-    except swizgen.UnavailableError as error:
-        pytest.skip(str(error))
+    skip_without_tools()

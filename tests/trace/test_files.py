@@ -1,4 +1,4 @@
-"""Files as people have them, through the command line."""
+"""These trace files as people have them, through the command line."""
 
 import json
 
@@ -7,9 +7,9 @@ from typer.testing import CliRunner
 
 import swizgen
 from swizgen.cli.commands import app
-from swizgen.tracer import compiler
+from swizgen.trace import program as front_end
 from tests.support import EXAMPLES, tool
-from tests.traces import kernel_of
+from tests.traces import load_case
 
 pytestmark = pytest.mark.usefixtures("tools")
 
@@ -30,18 +30,18 @@ def trace(*arguments):
     return result.exit_code, json.loads(result.stdout) if "--json" in arguments else result.output
 
 
-def hide(monkeypatch, program):
-    finder = compiler.find_tool
+def hide_tool(monkeypatch, program):
+    finder = front_end.find_tool
     monkeypatch.setattr(
-        compiler, "find_tool", lambda name, **k: name != program and finder(name, **k)
+        front_end, "find_tool", lambda name, **k: name != program and finder(name, **k)
     )
 
 
-def use(monkeypatch, by):
+def use_compiler(monkeypatch, by):
     if by == "nvcc":
         tool("nvcc")
     else:
-        hide(monkeypatch, "nvcc")
+        hide_tool(monkeypatch, "nvcc")
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def use(monkeypatch, by):
 def test_a_template_that_is_never_instantiated_with_headers_and_macros(
     tmp_path, monkeypatch, by, encoding, pad
 ):
-    use(monkeypatch, by)
+    use_compiler(monkeypatch, by)
     (headers := tmp_path / "my $(headers)").mkdir()
     (headers / "pitch.cuh").write_text(
         "template <class T> __device__ void put(T* to, T x) { *to = x; }"
@@ -68,7 +68,7 @@ def test_a_template_that_is_never_instantiated_with_headers_and_macros(
 
 def test_a_cubin_alone_is_enough_and_can_be_told_its_arrays(tmp_path):
     (path := tmp_path / "k.cubin").write_bytes(
-        kernel_of("transposes.cu deinterleave").program.cubin.content
+        load_case("transposes.cu deinterleave").program.cubin.content
     )
     options = "--kernel=transpose<float,0>", "--block=32x8", "--arg=2=64", "--arg=3=64", "--solve"
     status, found = trace(path, *options, "--array=tile=f32:32x32@static+0", "--json")
@@ -85,7 +85,7 @@ def test_a_cubin_alone_is_enough_and_can_be_told_its_arrays(tmp_path):
     ],
 )
 def test_nvrtc_says_what_only_nvcc_takes(tmp_path, monkeypatch, source, advice):
-    hide(monkeypatch, "nvcc")
+    hide_tool(monkeypatch, "nvcc")
     (tmp_path / "k.cu").write_text(source, "utf-8")
     with pytest.raises(swizgen.InputError, match=advice):
         swizgen.trace(tmp_path / "k.cu", kernel="k", block=32)
@@ -93,7 +93,7 @@ def test_nvrtc_says_what_only_nvcc_takes(tmp_path, monkeypatch, source, advice):
 
 @pytest.mark.parametrize("by", ["nvcc", "NVRTC"])
 def test_headers_keep_their_names_in_any_script(tmp_path, monkeypatch, by):
-    use(monkeypatch, by)
+    use_compiler(monkeypatch, by)
     (folder := tmp_path / "jos\xe9").mkdir()
     names = ["200.cuh", "gr\xf6\xdfe.cuh", "\u884c\u5217\U0001f642.cuh"]
     for k, name in enumerate(names):
@@ -105,9 +105,9 @@ def test_headers_keep_their_names_in_any_script(tmp_path, monkeypatch, by):
 
 
 def test_ptx_is_assembled_by_the_linker_where_there_is_no_ptxas(tmp_path, monkeypatch):
-    kernel = kernel_of("reductions.cu reduce_strided")
-    hide(monkeypatch, "ptxas")
-    (tmp_path / "k.ptx").write_text(kernel.program.built.ptx)
+    kernel = load_case("reductions.cu reduce_strided")
+    hide_tool(monkeypatch, "ptxas")
+    (tmp_path / "k.ptx").write_text(kernel.program.build.ptx)
     found = swizgen.trace(tmp_path / "k.ptx", kernel="reduce_strided", block=512)
     assert (found.compiler, found.wavefronts) == ("nvJitLink", 302)
 
@@ -119,7 +119,7 @@ def test_ptx_is_assembled_by_the_linker_where_there_is_no_ptxas(tmp_path, monkey
         ("k.cu", b"template <int> __global__ void k() {}", "give its arguments"),
         ("k.ptx", b"hello", "no .target line"),
         ("k.cubin", b"", "not a cubin"),
-        ("k.cubin", b"\x7fELF\x02" + bytes(13) + b"\xbe" + bytes(9), "damaged or cut short"),
+        ("k.cubin", b"\x7fELF\x02" + bytes(13) + b"\xbe" + bytes(9), "damaged or truncated"),
         ("k.cu", None, "cannot be read"),
     ],
 )
@@ -166,7 +166,7 @@ def test_a_call_that_is_not_followed_fails_the_check(tmp_path, flags):
 def test_a_second_macro_replaces_the_first_in_a_file_and_a_namespace_of_any_name(
     tmp_path, monkeypatch, by, name
 ):
-    use(monkeypatch, by)
+    use_compiler(monkeypatch, by)
     path = tmp_path / 'gr\xf6\xdfe "a\\b??".cu'
     kernel = f"""#include "macro.h"  /*
     #define {name}_at(row, col) {name}[col][row]

@@ -3,15 +3,15 @@
 import pytest
 
 from swizgen import InputError
-from swizgen.tracer.tracing import trace_of
+from swizgen.trace.tracing import trace_kernel
 from tests.support import tool
-from tests.traces import kernel_of
+from tests.traces import load_case
 
 pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("trace")]
 
 
 def trace(name, block=32, args=None, arch=None, **options):
-    return trace_of(kernel_of(f"limits.cu {name}", arch), block, args, **options)
+    return trace_kernel(load_case(f"limits.cu {name}", arch), block, args, **options)
 
 
 def by_line(found):
@@ -35,7 +35,7 @@ def test_counting_goes_on_after_a_branch_on_memory():
     ("name", "lines", "reason"),
     [
         ("early_exit", {27, 29}, "by the branch at limits.cu:26, depends on a value loaded"),
-        ("by_sine", {36}, "which is not run, at limits.cu:36"),
+        ("by_sine", {36}, "which is not emulated, at limits.cu:36"),
         ("float_atomics", {43}, "loaded from memory"),
     ],
 )
@@ -105,7 +105,7 @@ def test_the_default_grid_is_mentioned_only_where_it_was_read():
     assert trace("long_loops", args=args, grid=4).notes == trace("early_exit").notes == ()
 
 
-def test_printf_and_traps_are_passed_over_unless_one_is_sure_to_be_reached():
+def test_printf_and_traps_are_skipped_unless_one_is_sure_to_be_reached():
     found = trace("talkative", args={"n": 4})
     assert found.wavefronts == 3
     assert "not a multiple of 4" in by_line(trace("talkative", args={"n": 2}))[85]
@@ -130,7 +130,7 @@ def test_a_kernel_may_be_named_in_any_way_that_fits_only_one():
         trace("histgram")
 
 
-def test_each_of_two_namesakes_has_its_own_shape_and_a_macro_that_compiles():
+def test_each_of_two_arrays_of_one_name_has_its_own_shape_and_a_macro_that_compiles():
     tool("nvcc")  # NVRTC cannot tell them apart, so there they have no types
     arrays = trace("namesakes", (32, 16), solve=True).arrays
     found = {each.name: each for each in arrays}
@@ -163,7 +163,7 @@ def test_an_access_past_the_last_array_is_named_and_fails_the_check():
     assert not found.conflict_free
 
 
-def test_a_line_that_never_runs_is_named_and_so_is_its_hold_on_the_layout():
+def test_a_line_that_never_runs_is_named_and_still_constrains_the_layout():
     found = trace("only_if_long", args={"n": 64}, solve=True)
     [array] = found.arrays
     assert found.notes == ("With these arguments, the shared accesses never run at limits.cu:158.",)
@@ -172,6 +172,6 @@ def test_a_line_that_never_runs_is_named_and_so_is_its_hold_on_the_layout():
     assert trace("only_if_long", args={"n": 65}).notes == ()
 
 
-def test_a_load_that_the_compiler_widened_past_the_end_is_no_overrun():
+def test_a_load_that_the_compiler_widened_past_the_end_is_not_out_of_bounds():
     found = trace("three_taps")
     assert found.conflict_free and [each.bytes for each in found.accesses] == [4, 16]

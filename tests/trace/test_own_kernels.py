@@ -7,9 +7,8 @@ import pytest
 import swizgen
 from swizgen.description.reader import describe
 from swizgen.kernels import FAMILIES
-from swizgen.tracer.compiler import Options
-from swizgen.tracer.program import program_in
-from tests.traces import traced
+from swizgen.trace.program import Options, load_program
+from tests.traces import trace_launch
 
 pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("own kernels")]
 
@@ -34,7 +33,7 @@ BUILDS = {
         for number, flags in enumerate(GATHERS)
     },
 }
-HALVES = ["matmul_f16", "matmul_bf16"]
+TENSOR_CORE_MATMULS = ["matmul_f16", "matmul_bf16"]
 ENTRIES = [
     "vectors",
     "elements",
@@ -52,12 +51,12 @@ PLAIN = {"m": 128, "n": 128, "bias": 0, "relu": 0, "out": 4096}
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    """All in one file, since most of the time goes in starting the tools."""
+    """Compile them all as one file, since most of the time goes in starting the tools."""
     folder = tmp_path_factory.mktemp("own")
     emitted = {name: swizgen.emit(**flags, name=name, out=folder) for name, flags in BUILDS.items()}
     (folder / "all.cu").write_text("".join(f'#include "{name}.cu"\n' for name in BUILDS))
     only = {f"SWIZGEN_ONLY{end}": "1" for end in ("", *(f"_{entry}" for entry in ENTRIES))}
-    return program_in(folder / "all.cu", Options(defines=only)), emitted
+    return load_program(folder / "all.cu", Options(defines=only)), emitted
 
 
 def costs(accesses):
@@ -75,7 +74,7 @@ def threads_of(name):
     return FAMILIES[flags["kernel"]].plan(description, flags["design"]).description.threads
 
 
-@pytest.mark.parametrize("name", [name for name in BUILDS if name not in HALVES])
+@pytest.mark.parametrize("name", [name for name in BUILDS if name not in TENSOR_CORE_MATMULS])
 def test_one_block_takes_the_planned_wavefronts(built, name):
     program, emitted = built
     entry, args = {
@@ -85,7 +84,9 @@ def test_one_block_takes_the_planned_wavefronts(built, name):
         "convolve2d": ("convolve_1", {"height": 4096, "width": 4096}),
         "sum": ("add_elements", {}),
     }[BUILDS[name]["kernel"]]
-    trace = traced(program.kernel(f"{name}_{entry}"), {"block": threads_of(name), "args": args})
+    trace = trace_launch(
+        program.load_kernel(f"{name}_{entry}"), {"block": threads_of(name), "args": args}
+    )
     assert costs(trace.accesses) == costs(emitted[name].accesses)
 
 
@@ -97,7 +98,10 @@ def test_an_unaligned_transpose_of_even_rows_needs_its_swizzle(built, n):
     )
     args = {"in": 4096, "out": 2**30} | dict(zip(spec.arguments, launch.arguments[2:], strict=True))
     plain, swizzled = (
-        traced(built[0].kernel(f"transpose_f32_unaligned_{k}"), {"block": spec.block, "args": args})
+        trace_launch(
+            built[0].load_kernel(f"transpose_f32_unaligned_{k}"),
+            {"block": spec.block, "args": args},
+        )
         for k in (0, 1)
     )
     key = "ld", 4, "wavefronts"
@@ -105,12 +109,15 @@ def test_an_unaligned_transpose_of_even_rows_needs_its_swizzle(built, n):
     assert costs(plain.accesses)[key] > 1.9 * costs(swizzled.accesses)[key]
 
 
-@pytest.mark.parametrize("name", HALVES)
-def test_each_slice_and_each_result_of_the_portable_matmul_takes_them(built, name):
+@pytest.mark.parametrize("name", TENSOR_CORE_MATMULS)
+def test_each_slice_and_each_result_of_the_portable_matmul_takes_the_planned_wavefronts(
+    built, name
+):
     program, emitted = built
-    kernel = program.kernel(f"{name}_mma_128x128_101")
+    kernel = program.load_kernel(f"{name}_mma_128x128_101")
     one, two = (
-        costs(traced(kernel, {"block": 128, "args": {"k": k, **PLAIN}}).accesses) for k in (64, 128)
+        costs(trace_launch(kernel, {"block": 128, "args": {"k": k, **PLAIN}}).accesses)
+        for k in (64, 128)
     )
     planned = [each for each in emitted[name].accesses if each.name.startswith("mma")]
     assert two - one == costs(each for each in planned if "result" not in each.name)
@@ -118,11 +125,11 @@ def test_each_slice_and_each_result_of_the_portable_matmul_takes_them(built, nam
     assert once == costs(each for each in planned if "result" in each.name)
 
 
-@pytest.mark.parametrize("name", HALVES)
-def test_each_tile_that_the_hopper_matmul_stores_takes_them(built, name):
+@pytest.mark.parametrize("name", TENSOR_CORE_MATMULS)
+def test_each_tile_that_the_hopper_matmul_stores_takes_the_planned_wavefronts(built, name):
     program, emitted = built
     launch = {"block": 384, "args": {"m": 256, "n": 7 * 64, "k": 512}}
-    trace = traced(program.kernel(f"{name}_wgmma_128x256_paired_10"), launch, grid=2)
+    trace = trace_launch(program.load_kernel(f"{name}_wgmma_128x256_paired_10"), launch, grid=2)
     planned = [each for each in emitted[name].accesses if each.op == "stmatrix.x4"]
     assert costs(trace.accesses) == costs(planned * 2 * 7)
     assert any("TMA, wgmma, mbarriers" in note for note in trace.notes)

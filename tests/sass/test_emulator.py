@@ -1,4 +1,4 @@
-"""The instructions that are run, against g++ on the same source; and the rest against nvdisasm."""
+"""These compare emulated instructions with g++, and the outputs of the rest with nvdisasm."""
 
 import ctypes
 import random
@@ -7,11 +7,10 @@ import re
 import numpy as np
 import pytest
 
-from swizgen.tracer.compiler import Options
-from swizgen.tracer.effects import is_foreign_call, written
-from swizgen.tracer.program import program_in
-from swizgen.tracer.runner import run_block
-from swizgen.tracer.tools import find_tool, output_of
+from swizgen.sass.binary import find_tool, run_tool
+from swizgen.sass.decoder import Control
+from swizgen.sass.emulator import run_block
+from swizgen.trace.program import Options, load_program
 from tests.support import load_cpp
 from tests.traces import KERNELS, program
 
@@ -59,7 +58,7 @@ template <class T> __device__ T divisor(T x) { return x == 0 || x == T(-1) ? T(7
 
 
 def expression(rng, kind, depth):
-    """Of the type `kind`, with nothing in it that C leaves undefined."""
+    """Return a random C expression of the type `kind`, with no undefined behaviour."""
     if depth == 0:
         leaves = [
             "t",
@@ -100,13 +99,13 @@ def expression(rng, kind, depth):
     return f"({kind})({rng.choice(forms)})"
 
 
-def addresses(kernel, block, arguments):
-    """Those of each store, in order, as offsets in the kernel's shared memory."""
+def emulate_stores(kernel, block, arguments):
+    """Return each store's addresses, in order, as offsets in the kernel's shared memory."""
     log = run_block(
-        kernel.flow, kernel.launch((block, 1, 1), (1, 1, 1), (0, 0, 0), arguments), 10**6
+        kernel.graph, kernel.prepare_launch((block, 1, 1), (1, 1, 1), (0, 0, 0), arguments), 10**6
     )
     assert not log.causes
-    stores = [each for each in log.touches if each.op == "STS"]
+    stores = [each for each in log.accesses if each.opcode.name == "STS"]
     found = np.full((len(stores), block // 32, 32), -1)
     for lanes, store in zip(found, stores, strict=True):
         np.maximum.at(lanes, log.requests(store).warps, log.requests(store).addresses)
@@ -128,7 +127,9 @@ def check_expressions(folder, arch, seed, count):
         f"{functions} __global__ void k({parameters}) {{ volatile __shared__ char s[8192];"
         f" const unsigned t = threadIdx.x; {stores} }}"
     )
-    found = addresses(program_in(folder / "k.cu", Options(arch)).kernel("k"), THREADS, ARGUMENTS)
+    found = emulate_stores(
+        load_program(folder / "k.cu", Options(arch)).load_kernel("k"), THREADS, ARGUMENTS
+    )
 
     values = ", ".join(f"{value}ll" for value in ARGUMENTS.values())
     loop = "".join(f"for (unsigned t = 0; t < {THREADS}; ++t) *out++ = {call};" for call in calls)
@@ -173,12 +174,12 @@ def test_lanes_exchange_values_as_the_programming_guide_says(tmp_path, arch):
         "__global__ void k() { volatile __shared__ char s[8192];"
         f" const int t = threadIdx.x, v = t * t % 101; {stores} }}"
     )
-    found = addresses(program_in(tmp_path / "k.cu", Options(arch)).kernel("k"), 64, {})
+    found = emulate_stores(load_program(tmp_path / "k.cu", Options(arch)).load_kernel("k"), 64, {})
     assert [each.tolist() for each in found] == [each.tolist() for each in cases.values()]
 
 
-def assigned(listing):
-    """For each address, the registers that nvdisasm's life ranges mark as assigned."""
+def parse_life_ranges(listing):
+    """Return for each address the registers that nvdisasm's life ranges mark as assigned."""
     columns, found, header = [], {}, []
     for line in listing.splitlines():
         code, _, chart = line.partition("// |")
@@ -203,13 +204,15 @@ def assigned(listing):
 
 def check_writes(kernel, folder):
     (folder / "k.cubin").write_bytes(kernel.program.cubin.content)
-    options = "-c", "-plr", "-lrm", "narrow", "-fun", str(kernel.entry.number), "k.cubin"
-    listing = output_of(find_tool("nvdisasm", packaged_first=True), *options, cwd=folder)
-    theirs = assigned(listing.partition(f"{kernel.entry.symbol} ---")[2].partition("\n//-----")[0])
+    options = "-c", "-plr", "-lrm", "narrow", "-fun", str(kernel.entry.symbol_index), "k.cubin"
+    listing = run_tool(find_tool("nvdisasm", packaged_first=True), *options, cwd=folder)
+    theirs = parse_life_ranges(
+        listing.partition(f"{kernel.entry.symbol} ---")[2].partition("\n//-----")[0]
+    )
     assert sum(map(len, theirs.values())) > 50
     for each in kernel.code:
-        ours = {name for name in written(each) if name[-1].isdigit() and name[0] != "B"}
-        if each.op != "CALL" and not is_foreign_call(each) and each.address in theirs:
+        ours = {name for name in each.writes if name[-1].isdigit() and name[0] != "B"}
+        if each.opcode.control is not Control.CALL and each.address in theirs:
             assert ours == theirs[each.address], (hex(each.address), each.mnemonic)
 
 
@@ -217,4 +220,4 @@ def check_writes(kernel, folder):
     ("file", "name"), [("ffts.cu", "fft_radix2"), ("tensor_cores.cu", "matmul_wmma<8>")]
 )
 def test_each_instruction_writes_the_registers_that_nvdisasm_says(tmp_path, file, name):
-    check_writes(program(KERNELS / file).kernel(name), tmp_path)
+    check_writes(program(KERNELS / file).load_kernel(name), tmp_path)

@@ -1,4 +1,4 @@
-"""What a trace finds."""
+"""These are the results of a trace. Every command imports them, so they import no emulator."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +10,14 @@ from swizgen.layout.layout import Layout
 from swizgen.proof.result import Proof
 from swizgen.results import Result, plain_dict
 
+MAX_STEPS = 1_000_000  # by default, the most instructions that a block may run
+
+Sizes = int | str | Sequence[int]
+
 
 @dataclass(frozen=True)
 class TracedAccess:
-    """The instructions of one kind on one source line and one array, summed over the block."""
+    """This sums the block's instructions of one kind, on one source line and one array."""
 
     name: str  # file:line; or with no line information, the instruction's address
     op: str
@@ -30,8 +34,8 @@ class TracedAccess:
     unknown: str | None = None  # why it could not be counted
 
 
-def known_totals(accesses: Sequence[TracedAccess]) -> tuple[int, int]:
-    """The wavefronts and their ideal, of the accesses that are not unknown."""
+def sum_known(accesses: Sequence[TracedAccess]) -> tuple[int, int]:
+    """Return the total wavefronts and the total ideal of the accesses that are not unknown."""
     return sum(x.wavefronts or 0 for x in accesses), sum(x.ideal or 0 for x in accesses)
 
 
@@ -79,7 +83,7 @@ class TracedArray:
 
 @dataclass(frozen=True, repr=False)
 class Trace(Result):
-    """What one block of a compiled kernel asks of shared memory."""
+    """A trace holds the shared accesses of one block of a compiled kernel, and their costs."""
 
     _KEYS = """kernel arch compiler block complete wavefronts ideal conflict_free accesses arrays
         notes"""
@@ -99,11 +103,12 @@ class Trace(Result):
 
     @property
     def counted(self) -> tuple[int, int]:
-        return known_totals(self.accesses)
+        """These are the wavefronts and their ideal, leaving out any access that is unknown."""
+        return sum_known(self.accesses)
 
     @property
     def wavefronts(self) -> int | None:
-        """None if any access is unknown."""
+        """This is the total, or None if any access is unknown."""
         return self.counted[0] if self.complete else None
 
     @property
@@ -112,5 +117,5 @@ class Trace(Result):
 
     @property
     def conflict_free(self) -> bool:
-        """What `--check` requires. An access that is unknown fails it."""
+        """This is what `--check` requires. An access that is unknown fails it."""
         return self.complete and self.wavefronts == self.ideal

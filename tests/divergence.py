@@ -1,10 +1,10 @@
-"""Random control flow, to hold the tracer's reconvergence to the hardware's."""
+"""This generates random control flow, to compare the emulator's reconvergence with a GPU's."""
 
 import random
 
 
-def tangle(seed):
-    """A kernel of random branches, loops and early exits, in which lanes part and meet again."""
+def generate_divergent_kernel(seed):
+    """Return a kernel of random branches, loops and early exits, named after its seed."""
     rng = random.Random(seed)
 
     def value(loops):
@@ -13,10 +13,11 @@ def tangle(seed):
 
     def statement(depth, loops):
         test = f"{value(loops)} % {rng.randint(2, 7)} < {rng.randint(1, 2)}"
-        kinds = ["load", "store", *["if", "else", "for", "switch"] * (depth < 3)]
-        match rng.choice(
-            [*kinds, *["break", "continue"] * bool(loops), *["return"] * (depth == 2)]
-        ):
+        kinds = ["load", "store"]
+        kinds += ["if", "else", "for", "switch"] if depth < 3 else []
+        kinds += ["break", "continue"] if loops else []
+        kinds += ["return"] if depth == 2 else []
+        match rng.choice(kinds):
             case "load":
                 return f"sum = sum * 3 + s[{value(loops)} * {rng.choice([1, 2, 8])} % 1024];"
             case "store":
@@ -41,7 +42,7 @@ def tangle(seed):
         return f"{{ {' '.join(statement(depth + 1, loops) for _ in range(rng.randint(1, 3)))} }}"
 
     body = "\n  ".join(statement(0, []) for _ in range(4))
-    return f"""extern "C" __global__ void tangle{seed}(int* out, int n) {{
+    return f"""extern "C" __global__ void divergent{seed}(int* out, int n) {{
   __shared__ int s[1024];
   const int t = threadIdx.x;
   int sum = t;

@@ -1,0 +1,159 @@
+"""This module reads a cubin's ELF sections, and finds and runs the CUDA toolkit's programs."""
+
+import os
+import re
+import shutil
+import struct
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BytesIO
+from math import prod
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from swizgen.arch import Threads, find_spec
+from swizgen.errors import InputError, missing
+
+_ERROR_LINES = 12
+_EM_CUDA = 190
+_ST_OTHER, _STO_CUDA_ENTRY = 5, 0x10  # a byte of an ELF symbol, and its bit that marks a kernel
+_DRIVER_FUNCTIONS = {"vprintf", "__assertfail", "malloc", "free"}  # none accesses shared memory
+
+# These are attributes in `.nv.info.KERNEL`, and the format of those that have a payload.
+_MAX_THREADS, _PARAM_CBANK, _REQNTID, _KPARAM_INFO, _KPARAM_INFO_V2 = 0x05, 0x0A, 0x10, 0x17, 0x45
+_EIFMT_SVAL = 4
+
+
+class Parameter(NamedTuple):
+    """A kernel parameter occupies these bytes of constant bank 0."""
+
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An entry is what a cubin records about one kernel."""
+
+    symbol: str
+    symbol_index: int
+    parameters: tuple[Parameter, ...]
+    shared: range  # the addresses of its static shared memory
+    required_block: Threads | None
+    max_threads: int | None
+    literals: bytes  # constant bank 2, which the compiler fills
+
+
+@dataclass(frozen=True)
+class Cubin:
+    content: bytes
+    arch: int
+    entries: tuple[Entry, ...]
+    has_external_functions: bool  # it has or links to code outside its callers' listings
+
+
+def read_cubin(content: bytes) -> Cubin:
+    # pyelftools is slow to import, and a caller can run nvdisasm in the meantime.
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    if content[:5] != b"\x7fELF\x02" or content[18:19] != bytes([_EM_CUDA]):
+        raise InputError("this is not a cubin. `cuobjdump -xelf all` extracts them from a program.")
+    try:
+        return _read_elf(content, ELFFile(BytesIO(content)))
+    except (ELFError, struct.error, LookupError, ValueError, ArithmeticError, AssertionError):
+        raise InputError("this cubin is damaged or truncated.") from None
+
+
+def _read_elf(content: bytes, elf: Any) -> Cubin:
+    flags = elf["e_flags"]
+    arch = flags >> 8 & 0xFF if elf["e_ident"]["EI_ABIVERSION"] >= 8 else flags & 0xFF
+    sections = {section.name: section for section in elf.iter_sections()}
+    table = sections[".symtab"]
+    # pyelftools drops the processor-specific bits of `st_other`.
+    st_other = table.data()[_ST_OTHER :: table["sh_entsize"]]
+    entries, has_external_functions = [], False
+    for index, symbol in enumerate(table.iter_symbols()):
+        has_code = f".text.{symbol.name}" in sections
+        if st_other[index] & _STO_CUDA_ENTRY and has_code:
+            entries.append(_read_entry(sections, symbol.name, index, find_spec(arch).shared_base))
+        elif symbol["st_info"]["type"] == "STT_FUNC" and symbol.name not in _DRIVER_FUNCTIONS:
+            has_external_functions |= has_code or symbol["st_shndx"] == "SHN_UNDEF"
+    return Cubin(content, arch, tuple(entries), has_external_functions)
+
+
+def _read_entry(sections: dict[str, Any], symbol: str, index: int, shared_base: int) -> Entry:
+    info, shared, literals = (
+        sections.get(f".nv.{kind}.{symbol}") for kind in ("info", "shared", "constant2")
+    )
+    base, fields, required_block, max_threads = 0, [], None, None
+    for attribute, payload in _read_attributes(info.data() if info else b""):
+        if attribute == _PARAM_CBANK:
+            _, base, _ = struct.unpack("<IHH", payload)
+        elif attribute in (_KPARAM_INFO, _KPARAM_INFO_V2):
+            _, position, offset, packed = struct.unpack("<IHHI", payload)
+            size = packed >> 18 if attribute == _KPARAM_INFO else packed & 0xFFFF
+            fields.append((position, offset, size))
+        elif attribute == _REQNTID:
+            required_block = struct.unpack("<III", payload)
+        elif attribute == _MAX_THREADS:
+            max_threads = prod(struct.unpack("<III", payload))
+    parameters = tuple(Parameter(base + offset, size) for _, offset, size in sorted(fields))
+    addresses = range(shared_base, max(shared["sh_size"] if shared else 0, shared_base))
+    constants = literals.data() if literals else b""
+    return Entry(symbol, index, parameters, addresses, required_block, max_threads, constants)
+
+
+def _read_attributes(info: bytes) -> Iterator[tuple[int, bytes]]:
+    at = 0
+    while at < len(info):
+        form, attribute, value = struct.unpack_from("<BBH", info, at)
+        size = value if form == _EIFMT_SVAL else 0
+        yield attribute, info[at + 4 : at + 4 + size]
+        at += 4 + size
+
+
+def disassemble(cubin: bytes, symbol_index: int | None = None) -> str:
+    """Return nvdisasm's listing of one function or of all, with source lines and inlining."""
+    nvdisasm = find_tool("nvdisasm", packaged_first=True)
+    if nvdisasm is None:
+        raise missing("nvdisasm", "nvrtc")
+    with TemporaryDirectory(prefix="swizgen-") as folder:
+        Path(folder, "k.cubin").write_bytes(cubin)
+        only = () if symbol_index is None else ("-fun", str(symbol_index))
+        return run_tool(nvdisasm, "-c", "-gi", *only, "k.cubin", cwd=Path(folder))
+
+
+def find_tool(name: str, packaged_first: bool = False) -> str | None:
+    """Look on PATH and under CUDA_HOME, and then wherever cuda-pathfinder does.
+
+    `packaged_first` reverses that order: a wheel's nvdisasm is likely to read the newest cubins.
+    """
+    home = os.environ.get("CUDA_HOME")
+    installed = shutil.which(name) or (shutil.which(name, path=Path(home, "bin")) if home else None)
+    if installed and not packaged_first:
+        return installed
+    try:
+        from cuda.pathfinder import find_nvidia_binary_utility
+    except ImportError:
+        return installed
+    packaged: str | None = find_nvidia_binary_utility(name)
+    return packaged or installed
+
+
+def run_tool(program: str, *arguments: str, cwd: Path) -> str:
+    """Return the program's output, or raise InputError with the start of its errors."""
+    done = subprocess.run([program, *arguments], cwd=cwd, capture_output=True, check=False)
+    if done.returncode:
+        log = (done.stderr or done.stdout).decode(errors="replace")
+        raise InputError(shorten_log(f"{Path(program).name} failed:\n{log}"))
+    return done.stdout.decode(errors="replace")
+
+
+def shorten_log(log: str) -> str:
+    """Keep a log's first line, and a few lines from its first error on."""
+    head, *lines = [line for line in log.splitlines() if line.strip()]
+    first = next((k for k, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
+    return "\n".join([head, *lines[first : first + _ERROR_LINES]])

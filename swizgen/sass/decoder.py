@@ -1,0 +1,265 @@
+"""This module decodes nvdisasm's listing into instructions, by the rows of an opcode table."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cache, cached_property
+from pathlib import PurePath
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+_LINE = re.compile(
+    r'\s*(?://## File "(?P<file>.*?)", line (?P<line>\d+)'
+    r"|/\*(?P<address>[0-9a-f]+)\*/\s+(?P<text>.*?)\s*;|(?P<label>\S+):$)"
+)
+# A path's characters are escaped as UTF-8 in octal. ptxas turns the last backslash into "/".
+_MORE = r"(?:[\\/]2[0-7][0-7])"
+_ESCAPED = re.compile(rf"\\3(?:[0-3][0-7]{_MORE}|[45][0-7]{_MORE}{{2}}|6[0-4]{_MORE}{{3}})")
+_REGISTER = re.compile(r"(U?[RP](?:\d+|Z|T)|B\d+)((?:\.\w+)*)")
+_ADDRESS = re.compile(r"(?:c\[(0x\w+)\]|\w*desc\[\w+\])?\[([^]]*)\]((?:\.\w+)*)")
+_FLOAT = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?|[-+]INF")
+_INTEGER = re.compile(r"-?0x[0-9a-f]+")
+# Most instructions write their leading predicates, one register, and any carry after it.
+_USUAL_OUTPUTS = re.compile("(P{0,2}(?:RP{0,2}(?!P*$)|R)?).*")
+# These are the headers of the CUDA toolkit (from NVIDIA, conda or pip), of NVRTC and of Triton.
+_TOOLKIT = re.compile(
+    r"/targets/[\w-]+/include/|/nvidia/\w+/include/|/cuda[\d.-]*/include/|^__nv_"
+    r"|/triton/language/"
+)
+
+Operands = tuple["Operand", ...]
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+Control = Enum(
+    "Control",
+    "BRANCH INDIRECT_BRANCH CALL RETURN EXIT KILL TRAP RECONVERGE SYNC_WARP LEAVE_BARRIER JUMP",
+)
+
+
+class SourceLine(NamedTuple):
+    file: str
+    line: int
+
+    @property
+    def short(self) -> str:
+        return f"{PurePath(self.file).name}:{self.line}"
+
+
+class Operand(NamedTuple):
+    kind: str  # register, predicate, integer, float, constant, memory, label or other
+    name: str = ""
+    sign: str = ""  # "-", "~", "!", or "|" for an absolute value
+    suffixes: tuple[str, ...] = ()
+    value: int = 0  # an integer, a float's bits, or an address's immediate offset
+    terms: Operands = ()  # the registers of an address
+    bank: int = 0
+    size: int = 4  # in bytes
+
+    @property
+    def registers(self) -> tuple[str, ...]:
+        """These are the registers that hold it, or that make up its address."""
+        if self.kind not in ("register", "predicate"):
+            return tuple(name for term in self.terms for name in term.registers)
+        prefix, count = self.name.rstrip("0123456789"), self.size // 4
+        if prefix == self.name:
+            return (self.name,) * count
+        return tuple(f"{prefix}{int(self.name[len(prefix) :]) + k}" for k in range(count))
+
+
+def _usual_result_size(modifiers: Sequence[str]) -> int:
+    if "128" in modifiers:
+        return 16
+    return 8 if {"64", "WIDE", "F64", "S64", "U64"} & set(modifiers) else 4
+
+
+@dataclass(frozen=True)
+class Opcode:
+    """An opcode is one row of the table. The defaults describe one that has no row.
+
+    In `dst` and `src`, P is a predicate and `?` marks an optional operand. R is a register, or
+    in `src` anything but a predicate. Only an instruction that fits both is emulated.
+    """
+
+    name: str
+    arch: range = range(1000)
+    dst: str | None = None
+    src: str | None = None
+    modifiers: str = ""  # an instruction with any other is not emulated: it may mean something else
+    dst_size: Callable[[Sequence[str]], int] = _usual_result_size  # in bytes, from the modifiers
+    # This gives the outputs and inputs, where they are wider than a word or are implicit.
+    expand: Callable[["Instruction"], tuple[Operands, Operands]] | None = None
+
+    execute: Callable[..., Any] | None = None  # takes the instruction and its inputs' data
+    masked: bool = False  # `execute` takes the active mask and Values, and tracks unknowns itself
+    floating: bool = False  # the signs on its operands are those of floats
+    accepts: Callable[["Instruction"], bool] | None = None  # replaces the check of its operands
+    approximate: bool = False  # `execute` may differ from the hardware in the last bit
+    partial_inputs: bool = False  # it may be given a register that has not been written yet
+
+    control: Control | None = None
+    loads: bool = False  # its result comes from memory
+    shared: Callable[[Sequence[str]], str] | None = None  # PTX's name for it, from the modifiers
+    generic: bool = False  # it takes a generic address, which may point to shared memory
+    unit: str | None = None  # what accesses shared memory for it, with no address for each lane
+    mbarrier: bool = False
+
+    @cached_property
+    def signature(self) -> re.Pattern[str]:
+        if self.dst is None:
+            return _USUAL_OUTPUTS
+        src = ".*" if self.src is None else self.src.replace("R", "[^P]")
+        return re.compile(f"({self.dst}){src}".replace(" ", ""))
+
+
+class OpcodeTable(list[Opcode]):
+    def declare(self, names: str, **fields: Any) -> None:
+        """Add a row for each name, with these fields of Opcode."""
+        self.extend(Opcode(name, **fields) for name in names.split())
+
+    def define(self, names: str, **fields: Any) -> Callable[[Handler], Handler]:
+        """Return a decorator that declares rows, with the decorated function as their meaning."""
+
+        def decorate(execute: Handler) -> Handler:
+            self.declare(names, execute=execute, **fields)
+            return execute
+
+        return decorate
+
+    def select(self, arch: int) -> dict[str, Opcode]:
+        """Return the rows for one architecture, by name."""
+        return {row.name: row for row in self if arch in row.arch}
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    """An instruction is one decoded line of SASS.
+
+    >>> instr = decode("@!P0 LDS.64 R2, [R4.X8+UR5+0x10]", {})
+    >>> instr.modifiers, instr.guard.sign, instr.writes, instr.reads, instr.inputs[0].value
+    (('64',), '!', ('R2', 'R3'), ('R4', 'UR5'), 16)
+    """
+
+    address: int
+    opcode: Opcode
+    modifiers: tuple[str, ...]
+    guard: Operand | None
+    outputs: Operands  # registers come before predicates
+    inputs: Operands
+    fits_signature: bool
+    lines: tuple[SourceLine, ...]  # its own, and then each line that it was inlined at
+    labels: tuple[str, ...]  # its branch targets
+
+    @property
+    def mnemonic(self) -> str:
+        return ".".join((self.opcode.name, *self.modifiers))
+
+    @cached_property
+    def writes(self) -> tuple[str, ...]:
+        return tuple(name for each in self.outputs for name in each.registers)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(name for each in self.inputs for name in each.registers)
+
+    @property
+    def is_external_call(self) -> bool:
+        """This is true of a call to code outside the listing, such as printf."""
+        is_call = self.opcode.control is Control.CALL
+        return is_call and ("ABS" in self.modifiers or self.inputs[0].kind != "label")
+
+    @property
+    def control(self) -> Control | None:
+        """This is how it ends its basic block, or None if it does not."""
+        return None if self.is_external_call else self.opcode.control
+
+    @cached_property
+    def user_lines(self) -> tuple[SourceLine, ...]:
+        """These are its lines outside the toolkit's headers, the innermost first."""
+        return tuple(line for line in self.lines if not _TOOLKIT.search(line.file)) or self.lines
+
+    @property
+    def location(self) -> str:
+        """This is its source line, or its address in code with no line information."""
+        return self.user_lines[0].short if self.lines else f"{self.address:#06x}"
+
+
+def decode_listing(
+    listing: str, kernel: str, rows: Mapping[str, Opcode], rename_file: Callable[[str], str] = str
+) -> tuple[list[Instruction], dict[str, int]]:
+    """Return a kernel's code with its subroutines, and each label's index in that code."""
+    body = listing.partition(f"\n.text.{kernel}:")[2].partition("\n//-----")[0]
+    resolve = cache(lambda file: rename_file(_ESCAPED.sub(_unescape, file)))
+    code: list[Instruction] = []
+    labels, lines, new_lines = {}, tuple[SourceLine, ...](), []
+    for found in filter(None, map(_LINE.match, body.splitlines())):
+        if found["label"]:
+            labels[found["label"]] = len(code)
+        elif found["line"]:
+            new_lines.append(SourceLine(resolve(found["file"]), int(found["line"])))
+        else:
+            lines, new_lines = tuple(new_lines) or lines, []
+            code.append(decode(found["text"], rows, int(found["address"], 16), lines))
+    return code, labels
+
+
+def _unescape(character: re.Match[str]) -> str:
+    octals = re.findall(r"\d+", character[0])
+    return bytes(int(octal, 8) for octal in octals).decode(errors="replace")
+
+
+def decode(
+    text: str, rows: Mapping[str, Opcode], address: int = 0, lines: tuple[SourceLine, ...] = ()
+) -> Instruction:
+    text, _, remark = text.partition('(*"')
+    words = text.replace(",", " ").split()
+    guard = parse_operand(words.pop(0)[1:]) if words[0].startswith("@") else None
+    name, *modifiers = words[0].split(".")
+    operands = tuple(map(parse_operand, words[1:]))
+    labels = [each.name for each in operands if each.kind == "label"]
+    labels += re.findall(r"\.L_\w+", remark) if "BRANCH_TARGETS" in remark else []
+
+    row, kinds = rows.get(name) or Opcode(name), "".join(map(_signature_letter, operands))
+    fit = row.signature.fullmatch(kinds)
+    found = fit or _USUAL_OUTPUTS.fullmatch(kinds)
+    count, size = found.end(1) if found else 0, row.dst_size(modifiers)
+    registers = [x._replace(size=size) for x in operands[:count] if x.kind == "register"]
+    outputs = (*registers, *(x for x in operands[:count] if x.kind == "predicate"))
+    instr = Instruction(
+        address, row, (*modifiers,), guard, outputs, operands[count:], bool(fit), lines, (*labels,)
+    )
+    if fit and row.expand:
+        outputs, inputs = row.expand(instr)
+        return replace(instr, outputs=outputs, inputs=inputs)
+    return instr
+
+
+def _signature_letter(operand: Operand) -> str:
+    if operand.kind == "predicate" or "SIGN" in operand.suffixes:  # `R4.SIGN` is read as one
+        return "P"
+    return "R" if operand.kind == "register" else "-"
+
+
+@cache
+def parse_operand(word: str) -> Operand:
+    word = word.replace(".reuse", "")
+    if _INTEGER.fullmatch(word):
+        return Operand("integer", word, value=int(word, 16))
+    if _FLOAT.fullmatch(word):
+        with np.errstate(over="ignore"):  # it may be a double, and those are never emulated
+            return Operand("float", word, value=int(np.float32(word).view(np.uint32)))
+    if word.startswith("`("):
+        return Operand("label", word[2:-1])
+    bare = word.lstrip("-~!|")
+    sign, bare = word[: len(word) - len(bare)], bare.replace("|", "")
+    if found := _REGISTER.fullmatch(bare):
+        kind, suffixes = "predicate" if "P" in found[1] else "register", found[2].split(".")[1:]
+        return Operand(kind, found[1], sign, tuple(suffixes), size=8 if "64" in suffixes else 4)
+    if found := _ADDRESS.fullmatch(bare):
+        parts = list(map(parse_operand, found[2].split("+")))
+        terms = tuple(each for each in parts if each.kind != "integer")
+        kind, suffixes = "constant" if found[1] else "memory", found[3].split(".")[1:]
+        offset, bank = sum(each.value for each in parts), int(found[1] or "0", 16)
+        return Operand(kind, bare, sign, tuple(suffixes), offset, terms, bank)
+    return Operand("other", word)

@@ -1,0 +1,209 @@
+"""This module analyses a kernel's code: its shared accesses, control flow and backward slice."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from swizgen.arch import ConstantBank
+from swizgen.banks.instructions import Instruction as BankInstruction
+from swizgen.banks.instructions import parse_op
+from swizgen.sass.decoder import Control, Instruction, Operand
+from swizgen.sass.machine import HARDWIRED, can_emulate
+
+END = -1  # the exit node of a kernel or of a subroutine
+
+_FALLS_THROUGH = (None, Control.RECONVERGE, Control.SYNC_WARP, Control.LEAVE_BARRIER)
+_ACCESS_BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "S64": 8, "F64": 8, "128": 16}
+# Each atomic costs the same as this op. Adding 1 compiles to `popc`, which merges equal addresses.
+_ATOMICS = {f"atom.{op}": "atom.add" for op in ("add", "min", "max", "and", "or", "xor", "exch")}
+_ATOMICS["atom.popc"] = "st"
+
+
+class SharedAccess(NamedTuple):
+    """A shared access describes an instruction in the bank model's terms."""
+
+    op: str  # as in PTX; or "call", for an external call that may access shared memory
+    model: BankInstruction | None  # None if its cost has not been measured
+    bytes: int  # for each lane
+    address: Operand
+    generic: bool  # it accesses shared memory only if its address is in the shared window
+
+
+def find_shared_accesses(
+    code: Sequence[Instruction], bank: ConstantBank, has_external_functions: bool
+) -> dict[Instruction, SharedAccess]:
+    """Return the accesses, and then each external call that is not known to be to the driver."""
+    # A generic pointer can point to shared memory only in a kernel that reads the window's address.
+    reads_window = reads_constants(code, bank.shared_window, 8) or any(
+        operand.name == "SR_SWINHI" for instr in code for operand in instr.inputs
+    )
+    found = {}
+    for instr in code:
+        row, is_dead = instr.opcode, instr.guard == Operand("predicate", "PT", "!")
+        if row.shared and not is_dead and (reads_window or not row.generic):
+            found[instr] = _describe_access(instr, row.shared(instr.modifiers))
+    for instr in code:
+        if instr.is_external_call and (has_external_functions or "ABS" not in instr.modifiers):
+            found[instr] = SharedAccess("call", None, 1, Operand("memory"), False)
+    return found
+
+
+def _describe_access(instr: Instruction, op: str) -> SharedAccess:
+    sizes = [_ACCESS_BYTES[each] for each in instr.modifiers if each in _ACCESS_BYTES]
+    size = 16 if "matrix" in op else max(sizes, default=4)
+    address = next(each for each in instr.inputs if each.kind == "memory")
+    modelled = _ATOMICS.get(op) if op.startswith("atom") else op
+    model = parse_op(modelled) if modelled else None
+    return SharedAccess(op, model, size, address, instr.opcode.generic)
+
+
+def reads_constants(code: Iterable[Instruction], start: int, size: int) -> bool:
+    """Return whether any of the code reads these bytes of constant bank 0."""
+    constants = (x for instr in code for x in instr.inputs if (x.kind, x.bank) == ("constant", 0))
+    return any(start <= each.value < start + size for each in constants)
+
+
+def list_units(code: Iterable[Instruction]) -> list[str]:
+    """Return the units, such as TMA, that access shared memory with no address for each lane."""
+    return sorted({instr.opcode.unit for instr in code if instr.opcode.unit})
+
+
+class BasicBlock(NamedTuple):
+    code: tuple[Instruction, ...]
+    targets: tuple[int, ...]  # the blocks that its last instruction may branch to
+    callee: int | None
+
+
+class Region(NamedTuple):
+    """A region is the code that is control dependent on one branch."""
+
+    code: tuple[Instruction, ...]
+    join: int  # the branch's immediate post-dominator, which may be END
+
+
+class ControlFlowGraph:
+    def __init__(
+        self,
+        code: Sequence[Instruction],
+        labels: Mapping[str, int],
+        accesses: Mapping[Instruction, SharedAccess],
+    ) -> None:
+        ends = (k + 1 for k, instr in enumerate(code) if instr.control)
+        leaders = sorted({0, len(code), *labels.values(), *ends})
+        numbers = {leader: number for number, leader in enumerate(leaders)}
+        self.blocks: list[BasicBlock] = []
+        for start, stop in pairwise(leaders):
+            last, body = code[stop - 1], tuple(code[start:stop])
+            names = () if last.control in (*_FALLS_THROUGH, Control.RETURN) else last.labels
+            targets = tuple(numbers[labels[name]] for name in names)
+            # A call to a local label is only a long jump.
+            if last.control is Control.CALL and not names[0].startswith(".L_"):
+                self.blocks.append(BasicBlock(body, (), targets[0]))
+            else:
+                self.blocks.append(BasicBlock(body, targets, None))
+        self.successors = [self._find_successors(k) for k in range(len(self.blocks))]
+        self.accesses = accesses
+        self.emulated = _find_emulated(code, labels)
+        self._regions: dict[int, Region] = {}
+
+    def _find_successors(self, number: int) -> tuple[int, ...]:
+        """Return a block's successors within its function. A trap has none."""
+        block = self.blocks[number]
+        last, following = block.code[-1], (number + 1,) if number + 1 < len(self.blocks) else ()
+        if last.control in _FALLS_THROUGH or block.callee is not None:
+            return following
+        leaves = last.control in (Control.EXIT, Control.RETURN, Control.KILL)
+        taken = (END,) if leaves else block.targets
+        is_conditional = last.guard or (last.control is Control.BRANCH and len(last.inputs) > 1)
+        return taken + following if is_conditional else taken
+
+    def find_region(self, number: int) -> Region:
+        """Return the region of the branch that ends this block."""
+        if number not in self._regions:
+            later = self._post_dominators[number] & ~(1 << number)
+            candidates = (k for k in range(len(self.blocks)) if later >> k & 1)
+            join = next((k for k in candidates if self._post_dominators[k] == later), END)
+            first = [*self.successors[number], self.blocks[number].callee]
+            self._regions[number] = Region(self.find_reachable(first, join), join)
+        return self._regions[number]
+
+    def find_reachable(
+        self, first: Iterable[int | None], stop: int = END
+    ) -> tuple[Instruction, ...]:
+        """Return the code that can run from these blocks on, short of the block `stop`."""
+        found, worklist = set[int](), list(first)
+        while worklist:
+            number = worklist.pop()
+            if number is not None and number not in found and number not in (END, stop):
+                found.add(number)
+                worklist += [*self.successors[number], self.blocks[number].callee]
+        return tuple(instr for number in sorted(found) for instr in self.blocks[number].code)
+
+    @cached_property
+    def backward_slice(self) -> set[Instruction]:
+        """These are the instructions whose results some branch or shared address depends on."""
+        returns = [k + 1 for k, block in enumerate(self.blocks) if block.callee is not None]
+        effects = {x: self._find_defs_and_uses(x) for block in self.blocks for x in block.code}
+        live_in, found, changed = [set[str]() for _ in self.blocks], set[Instruction](), True
+        while changed:
+            changed = False
+            for number, block in reversed(list(enumerate(self.blocks))):
+                after = [*self.successors[number], block.callee]
+                after += returns if block.code[-1].control is Control.RETURN else []
+                live = set[str]().union(*(live_in[k] for k in after if k is not None and k != END))
+                for instr in reversed(block.code):
+                    defs, uses, roots = effects[instr]
+                    if not defs.isdisjoint(live):
+                        found.add(instr)
+                        live -= set() if instr.guard else defs
+                        live |= uses
+                    live |= roots
+                changed |= live != live_in[number]
+                live_in[number] = live
+        return found
+
+    def _find_defs_and_uses(self, instr: Instruction) -> tuple[set[str], set[str], set[str]]:
+        """Return what it writes, what it reads to do so, and what it reads to address or branch."""
+        guard, roots = {instr.guard.name} if instr.guard else set(), set()
+        if instr in self.accesses:
+            roots = {*guard, *self.accesses[instr].address.registers}
+        elif instr.control:
+            roots = {*guard, *instr.reads}
+        uses = {*guard, *instr.reads} if instr in self.emulated else guard
+        return set(instr.writes) - HARDWIRED.keys(), uses, roots
+
+    @cached_property
+    def _post_dominators(self) -> list[int]:
+        """These are each block's post-dominators, as a bit set."""
+        count = len(self.blocks)
+        found, changed = [2**count - 1] * count, True
+        while changed:
+            changed = False
+            for number in reversed(range(count)):
+                common = 2**count - 1
+                for each in self.successors[number]:
+                    common &= 0 if each == END else found[each]
+                changed |= found[number] != common | 1 << number
+                found[number] = common | 1 << number
+        return found
+
+
+def _find_emulated(code: Sequence[Instruction], labels: Mapping[str, int]) -> set[Instruction]:
+    """Return the instructions whose results are computed.
+
+    An approximate one is among them only in an integer division, which corrects its error. There
+    its input was rounded up, or it is in one of the compiler's 16-bit division subroutines.
+    """
+    functions = sorted((at, name) for name, at in labels.items() if not name.startswith(".L_"))
+    found, writers = set(filter(can_emulate, code)), dict[str, Instruction]()
+    for at, instr in enumerate(code):
+        if instr.opcode.approximate and instr in found:
+            source = writers.get(instr.inputs[0].name)
+            function = "".join([name for start, name in functions if start <= at][-1:])
+            is_rounded_up = source is not None and "RP" in source.modifiers
+            if not is_rounded_up and not re.search("(div|rem)_[us]16", function):
+                found.remove(instr)
+        writers |= dict.fromkeys(instr.writes, instr)
+    return found

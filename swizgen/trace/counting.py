@@ -1,0 +1,123 @@
+"""This module groups a block's requests by source line and array, and counts their wavefronts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from swizgen.arch import MOST_SHARED_BYTES
+from swizgen.banks.access import batches
+from swizgen.banks.model import INACTIVE, busiest, costs, ideal_costs
+from swizgen.banks.report import RequestCost
+from swizgen.sass.decoder import Instruction, SourceLine
+from swizgen.sass.emulator import AccessLog, Recorded
+from swizgen.sass.flow import SharedAccess
+from swizgen.trace.arrays import SharedArray
+from swizgen.trace.report import TracedAccess
+
+
+class AccessGroup(NamedTuple):
+    """A group is the instructions of one kind, on one source line, that access the same arrays."""
+
+    instr: Instruction  # the first
+    access: SharedAccess
+    arrays: tuple[SharedArray, ...]
+    requests: Recorded | None
+    unknown: str | None = None  # why there are no requests
+
+
+def reported_lines(instr: Instruction) -> tuple[SourceLine, ...]:
+    """Return its own line, and if that was inlined, the kernel's line that called it."""
+    return *instr.user_lines[:1], *instr.user_lines[1:][-1:]
+
+
+def format_lines(instr: Instruction) -> str:
+    return " < ".join(line.short for line in reported_lines(instr)) or instr.location
+
+
+def group_accesses(log: AccessLog, arrays: Sequence[SharedArray]) -> list[AccessGroup]:
+    """Return the groups in source order."""
+    by_key: dict[object, list[AccessGroup]] = {}
+    for instr, access in log.accesses.items():
+        line = reported_lines(instr) or instr.address
+        for part in _split_by_array(log, instr, arrays):
+            key = line, access.op, access.bytes, part.arrays, part.unknown
+            by_key.setdefault(key, []).append(part)
+    groups = []
+    for parts in by_key.values():
+        columns = zip(*(part.requests for part in parts if part.requests), strict=True)
+        requests = None if parts[0].unknown else Recorded(*map(np.concatenate, columns))
+        groups.append(parts[0]._replace(requests=requests))
+    return sorted(groups, key=lambda group: (group.instr.user_lines[::-1], group.instr.address))
+
+
+def count_wavefronts(group: AccessGroup) -> TracedAccess:
+    lines, (op, model, size, *_) = group.instr.user_lines, group.access
+    array = group.arrays[0] if len(group.arrays) == 1 else None
+    file, line = lines[0] if lines else (None, None)
+    name = format_lines(group.instr)
+    found = TracedAccess(name, op, size, array.name if array else None, file, line, lines[1:])
+    if group.requests is None or model is None:
+        return replace(found, unknown=group.unknown)
+    addresses, warps, repeats = group.requests
+    wavefronts, ideals = (
+        np.concatenate([function(model, size, batch) for batch in batches(addresses)])
+        for function in (costs, ideal_costs)
+    )
+    worst = int((wavefronts - ideals).argmax())
+    phase, bank, lanes = busiest(model, size, addresses[worst])
+    elements = tuple(array.subscripts(int(addresses[worst, x])) for x in lanes) if array else ()
+    cost = int(wavefronts[worst]), int(ideals[worst])
+    return replace(
+        found,
+        requests=int(repeats.sum()),
+        wavefronts=int(wavefronts @ repeats),
+        ideal=int(ideals @ repeats),
+        worst=RequestCost(None, int(warps[worst]), {}, *cost, phase, bank, tuple(lanes), elements),
+    )
+
+
+def _split_by_array(
+    log: AccessLog, instr: Instruction, arrays: Sequence[SharedArray]
+) -> Iterator[AccessGroup]:
+    access, requests = log.accesses[instr], log.requests(instr)
+    last_array = max(arrays, key=lambda array: (array.end, -array.start))
+    if unknown := _explain_unknown(log, instr, requests, last_array):
+        yield AccessGroup(instr, access, (), None, unknown)
+        return
+    firsts = requests.addresses
+    ends = np.hstack([firsts, np.where(firsts == INACTIVE, INACTIVE, firsts + access.bytes - 1)])
+    unclaimed, reached = ends != INACTIVE, []
+    for array in arrays:
+        inside = unclaimed & (array.start <= ends) & (ends < array.end)
+        unclaimed &= ~inside
+        reached.append(inside.any(axis=1))
+    patterns = np.transpose(reached)
+    for pattern in np.unique(patterns, axis=0):
+        which = (patterns == pattern).all(axis=1)
+        accessed = tuple(array for array, is_in in zip(arrays, pattern, strict=True) if is_in)
+        yield AccessGroup(instr, access, accessed, Recorded(*(each[which] for each in requests)))
+
+
+def _explain_unknown(
+    log: AccessLog, instr: Instruction, requests: Recorded, last_array: SharedArray
+) -> str | None:
+    """Return why an instruction's wavefronts cannot be counted, or None if they can."""
+    access, addresses = log.accesses[instr], requests.addresses[requests.addresses != INACTIVE]
+    if access.op == "call" and (instr in log.unknown or len(addresses)):
+        return "this call is not followed. It is through a pointer, or is due to -G or -rdc=true"
+    if instr in log.unknown:
+        what, causes = log.unknown[instr]
+        first, *others = sorted(cause.description for cause in causes)
+        return f"{what} depends on {first}" + (f", and on {len(others)} more" if others else "")
+    if len(addresses) and access.model is None:
+        return f"the bank model has no rule for {instr.mnemonic}"
+    if (addresses % access.bytes).any():
+        return f"an address is not a multiple of {access.bytes}, so the GPU would fault"
+    if (addresses >= MOST_SHARED_BYTES).any():
+        return "an address is outside this block's shared memory"
+    # The compiler may widen a load past the end, as it does to read three floats.
+    if (addresses + (1 if access.op == "ld" else access.bytes) > last_array.end).any():
+        return f"it runs past the end of {last_array.name}. Check --block"
+    return None

@@ -1,0 +1,285 @@
+"""This is the front end: it compiles a user's file, and loads its kernels for the emulator."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import NamedTuple
+
+from swizgen.arch import HOPPER, TRACED, ConstantBank, Threads, find_spec
+from swizgen.errors import InputError, SwizgenError, UnavailableError
+from swizgen.resources import TEMPLATES
+from swizgen.runtime.nvrtc import compile_ptx, load_nvrtc, run_nvrtc
+from swizgen.runtime.ptx import assemble
+from swizgen.sass.binary import (
+    Cubin,
+    Entry,
+    disassemble,
+    find_tool,
+    read_cubin,
+    run_tool,
+    shorten_log,
+)
+from swizgen.sass.decoder import Instruction, decode_listing
+from swizgen.sass.flow import ControlFlowGraph, find_shared_accesses
+from swizgen.sass.machine import Launch
+from swizgen.sass.opcodes import TABLE
+from swizgen.trace.arrays import SharedArray, locate_arrays, parse_variables
+from swizgen.trace.symbols import (
+    Declarations,
+    bind_arguments,
+    find_entry,
+    list_fields,
+    qualify,
+    read_declarations,
+)
+from swizgen.words import decode_file
+
+_SMALL_CUBIN_BYTES = 2**19  # disassembling all of it takes little longer than starting nvdisasm
+_OTHER_FILES = {
+    ".toml": "For a description, use `swizgen analyze`.",
+    ".py": 'For a Triton kernel, save the .asm["ptx"] of what its launch returns.',
+}
+_INSTANCE = "swizgen_instance"
+_ALIAS = "/swizgen/traced.cu"  # the tools garble a name with quotes, backslashes or accents
+_STATIC_SHARED = re.compile(
+    r"(?m)^((?:(?!\bextern\b).)*?)(?:static\s+)?__shared__(?![^;\n]*\bextern\b)"
+)
+_HOST_CODE = "NVRTC takes no host code. Put nvcc on the path, or that under #ifndef __CUDACC_RTC__."
+_NOT_ASCII = "NVRTC takes only ASCII in names. Rename it, or put nvcc on the path."
+_HEADER_LIBRARIES = "cudart", "nvcc", "cccl", "curand"  # as cuda-pathfinder names them
+# NVRTC has none of these headers. Device code needs little of them but their types.
+_STUB_HEADERS = """assert.h cassert cmath cstddef cstdint cstdio cstdlib cuda.h cuda_runtime.h
+    device_launch_parameters.h math.h stddef.h stdint.h stdio.h stdlib.h"""
+
+
+class Options(NamedTuple):
+    arch: str | None = None  # by default Hopper, or for PTX its own target
+    includes: Sequence[Path] = ()
+    defines: Mapping[str, str] | None = None
+    flags: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Build:
+    cubin: bytes
+    compiler: str | None = None
+    ptx: str = ""  # what ptxas was given
+    debug_ptx: str = ""  # from a second build, for its names and types
+    aliases: Mapping[str, str] = field(default_factory=dict)  # paths as the compiler knew them
+    instance: str | None = None  # the symbol of the template instance that was asked for
+    instantiation_error: str | None = None
+    sources: Mapping[str, str] = field(default_factory=dict)  # the file and its headers, by path
+
+    @property
+    def source(self) -> str:
+        return "\n".join(self.sources.values())
+
+
+@dataclass(frozen=True)
+class Program:
+    build: Build
+    cubin: Cubin
+    listing: Future[str] | None  # of all its kernels, if it is small
+
+    def load_kernel(self, name: str | None) -> "Kernel":
+        build, cubin = self.build, self.cubin
+        try:
+            entry = find_entry(cubin.entries, build.instance or name, build.source)
+        except InputError as error:
+            messages = filter(None, [str(error), build.instantiation_error])
+            raise InputError("\n".join(messages)) from None
+        symbols = [each.symbol for each in parse_variables(build.ptx)]
+        declarations = read_declarations(build.debug_ptx, entry.symbol, symbols)
+        if self.listing:
+            listing = self.listing.result()
+        else:
+            listing = disassemble(cubin.content, entry.symbol_index)
+        rows, rename_file = TABLE.select(cubin.arch), partial(_resolve_aliases, build.aliases)
+        code, labels = decode_listing(listing, entry.symbol, rows, rename_file)
+        return Kernel(self, entry, declarations, code, labels)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    program: Program
+    entry: Entry
+    declarations: Declarations
+    code: list[Instruction]
+    labels: dict[str, int]
+
+    @property
+    def constant_bank(self) -> ConstantBank:
+        bank = find_spec(self.program.cubin.arch).constant_bank
+        assert bank is not None  # every architecture that can be traced has one
+        return bank
+
+    @cached_property
+    def graph(self) -> ControlFlowGraph:
+        has_externals = self.program.cubin.has_external_functions
+        accesses = find_shared_accesses(self.code, self.constant_bank, has_externals)
+        return ControlFlowGraph(self.code, self.labels, accesses)
+
+    @property
+    def arrays(self) -> list[SharedArray]:
+        build = self.program.build
+        return locate_arrays(self.entry, build.ptx, self.declarations, build.source)
+
+    def prepare_launch(
+        self, block: Threads, grid: Threads, index: Threads, args: Mapping[str | int, object]
+    ) -> Launch:
+        parameters = self.entry.parameters
+        arguments = bind_arguments(parameters, list_fields(parameters, self.declarations), args)
+        return Launch(block, grid, index, arguments, self.entry.literals, self.constant_bank)
+
+
+def load_program(path: Path, options: Options, kernel: str | None = None) -> Program:
+    """Compile or read a file. If `kernel` names a template instance, that is instantiated."""
+    build, listing = _compile_file(path, options, kernel), None
+    if len(build.cubin) < _SMALL_CUBIN_BYTES:  # nvdisasm runs while the ELF and DWARF are read
+        pool = ThreadPoolExecutor(1)
+        listing = pool.submit(disassemble, build.cubin)
+        pool.shutdown(wait=False)
+    cubin = read_cubin(build.cubin)
+    if cubin.arch not in TRACED:
+        traced = f"sm_{TRACED[0]} to sm_{TRACED[-1]}"
+        raise InputError(f"it is for sm_{cubin.arch}, and only {traced} can be traced.")
+    return Program(build, cubin, listing)
+
+
+def _compile_file(path: Path, options: Options, kernel: str | None) -> Build:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}.") from None
+    if hint := _OTHER_FILES.get(path.suffix.lower()):
+        raise InputError(f"trace takes a .cu, .ptx or .cubin file. {hint}")
+    if content.startswith(b"\x7fELF") or path.suffix.lower() == ".cubin":
+        return Build(content)
+    with TemporaryDirectory(prefix="swizgen-") as name:
+        folder, text = Path(name), decode_file(content)
+        if path.suffix.lower() == ".ptx":
+            return _assemble_ptx(text, options.arch, folder)
+        build = partial(_compile_source, path.resolve(), text, options, folder)
+        if not (kernel and "<" in kernel):
+            return build(None)
+        try:  # the file itself may never instantiate it
+            return build(qualify(kernel, text))
+        except InputError as error:  # it is not C++ as it stands, but may still name a kernel
+            return replace(build(None), instantiation_error=str(error))
+
+
+def _resolve_aliases(aliases: Mapping[str, str], text: str) -> str:
+    for alias, path in aliases.items():
+        text = text.replace(alias, path)
+    return text
+
+
+def _assemble_ptx(ptx: str, arch: str | None, folder: Path) -> Build:
+    target = re.search(r"(?m)^\s*\.target\s+(sm_(\d+)[af]?)", ptx)
+    if not target:
+        raise InputError("it has no .target line, so it is not PTX.")
+    arch = arch or (target[1] if int(target[2]) >= TRACED[0] else HOPPER.name)
+    (folder / "k.ptx").write_text(ptx, "utf-8")
+    if ptxas := find_tool("ptxas"):
+        with suppress(InputError):  # it may be older than the PTX
+            run_tool(ptxas, f"-arch={arch}", "-lineinfo", "k.ptx", "-o", "k.cubin", cwd=folder)
+            return Build((folder / "k.cubin").read_bytes(), "ptxas", ptx)
+    try:
+        return Build(assemble([ptx], arch, ["-lineinfo"]), "nvJitLink")
+    except UnavailableError:
+        raise
+    except SwizgenError as error:
+        raise InputError(str(error)) from None
+
+
+def _compile_source(
+    path: Path, text: str, options: Options, folder: Path, instance: str | None
+) -> Build:
+    lines = [f"#define {macro} {value}" for macro, value in (options.defines or {}).items()]
+    lines += [f'#line 1 "{_ALIAS}"', text, ""]
+    if instance:
+        lines.append(f'#line 1 "--kernel"\n__device__ auto {_INSTANCE} = &{instance};\n')
+    source, arch = "\n".join(lines), options.arch or HOPPER.name
+    includes = [each.resolve() for each in (path.parent, *options.includes)]
+    aliases = {_ALIAS: str(path)}
+    run: Callable[[list[str], bool], tuple[bytes, str]]
+    if nvcc := find_tool("nvcc"):  # it passes names through a shell, so it gets only plain ones
+        folder = Path(mkdtemp(dir=folder))
+        (folder / "k.cu").write_text(source, "utf-8", "surrogateescape")
+        links = [folder / f"include{k}" for k in range(len(includes))]
+        for link, target in zip(links, includes, strict=True):
+            link.symlink_to(target)
+            aliases[f"{link}/"] = f"{target}/"
+        run = partial(_run_nvcc, nvcc, arch, links, folder)
+    else:
+        run = partial(_run_nvrtc, source, arch, [*includes, *_find_toolkit_headers()])
+    with ThreadPoolExecutor(1) as pool:
+        debug_build, debug_ptx = pool.submit(run, ["-G", *options.flags], True), ""
+        try:
+            cubin, ptx = run(["-lineinfo", *options.flags], False)
+        except InputError as error:
+            raise InputError(_resolve_aliases(aliases, str(error))) from None
+        with suppress(InputError):  # some code compiles only when it is optimised
+            _, debug_ptx = debug_build.result()
+    found, sources = (
+        re.search(rf"{_INSTANCE}\S* = ([\w$]+)", ptx),
+        _read_sources(path, text, includes),
+    )
+    compiler, symbol = "nvcc" if nvcc else "NVRTC", found[1] if found else None
+    return Build(cubin, compiler, ptx, debug_ptx, aliases, symbol, sources=sources)
+
+
+def _read_sources(path: Path, text: str, folders: list[Path]) -> dict[str, str]:
+    """Return the text of a file, and of the headers that it includes from its own or `folders`."""
+    texts, worklist = {str(path): text}, [path]
+    for file in worklist:
+        for name in re.findall(r'(?m)^\s*#\s*include\s*"([^"\n]+)"', texts[str(file)]):
+            with suppress(OSError, ValueError, StopIteration):
+                header = next(x for f in (file.parent, *folders) if (x := f / name).is_file())
+                if str(header := header.resolve()) not in texts:
+                    texts[str(header)] = decode_file(header.read_bytes())
+                    worklist.append(header)
+    return texts
+
+
+def _run_nvcc(
+    nvcc: str, arch: str, includes: list[Path], folder: Path, flags: list[str], debug: bool
+) -> tuple[bytes, str]:
+    """Return a cubin and its PTX. Only quoted names are looked for in the first of `includes`."""
+    own, *others = includes
+    command = [nvcc, f"-arch={arch}", f"-Xcompiler=-iquote,{own}", *(f"-I{x}" for x in others)]
+    outputs = ["-ptx", "-o", "debug.ptx"] if debug else ["-cubin", "--keep", "-o", "k.cubin"]
+    run_tool(*command, *flags, "k.cu", *outputs, cwd=folder)
+    if not (folder / outputs[-1]).exists():
+        raise InputError(f"with these flags, nvcc writes no {outputs[0][1:]}.")
+    ptx = (folder / ("debug.ptx" if debug else "k.ptx")).read_text("utf-8", "replace")
+    return b"" if debug else (folder / "k.cubin").read_bytes(), ptx
+
+
+def _find_toolkit_headers() -> list[Path]:
+    load_nvrtc()  # it names the extra to install, if NVRTC or cuda-pathfinder is missing
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    return [Path(x) for x in map(find_nvidia_header_directory, _HEADER_LIBRARIES) if x]
+
+
+def _run_nvrtc(
+    source: str, arch: str, includes: list[Path], flags: list[str], debug: bool
+) -> tuple[bytes, str]:
+    stub = (TEMPLATES / "cuda" / "stand_in.h").read_text("utf-8")
+    headers = dict.fromkeys(_STUB_HEADERS.split(), stub)
+    options = [*(f"-I{each}" for each in includes), "-default-device", *flags]
+    try:
+        if debug:  # NVRTC describes no shared variable inside a function, so they become locals
+            return b"", compile_ptx(_STATIC_SHARED.sub(r"\1", source), headers, arch, options)
+        (cubin, ptx), _ = run_nvrtc(source, headers, arch, ["CUBIN", "PTX"], options)
+    except SwizgenError as error:
+        log = shorten_log(str(error))
+        advice = _NOT_ASCII if re.search(r"unrecognized token\n.*[^\0-\x7f]", log) else _HOST_CODE
+        raise InputError(f"{log}\n{advice}") from None
+    return cubin, ptx.decode(errors="replace").rstrip("\0")
