@@ -4,12 +4,13 @@ import os
 import re
 import shutil
 import struct
-import subprocess
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from io import BytesIO
 from math import prod
 from pathlib import Path
+from subprocess import PIPE, Popen
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
@@ -115,15 +116,22 @@ def _read_attributes(info: bytes) -> Iterator[tuple[int, bytes]]:
         at += 4 + size
 
 
-def disassemble(cubin: bytes, symbol_index: int | None = None) -> str:
-    """Return nvdisasm's listing of one function or of all, with source lines and inlining."""
+def start_disassembly(cubin: bytes, symbol_index: int | None = None) -> Future[str]:
+    """Start nvdisasm on one function or on all. Its listing has source lines and inlining."""
     nvdisasm = find_tool("nvdisasm", packaged_first=True)
     if nvdisasm is None:
         raise missing("nvdisasm", "nvrtc")
-    with TemporaryDirectory(prefix="swizgen-") as folder:
-        Path(folder, "k.cubin").write_bytes(cubin)
-        only = () if symbol_index is None else ("-fun", str(symbol_index))
-        return run_tool(nvdisasm, "-c", "-gi", *only, "k.cubin", cwd=Path(folder))
+    folder = TemporaryDirectory(prefix="swizgen-")
+    Path(folder.name, "k.cubin").write_bytes(cubin)
+    only = () if symbol_index is None else ("-fun", str(symbol_index))
+    command = [nvdisasm, "-c", "-gi", *only, "k.cubin"]
+    # Starting it in the worker thread would make it wait for the interpreter lock.
+    process = Popen(command, cwd=folder.name, stdout=PIPE, stderr=PIPE)
+    pool = ThreadPoolExecutor(1)
+    listing = pool.submit(_read_output, nvdisasm, process)
+    pool.submit(folder.cleanup)
+    pool.shutdown(wait=False)
+    return listing
 
 
 def find_tool(name: str, packaged_first: bool = False) -> str | None:
@@ -145,11 +153,15 @@ def find_tool(name: str, packaged_first: bool = False) -> str | None:
 
 def run_tool(program: str, *arguments: str, cwd: Path) -> str:
     """Return the program's output, or raise InputError with the start of its errors."""
-    done = subprocess.run([program, *arguments], cwd=cwd, capture_output=True, check=False)
-    if done.returncode:
-        log = (done.stderr or done.stdout).decode(errors="replace")
-        raise InputError(shorten_log(f"{Path(program).name} failed:\n{log}"))
-    return done.stdout.decode(errors="replace")
+    with Popen([program, *arguments], cwd=cwd, stdout=PIPE, stderr=PIPE) as process:
+        return _read_output(program, process)
+
+
+def _read_output(program: str, process: Popen[bytes]) -> str:
+    output, errors = (each.decode(errors="replace") for each in process.communicate())
+    if process.returncode:
+        raise InputError(shorten_log(f"{Path(program).name} failed:\n{errors or output}"))
+    return output
 
 
 def shorten_log(log: str) -> str:

@@ -94,7 +94,7 @@ def _split_by_array(
         unclaimed &= ~inside
         reached.append(inside.any(axis=1))
     patterns = np.transpose(reached)
-    for pattern in np.unique(patterns, axis=0):
+    for pattern in sorted(set(map(tuple, patterns.tolist()))):
         which = (patterns == pattern).all(axis=1)
         accessed = tuple(array for array, is_in in zip(arrays, pattern, strict=True) if is_in)
         yield AccessGroup(instr, access, accessed, Recorded(*(each[which] for each in requests)))

@@ -18,11 +18,11 @@ from swizgen.runtime.ptx import assemble
 from swizgen.sass.binary import (
     Cubin,
     Entry,
-    disassemble,
     find_tool,
     read_cubin,
     run_tool,
     shorten_log,
+    start_disassembly,
 )
 from swizgen.sass.decoder import Instruction, decode_listing
 from swizgen.sass.flow import ControlFlowGraph, find_shared_accesses
@@ -93,14 +93,11 @@ class Program:
         except InputError as error:
             messages = filter(None, [str(error), build.instantiation_error])
             raise InputError("\n".join(messages)) from None
+        listing = self.listing or start_disassembly(cubin.content, entry.symbol_index)
         symbols = [each.symbol for each in parse_variables(build.ptx)]
         declarations = read_declarations(build.debug_ptx, entry.symbol, symbols)
-        if self.listing:
-            listing = self.listing.result()
-        else:
-            listing = disassemble(cubin.content, entry.symbol_index)
         rows, rename_file = TABLE.select(cubin.arch), partial(_resolve_aliases, build.aliases)
-        code, labels = decode_listing(listing, entry.symbol, rows, rename_file)
+        code, labels = decode_listing(listing.result(), entry.symbol, rows, rename_file)
         return Kernel(self, entry, declarations, code, labels)
 
 
@@ -139,11 +136,9 @@ class Kernel:
 
 def load_program(path: Path, options: Options, kernel: str | None = None) -> Program:
     """Compile or read a file. If `kernel` names a template instance, that is instantiated."""
-    build, listing = _compile_file(path, options, kernel), None
-    if len(build.cubin) < _SMALL_CUBIN_BYTES:  # nvdisasm runs while the ELF and DWARF are read
-        pool = ThreadPoolExecutor(1)
-        listing = pool.submit(disassemble, build.cubin)
-        pool.shutdown(wait=False)
+    build = _compile_file(path, options, kernel)
+    # nvdisasm is slow to start, so it runs while the ELF and DWARF are read.
+    listing = start_disassembly(build.cubin) if len(build.cubin) < _SMALL_CUBIN_BYTES else None
     cubin = read_cubin(build.cubin)
     if cubin.arch not in TRACED:
         traced = f"sm_{TRACED[0]} to sm_{TRACED[-1]}"

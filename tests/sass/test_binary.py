@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from swizgen import InputError, UnavailableError
-from swizgen.sass.binary import disassemble, find_tool, read_cubin
+from swizgen.sass.binary import find_tool, read_cubin, start_disassembly
 from tests.traces import load_case
 
 
@@ -28,7 +28,7 @@ def test_an_installed_toolkit_is_found_without_pathfinder(tmp_path, monkeypatch,
 @pytest.mark.usefixtures("_no_pathfinder")
 def test_a_missing_disassembler_names_the_extra():
     with pytest.raises(UnavailableError, match=r"\[nvrtc\]"):
-        disassemble(b"")
+        start_disassembly(b"")
 
 
 @pytest.mark.usefixtures("tools")
