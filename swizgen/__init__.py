@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from swizgen.banks.model import wavefronts
     from swizgen.emit.build import ProofError
     from swizgen.proof.result import Proof
-    from swizgen.tracer.report import Trace
+    from swizgen.trace.report import Trace
 
 __version__ = "0.1.0"
 
@@ -61,12 +61,12 @@ _MODULES = {
     "banks.model": ("wavefronts",),
     "emit.build": ("ProofError",),
     "proof.result": ("Proof",),
-    "tracer.report": ("Trace",),
+    "trace.report": ("Trace",),
 }
 
 # These packages are named after public functions. Python binds a package to its name here only on
 # its first import, so that is done now and undone, and the name is left to the function.
-for _package in ("emit", "tracer"):
+for _package in ("emit", "trace"):
     import_module(f"swizgen.{_package}")
     del globals()[_package]
 

@@ -5,7 +5,7 @@ from functools import partial
 from math import prod
 from typing import Any, Unpack
 
-from swizgen.arch import ROOMIEST, Arch
+from swizgen.arch import DEFAULT_ARCH, Arch
 from swizgen.banks.report import total_wavefronts
 from swizgen.description.model import Description
 from swizgen.description.reader import Flags, Source, read_description
@@ -150,7 +150,7 @@ def _drop_paddings(builds: dict[str, Build], target: str, arch: Arch) -> Iterato
             del builds[name]
             yield f"{name} is left out: Gluon cannot express {built.layout.notation}."
         elif target == "triton":  # so that a refusal needs no GPU
-            render_files(built, target, ROOMIEST)
+            render_files(built, target, DEFAULT_ARCH)
 
 
 def _time_builds(

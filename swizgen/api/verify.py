@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Unpack
 
-from swizgen.arch import ROOMIEST, TMA_SINCE
+from swizgen.arch import DEFAULT_ARCH
 from swizgen.description.model import Description
 from swizgen.description.reader import Flags, Source, read_description
 from swizgen.emit.build import Build, build, build_solved
@@ -94,7 +94,7 @@ def verify(
     for built in builds:
         built.require_proof()
         if target == "triton":  # so that a refusal needs no GPU
-            render_files(built, target, ROOMIEST)
+            render_files(built, target, DEFAULT_ARCH)
     device, first = current_device(), builds[0]
     checks = tuple(_check(device, built, target) for built in builds)
     why_no_tma = _is_for_tma(first) and _why_no_tma(device, first)
@@ -219,7 +219,7 @@ def _align_for_tma(built: Build) -> Build:
 def _why_no_tma(device: Device, built: Build) -> str | None:
     if built.proof.tensor_map is None:
         return built.proof.inexpressible["tma"]
-    if device.arch.number < TMA_SINCE:
+    if not device.arch.supports("tma"):
         return f"{device.arch.name} has no TMA."
     if _align_for_tma(built).layout.bytes + MBARRIER_BYTES > device.arch.shared_bytes:
         return "It leaves no shared memory for an mbarrier."

@@ -6,14 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from swizgen.arch import WARP
+from swizgen.arch import MAX_SHARED_BYTES, WARP
 from swizgen.arithmetic import Array
 from swizgen.banks.model import INACTIVE, Instruction, count_ideal, hardware_units
 from swizgen.errors import InputError
+from swizgen.layout.dtypes import BITS
 from swizgen.layout.layout import Coordinate, Tile
 from swizgen.text import format_shape
 
 BATCH = 2**12  # requests to work on at once, so that memory stays small and in the cache
+
+SHARED_BYTES = Tile(BITS[1], (MAX_SHARED_BYTES,))  # a tile whose indices are shared addresses
 
 _HASH = np.cumprod(np.full(2 * WARP, 0x9E3779B97F4A7C15, np.uint64))
 
@@ -25,6 +28,7 @@ class Requests:
     """The requests that one block makes with one instruction. Each has an active lane.
 
     Addresses are kept as row-major indices into `tile`, so that any layout can be applied to them.
+    A trace starts with byte addresses, whose tile is SHARED_BYTES.
     """
 
     name: str
@@ -122,6 +126,16 @@ class Workload:
     @property
     def extra_per_stage(self) -> int:
         return self.extra_memory // self.stages
+
+
+def concatenate(parts: Sequence[Requests]) -> Requests:
+    """Join traced requests that have the same instruction, width and tile."""
+    return replace(
+        parts[0],
+        indices=np.concatenate([part.indices for part in parts]),
+        warps=np.concatenate([part.warps for part in parts]),
+        repeats=np.concatenate([part.repeats for part in parts]),
+    )
 
 
 def check_alignment(requests: Requests) -> Requests:

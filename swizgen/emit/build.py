@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from swizgen.arch import HOPPER, ROOMIEST, STATIC_SHARED_BYTES, VECTOR_BYTES, WORD, Arch
+from swizgen.arch import DEFAULT_ARCH, HOPPER, STATIC_SHARED_BYTES, VECTOR_BYTES, WORD, Arch
 from swizgen.banks.report import AccessCost, count_accesses, total_wavefronts
 from swizgen.description.model import Description
 from swizgen.errors import InputError, SwizgenError
@@ -109,12 +109,12 @@ class Build:
     def require_fit(self, arch: Arch) -> None:
         if self.has_tile:
             what = f"{self.layout.tile} ({self.layout.notation})"
-            arch.require_room(
+            arch.require_shared_memory(
                 what, self.layout.bytes, bool(self.plan and not self.plan.call.moves_bits)
             )
 
 
-def build(description: Description, arch: Arch = ROOMIEST) -> Build:
+def build(description: Description, arch: Arch = DEFAULT_ARCH) -> Build:
     """Plan the kernel if there is one, choose the layout, and prove it."""
     description, plan = _plan_kernel(description, arch)
     if plan and not description.shape:
@@ -162,7 +162,7 @@ def build_with_layout(
 
 def plan_with_tile(description: Description) -> tuple[Description, Plan | None]:
     """Return the description as its kernel's planner completes it. It must have a tile."""
-    description, plan = _plan_kernel(description, ROOMIEST)
+    description, plan = _plan_kernel(description, DEFAULT_ARCH)
     if plan and not description.shape:
         raise _no_tile_error()
     return description, plan
@@ -194,5 +194,5 @@ def _plan_kernel(description: Description, arch: Arch) -> tuple[Description, Pla
         return description, None
     plan = family_of(description).plan(description, description.design, arch)
     if plan.description.shape:  # before any search
-        arch.require_room(plan.description.tile, plan.description.tile.bytes)
+        arch.require_shared_memory(plan.description.tile, plan.description.tile.bytes)
     return plan.description, plan

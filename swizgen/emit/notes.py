@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from swizgen.arch import HOPPER, LINE, STATIC_SHARED_BYTES, TMA_SINCE, Arch
+from swizgen.arch import HOPPER, LINE, STATIC_SHARED_BYTES, Arch
 from swizgen.banks.report import count_accesses, total_wavefronts, weighted_wavefronts
 from swizgen.description.model import Description
 from swizgen.description.reader import read_description
@@ -62,7 +62,7 @@ def _memory_notes(built: Build, target: str, arch: Arch) -> Iterator[str]:
 
 
 def _target_notes(built: Build, target: str, arch: Arch, files: Files) -> Iterator[str]:
-    if built.has_tile and built.tensor_map and arch.number < TMA_SINCE:
+    if built.has_tile and built.tensor_map and not arch.supports("tma"):
         yield f"{arch.name} has no TMA and no wgmma. The offsets hold all the same."
     version = ptx_version(files[f"{built.name}.ptx"]) if target == "ptx" else None
     if version and not is_portable_version(version, arch):

@@ -6,10 +6,9 @@ from swizgen.arch import Arch
 from swizgen.arithmetic import ceil_log2
 from swizgen.emit.alternatives import inexpressible_error
 from swizgen.emit.build import Build
-from swizgen.emit.ir import lower
 from swizgen.emit.ptx import shortest_program
 from swizgen.emit.sources import Files, render_cuda_files, render_stamped
-from swizgen.emit.triton import to_triton
+from swizgen.emit.triton import render_triton_files, why_not_gluon
 from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.kernels import DESIGNS
 from swizgen.resources import TEMPLATES
@@ -17,9 +16,6 @@ from swizgen.runtime.compiler import compile_portable_ptx
 
 # The targets that cannot express every layout, and the name of the library that each emits for.
 LIMITED_TARGETS = {"triton": "Gluon", "cute": "CuTe"}
-
-_GLUON_TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
-_GLUON_TYPES |= {"f8e4m3": "float8e4nv", "f8e5m2": "float8e5"}
 
 
 def parse_target(text: str, to_run: bool = False) -> str:
@@ -52,7 +48,7 @@ def render_files(built: Build, target: str, arch: Arch) -> Files:
 def why_inexpressible(built: Build, target: str) -> str | None:
     """Return why the target cannot express the layout, or None if it can."""
     if target == "triton":
-        return _why_not_gluon(built)
+        return why_not_gluon(built)
     return built.proof.inexpressible.get("cute") if target == "cute" else None
 
 
@@ -94,49 +90,9 @@ def _render_cute(built: Build, _: Arch) -> Files:
     )
 
 
-def _render_triton(built: Build, _: Arch) -> Files:
-    template = f"triton/{built.plan.family.name if built.plan else 'layout'}.py"
-    return render_stamped(
-        built, {f"{built.name}_triton.py": template}, "triton", None, **_gluon_context(built)
-    )
-
-
-def _gluon_context(built: Build) -> dict[str, object]:
-    layout, gluon, dtype = built.layout, built.proof.gluon, built.layout.tile.dtype
-    assert gluon is not None
-    (down, across), (rows, cols) = gluon.grid(layout.tile), gluon.subtile
-    modes = [("stage", layout.stages), (f"col // {cols}", across), (f"row // {rows}", down)]
-    strides = [across * down, down, 1]
-    count = layout.stages * across * down
-    integer = f"{'int' if dtype.name[0] == 'i' else 'uint'}{dtype.bits}"
-    return {
-        "gluon": gluon,
-        "statements": to_triton(lower(layout)),
-        "gluon_type": _GLUON_TYPES.get(dtype.name, integer),
-        "shape": [count, rows, cols] if count > 1 else [rows, cols],
-        "index": " + ".join(
-            f"{mode} * {stride}" if stride > 1 else mode
-            for (mode, extent), stride in zip(modes, strides, strict=True)
-            if extent > 1
-        ),
-    }
-
-
-def _why_not_gluon(built: Build) -> str | None:
-    layout, gluon = built.layout, built.proof.gluon
-    if gluon is None:
-        return built.proof.inexpressible["gluon"]
-    if built.plan and gluon.subtile != layout.tile.shape:
-        return "The kernel takes its tile whole, so its sides must be powers of two."
-    size = layout.tile.dtype.bytes_in(gluon.to_layout(layout.tile).slots)
-    if layout.stages > 1 and size != layout.stage_bytes:
-        return f"Its stages are {layout.stage_bytes:,} bytes apart, and Gluon's would be {size:,}."
-    return None
-
-
 _RENDERERS: dict[str, Callable[[Build, Arch], Files]] = {
     "cuda": lambda built, _: render_cuda_files(built),
     "ptx": _render_ptx,
-    "triton": _render_triton,
+    "triton": render_triton_files,
     "cute": _render_cute,
 }

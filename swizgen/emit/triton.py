@@ -1,10 +1,56 @@
-"""A printer from the typed IR to Triton's Python."""
+"""The Triton target: a Gluon layout, and the offset printed from the typed IR as Triton's Python."""
 
-from swizgen.emit.ir import INT, Node, Value, walk_nodes
+from swizgen.arch import Arch
+from swizgen.emit.build import Build
+from swizgen.emit.ir import INT, Node, Value, lower, walk_nodes
+from swizgen.emit.sources import Files, render_stamped
 
 _CALLS = {"min": "tl.minimum", "max": "tl.maximum", "?:": "tl.where"}
 _ASSEMBLY = {"__brev": ("brev", "uint32"), "__popc": ("popc", INT)}  # Triton has neither
 _MAX_OPERAND = 60  # characters in an operand, before it gets a line of its own
+
+_GLUON_TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+_GLUON_TYPES |= {"f8e4m3": "float8e4nv", "f8e5m2": "float8e5"}
+
+
+def render_triton_files(built: Build, _: Arch) -> Files:
+    template = f"triton/{built.plan.family.name if built.plan else 'layout'}.py"
+    return render_stamped(
+        built, {f"{built.name}_triton.py": template}, "triton", None, **_gluon_context(built)
+    )
+
+
+def _gluon_context(built: Build) -> dict[str, object]:
+    layout, gluon, dtype = built.layout, built.proof.gluon, built.layout.tile.dtype
+    assert gluon is not None
+    (down, across), (rows, cols) = gluon.grid(layout.tile), gluon.subtile
+    modes = [("stage", layout.stages), (f"col // {cols}", across), (f"row // {rows}", down)]
+    strides = [across * down, down, 1]
+    count = layout.stages * across * down
+    integer = f"{'int' if dtype.name[0] == 'i' else 'uint'}{dtype.bits}"
+    return {
+        "gluon": gluon,
+        "statements": to_triton(lower(layout)),
+        "gluon_type": _GLUON_TYPES.get(dtype.name, integer),
+        "shape": [count, rows, cols] if count > 1 else [rows, cols],
+        "index": " + ".join(
+            f"{mode} * {stride}" if stride > 1 else mode
+            for (mode, extent), stride in zip(modes, strides, strict=True)
+            if extent > 1
+        ),
+    }
+
+
+def why_not_gluon(built: Build) -> str | None:
+    layout, gluon = built.layout, built.proof.gluon
+    if gluon is None:
+        return built.proof.inexpressible["gluon"]
+    if built.plan and gluon.subtile != layout.tile.shape:
+        return "The kernel takes its tile whole, so its sides must be powers of two."
+    size = layout.tile.dtype.bytes_in(gluon.to_layout(layout.tile).slots)
+    if layout.stages > 1 and size != layout.stage_bytes:
+        return f"Its stages are {layout.stage_bytes:,} bytes apart, and Gluon's would be {size:,}."
+    return None
 
 
 def to_triton(result: Value) -> list[str]:

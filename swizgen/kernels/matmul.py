@@ -291,7 +291,7 @@ def _why_unsupported(design: str, description: Description, arch: Arch) -> str |
         return f"takes --dtype {' or '.join(_DTYPES[design])}, not {dtype}."
     if design == "mma" and arch.number < _MMA_MIN_ARCH:
         return f"needs sm_{_MMA_MIN_ARCH} or later, not {arch.name}."
-    if design == "wgmma" and arch.number != HOPPER.number:
+    if design == "wgmma" and not arch.supports("wgmma"):
         return f"is for {HOPPER.name} alone, not {arch.name}."
     if design == "wgmma" and gives_layout(description) and not _is_tma_128(description):
         return "takes each tile as one box, so its layout must equal tma:128."

@@ -10,7 +10,7 @@ from importlib import import_module
 from itertools import product
 from typing import Any, NamedTuple
 
-from swizgen.arch import ROOMIEST, VECTOR_BYTES, Arch
+from swizgen.arch import DEFAULT_ARCH, VECTOR_BYTES, Arch
 from swizgen.description.access import Access
 from swizgen.description.model import Description
 from swizgen.errors import InputError, unknown_name_error
@@ -297,7 +297,7 @@ class Family:
         why = self.why_unsupported if set(designs) <= set(self.designs) else None
         return not why or any(not why(each, description, arch) for each in designs)
 
-    def plan(self, description: Description, design: str | None, arch: Arch = ROOMIEST) -> Plan:
+    def plan(self, description: Description, design: str | None, arch: Arch = DEFAULT_ARCH) -> Plan:
         design = design and design.lower()
         if design and design not in self.designs and not self.design_for:
             with description.at("design"):

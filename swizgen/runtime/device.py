@@ -7,7 +7,7 @@ from math import ceil
 from statistics import median
 from typing import Any
 
-from swizgen.arch import ROOMIEST, Arch
+from swizgen.arch import DEFAULT_ARCH, Arch
 from swizgen.errors import UnavailableError, missing_extra_error
 from swizgen.kernels.plan import Launch
 from swizgen.runtime.compiler import compile_cubin
@@ -82,7 +82,7 @@ def current_arch() -> Arch:
     try:
         return current_device().arch
     except UnavailableError:
-        return ROOMIEST
+        return DEFAULT_ARCH
 
 
 def _no_gpu(cause: str) -> UnavailableError:

@@ -34,7 +34,6 @@ _OFFSETS_PER_BLOCK = 1024
 _TOLERANCE = 0.1  # of a request's predicted time
 _THREADS, _UNROLL, _ROUNDS = 1024, 16, 64  # of a replay
 _RUNS = 3  # the fastest counts: anything else on the GPU only ever slows a block
-_STMATRIX_SINCE = 90
 
 
 def probe_cuda(device: Device, name: str, header: str, layout: Layout) -> str | None:
@@ -227,7 +226,7 @@ def _why_not_comparable(access: Requests, device: Device) -> str | None:
         return f"{op} has no lanes, and makes no requests"
     if not access.instruction.merges:
         return f"the time of {op} is not set by its wavefronts alone"
-    if op.startswith("stmatrix") and device.arch.number < _STMATRIX_SINCE:
+    if op.startswith("stmatrix") and not device.arch.supports("stmatrix"):
         return f"{device.arch.name} has no stmatrix"
     return None
 

@@ -15,10 +15,10 @@ from swizgen.kernels.strided.problem import dense_problem
 from swizgen.ops.loader import render_call, render_copy
 from swizgen.ops.strided import conversion_types
 from swizgen.runtime.compiler import compile_cubin, compile_portable_ptx, load_nvrtc, ptx_version
-from swizgen.tracer.tools import find_tool
+from swizgen.sass.binary import find_nvdisasm
 from swizgen.validation.kernels import import_emitted
 from swizgen.validation.layouts import render_cuda_probe, render_replay, render_tma_probe
-from tests.support import CALLS, DTYPE_OF_SIZE, KERNELS, MOVES, TIMED_FORMS, run, tool
+from tests.support import CALLS, DTYPE_OF_SIZE, KERNELS, MOVES, TIMED_FORMS, run
 
 
 @pytest.fixture(autouse=True)
@@ -37,11 +37,7 @@ def disassemble(folder, source, headers, arch="sm_90"):
     compiled = compile_cubin(source, headers, arch)
     assert compiled.log == ""
     (folder / "k.cubin").write_bytes(compiled.cubin)
-    return run(
-        find_tool("nvdisasm", packaged_first=True) or tool("nvdisasm"),
-        "--print-code",
-        folder / "k.cubin",
-    )
+    return run(find_nvdisasm(), "--print-code", folder / "k.cubin")
 
 
 @pytest.mark.parametrize("name", KERNELS | MOVES)

@@ -1,0 +1,171 @@
+"""This module reads a cubin's ELF sections, and finds and runs the CUDA toolkit's programs."""
+
+import os
+import re
+import shutil
+import struct
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from io import BytesIO
+from math import prod
+from pathlib import Path
+from subprocess import PIPE, Popen
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from swizgen.arch import Threads, find_spec
+from swizgen.errors import InputError, missing_extra_error
+
+_ERROR_LINES = 12
+_EM_CUDA = 190
+_ST_OTHER, _STO_CUDA_ENTRY = 5, 0x10  # a byte of an ELF symbol, and its bit that marks a kernel
+_DRIVER_FUNCTIONS = {"vprintf", "__assertfail", "malloc", "free"}  # none accesses shared memory
+
+# These are attributes in `.nv.info.KERNEL`, and the format of those that have a payload.
+_MAX_THREADS, _PARAM_CBANK, _REQNTID, _KPARAM_INFO, _KPARAM_INFO_V2 = 0x05, 0x0A, 0x10, 0x17, 0x45
+_EIFMT_SVAL = 4
+
+
+class Parameter(NamedTuple):
+    """A kernel parameter occupies these bytes of constant bank 0."""
+
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An entry is what a cubin records about one kernel."""
+
+    symbol: str
+    symbol_index: int
+    parameters: tuple[Parameter, ...]
+    shared: range  # the addresses of its static shared memory
+    required_block: Threads | None
+    max_threads: int | None
+    literals: bytes  # constant bank 2, which the compiler fills
+
+
+@dataclass(frozen=True)
+class Cubin:
+    content: bytes
+    arch: int
+    entries: tuple[Entry, ...]
+    has_external_functions: bool  # it has or links to code outside its callers' listings
+
+
+def read_cubin(content: bytes) -> Cubin:
+    # pyelftools is slow to import, and a caller can run nvdisasm in the meantime.
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    if content[:5] != b"\x7fELF\x02" or content[18:19] != bytes([_EM_CUDA]):
+        raise InputError("this is not a cubin. `cuobjdump -xelf all` extracts them from a program.")
+    try:
+        return _read_elf(content, ELFFile(BytesIO(content)))
+    except (ELFError, struct.error, LookupError, ValueError, ArithmeticError, AssertionError):
+        raise InputError("this cubin is damaged or truncated.") from None
+
+
+def _read_elf(content: bytes, elf: Any) -> Cubin:
+    flags = elf["e_flags"]
+    arch = flags >> 8 & 0xFF if elf["e_ident"]["EI_ABIVERSION"] >= 8 else flags & 0xFF
+    sections = {section.name: section for section in elf.iter_sections()}
+    table = sections[".symtab"]
+    # pyelftools drops the processor-specific bits of `st_other`.
+    st_other = table.data()[_ST_OTHER :: table["sh_entsize"]]
+    entries, has_external_functions = [], False
+    for index, symbol in enumerate(table.iter_symbols()):
+        has_code = f".text.{symbol.name}" in sections
+        if st_other[index] & _STO_CUDA_ENTRY and has_code:
+            entries.append(_read_entry(sections, symbol.name, index, find_spec(arch).shared_base))
+        elif symbol["st_info"]["type"] == "STT_FUNC" and symbol.name not in _DRIVER_FUNCTIONS:
+            has_external_functions |= has_code or symbol["st_shndx"] == "SHN_UNDEF"
+    return Cubin(content, arch, tuple(entries), has_external_functions)
+
+
+def _read_entry(sections: dict[str, Any], symbol: str, index: int, shared_base: int) -> Entry:
+    info, shared, literals = (
+        sections.get(f".nv.{kind}.{symbol}") for kind in ("info", "shared", "constant2")
+    )
+    base, fields, required_block, max_threads = 0, [], None, None
+    for attribute, payload in _read_attributes(info.data() if info else b""):
+        if attribute == _PARAM_CBANK:
+            _, base, _ = struct.unpack("<IHH", payload)
+        elif attribute in (_KPARAM_INFO, _KPARAM_INFO_V2):
+            _, position, offset, packed = struct.unpack("<IHHI", payload)
+            size = packed >> 18 if attribute == _KPARAM_INFO else packed & 0xFFFF
+            fields.append((position, offset, size))
+        elif attribute == _REQNTID:
+            required_block = struct.unpack("<III", payload)
+        elif attribute == _MAX_THREADS:
+            max_threads = prod(struct.unpack("<III", payload))
+    parameters = tuple(Parameter(base + offset, size) for _, offset, size in sorted(fields))
+    addresses = range(shared_base, max(shared["sh_size"] if shared else 0, shared_base))
+    constants = literals.data() if literals else b""
+    return Entry(symbol, index, parameters, addresses, required_block, max_threads, constants)
+
+
+def _read_attributes(info: bytes) -> Iterator[tuple[int, bytes]]:
+    at = 0
+    while at < len(info):
+        form, attribute, value = struct.unpack_from("<BBH", info, at)
+        size = value if form == _EIFMT_SVAL else 0
+        yield attribute, info[at + 4 : at + 4 + size]
+        at += 4 + size
+
+
+def start_disassembly(cubin: bytes, symbol_index: int | None = None) -> Future[str]:
+    """Start nvdisasm on one function or on all. Its listing has source lines and inlining."""
+    nvdisasm = find_nvdisasm()
+    folder = TemporaryDirectory(prefix="swizgen-")
+    Path(folder.name, "k.cubin").write_bytes(cubin)
+    only = () if symbol_index is None else ("-fun", str(symbol_index))
+    command = [nvdisasm, "-c", "-gi", *only, "k.cubin"]
+    # Starting it in the worker thread would make it wait for the interpreter lock.
+    process = Popen(command, cwd=folder.name, stdout=PIPE, stderr=PIPE)
+    pool = ThreadPoolExecutor(1)
+    listing = pool.submit(_read_output, nvdisasm, process)
+    pool.submit(folder.cleanup)
+    pool.shutdown(wait=False)
+    return listing
+
+
+def find_tool(name: str) -> str | None:
+    """Return a program on PATH or under CUDA_HOME, which is how a user chooses a compiler."""
+    home = os.environ.get("CUDA_HOME")
+    return shutil.which(name) or (shutil.which(name, path=Path(home, "bin")) if home else None)
+
+
+def find_nvdisasm() -> str:
+    """Return nvdisasm. cuda-pathfinder prefers a wheel's, which is likely to be the newest."""
+    try:
+        from cuda.pathfinder import find_nvidia_binary_utility
+    except ImportError:
+        found = find_tool("nvdisasm")
+    else:
+        found = find_nvidia_binary_utility("nvdisasm") or find_tool("nvdisasm")
+    if found is None:
+        raise missing_extra_error("nvdisasm", "nvrtc")
+    return found
+
+
+def run_tool(program: str, *arguments: str, cwd: Path) -> str:
+    """Return the program's output, or raise InputError with the start of its errors."""
+    with Popen([program, *arguments], cwd=cwd, stdout=PIPE, stderr=PIPE) as process:
+        return _read_output(program, process)
+
+
+def _read_output(program: str, process: Popen[bytes]) -> str:
+    output, errors = (each.decode(errors="replace") for each in process.communicate())
+    if process.returncode:
+        raise InputError(shorten_log(f"{Path(program).name} failed:\n{errors or output}"))
+    return output
+
+
+def shorten_log(log: str) -> str:
+    """Keep a log's first line, and a few lines from its first error on."""
+    head, *lines = [line for line in log.splitlines() if line.strip()]
+    first = next((k for k, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
+    return "\n".join([head, *lines[first : first + _ERROR_LINES]])
