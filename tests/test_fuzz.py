@@ -149,7 +149,7 @@ def test_comments_and_long_lines_are_read_as_c_reads_them(text, same):
         ({"layout": "bogus"}, "Choose from: row-major"),
         ({"swizzle_size": "010k"}, "not a C integer"),
         ({"stages": "0xffffffffffffffff"}, "does not fit in an int"),
-        ({"threads": "1,024"}, "commas part the sizes"),
+        ({"threads": "1,024"}, "commas separate the sizes"),
         ({"name": "EOF"}, "Try EOF_tile"),
         ({"name": 1 << 20000}, "more than 64 bits"),
         ({"kernel": 1}, "kernel: expected some text"),

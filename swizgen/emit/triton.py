@@ -1,4 +1,4 @@
-"""The Triton target: a Gluon layout, and the offset printed from the typed IR as Triton's Python."""
+"""The Triton target: a Gluon layout, and the offset printed from the typed IR as Python."""
 
 from swizgen.arch import Arch
 from swizgen.emit.build import Build

@@ -24,7 +24,7 @@ ARRAYS = {
 @pytest.mark.parametrize("form", ARRAYS)
 def test_the_composition_is_the_one_layout_after_the_other(form, first):
     array, dims = ARRAYS[form]
-    tile = Tile(array.dtype, prod(dims[:-1]), dims[-1])
+    tile = Tile(array.dtype, (prod(dims[:-1]), dims[-1]))
     first, second = (parse_layout(text, tile, {}) for text in (first, "Swizzle<1,2,4>"))
     definition = format_macro("m", array, dims, first).removeprefix("#define m")
     both = compose_with_macro(Macro("m", True, definition), array, dims, second)
