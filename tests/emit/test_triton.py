@@ -46,14 +46,14 @@ def compiled(kernel, warps=4, aligned=(), **arguments):
     return triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": warps})
 
 
-def offsets_in_triton(module, piece, capfd):
-    """Where Triton itself says that each element of a piece is."""
-    compiled(module.spell_out, ELEMENTS=piece[0] * piece[1])
+def offsets_in_triton(module, subtile, capfd):
+    """Where Triton itself says that each element of a subtile is."""
+    compiled(module.spell_out, ELEMENTS=subtile[0] * subtile[1])
     bases = ast.literal_eval(re.search(r"offset_bases=(\[\[.*?\]\])", capfd.readouterr().out)[1])
     indices = np.zeros(1, int)
     for [basis] in bases:
         indices = np.concatenate([indices, indices ^ basis])
-    return np.argsort(indices).reshape(piece)
+    return np.argsort(indices).reshape(subtile)
 
 
 @pytest.mark.parametrize("name", [name for name in COMMON if "padded" not in name])
@@ -65,9 +65,9 @@ def test_triton_puts_each_element_where_it_was_proved_to_be(tmp_path, capfd, nam
         within = offsets_in_triton(module, (height, width), capfd)
     row, col = np.mgrid[: layout.tile.rows, : layout.tile.cols]
     index = re.search(r"smem\.index\((.*)\)", text)  # as the module's docstring gives it
-    piece = eval(index[1], {"stage": 0, "row": row, "col": col}) if index else 0
+    subtile = eval(index[1], {"stage": 0, "row": row, "col": col}) if index else 0
     assert np.array_equal(
-        piece * height * width + within[row % height, col % width], layout.offsets()
+        subtile * height * width + within[row % height, col % width], layout.offsets()
     )
 
 

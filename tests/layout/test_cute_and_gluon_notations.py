@@ -60,7 +60,7 @@ def test_a_swizzle_on_bytes_acts_on_the_address_and_asks_for_its_alignment(dtype
     assert read.address_alignment == 512
 
 
-def test_tritons_phases_run_on_down_any_number_of_rows_and_through_named_pieces():
+def test_tritons_phases_run_on_down_any_number_of_rows_and_through_named_subtiles():
     row, col = np.mgrid[:48, :96]
     phased = row * 32 + (col % 32 ^ row // 2 % 4 * 8)
     assert np.array_equal(layout("triton:8,2,4", 48, 32).offsets(), phased[:, :32])
