@@ -68,7 +68,7 @@ _MODULES = {
 # its first import, so that is done now and undone, and the name is left to the function.
 for _package in ("emit", "trace"):
     import_module(f"swizgen.{_package}")
-    del globals()[_package]
+    globals().pop(_package, None)
 
 
 def __dir__() -> list[str]:

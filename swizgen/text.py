@@ -1,6 +1,7 @@
 """Text from users' files, and numbers, lists and names in sentences."""
 
 import re
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
@@ -9,6 +10,8 @@ def decode_file(content: bytes) -> str:
     """Return a user's file as text with Unix line ends, however an editor encoded it."""
     from bs4 import UnicodeDammit  # slow to import, and only commands that read a file need it
 
+    if content in (b"", BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE):  # it takes "" for a failure
+        return ""
     text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup
     return re.sub("\r\n?", "\n", text or "")
 

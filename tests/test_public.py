@@ -15,7 +15,7 @@ import swizgen
 from swizgen.cli.commands import app
 from swizgen.description.reader import Flags
 from swizgen.trace.report import Padding
-from tests.support import DATA, EXAMPLES, ROOT
+from tests.support import DATA, EXAMPLES, ROOT, python
 
 PUBLIC = json.loads((DATA / "public.json").read_text())
 STORED = DATA / "stored"
@@ -71,6 +71,18 @@ def test_the_names_are_those_that_were_released():
     assert {"swizgen": swizgen.__all__, "ops": swizgen.ops.__all__} == PUBLIC["names"]
     modules = {path.stem: path for path in (ROOT / "generated").glob("*.py")}
     assert {k: runpy.run_path(v)["__all__"] for k, v in modules.items()} == PUBLIC["generated"]
+
+
+def test_every_name_loads_from_several_threads_at_once_and_after_a_reload():
+    code = """
+import importlib, inspect, swizgen
+from concurrent.futures import ThreadPoolExecutor
+list(ThreadPoolExecutor(8).map(lambda name: getattr(swizgen, name), swizgen.__all__))
+import swizgen.emit.build, swizgen.trace.tracing
+importlib.reload(swizgen)
+print(inspect.isfunction(swizgen.emit), inspect.isfunction(swizgen.trace))
+"""
+    assert python("-c", code, cwd=ROOT) == "True True\n"
 
 
 def test_the_parameters_are_those_that_were_released():

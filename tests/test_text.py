@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import swizgen
 from swizgen.cli.commands import app
+from swizgen.text import decode_file
 from tests.support import ROOT, load_cpp, python
 
 HOSTILE = {
@@ -77,6 +78,13 @@ def test_reports_and_errors_show_it_as_it_is_on_one_line(file, text, tmp_path):
     assert all(escaped(folder.name) in each for each in paths)
     assert all(line.isprintable() for each in outputs + paths for line in each.split("\n"))
     assert json.loads(printed("analyze", file, "--json"))["accesses"][0]["name"] == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("content", ["", "a\n", "64\xd796", "Gr\xf6\xdfe \u20ac\n"])
+def test_a_file_is_decoded_to_the_text_that_was_saved_with_no_warning(encoding, content, caplog):
+    assert decode_file(content.replace("\n", "\r\n").encode(encoding)) == content
+    assert caplog.records == []
 
 
 def test_a_terminal_that_lacks_a_letter_gets_its_escape(tmp_path):

@@ -83,7 +83,9 @@ def analyze_layout(description: Description, layout: Layout | None = None) -> An
     layout = layout or choose_layout(description, chunk=1)[0]
     if not description.requests:
         with description.at("access"):
-            raise InputError(f"a {layout.tile} tile is too large to walk. Give its accesses.")
+            raise InputError(
+                f"a {layout.tile} tile is too large for the default accesses. Give its own."
+            )
     chunk = description.chunk_elements
     with description.at("layout"):
         proof = prove_layout(layout, chunk, description.units, with_sympy=False)

@@ -25,7 +25,7 @@ Loops = Mapping[str, Sequence[int]]  # the values of each loop variable; the las
 
 @dataclass(frozen=True, eq=False)
 class Requests:
-    """The requests that one block makes with one instruction. Each has an active lane.
+    """These are the requests that one block makes with one instruction. Each has an active lane.
 
     Addresses are kept as row-major indices into `tile`, so that any layout can be applied to them.
     A trace starts with byte addresses, whose tile is SHARED_BYTES.
@@ -101,7 +101,7 @@ class Requests:
 
 @dataclass(frozen=True)
 class Workload:
-    """What the solver is given: a tile, all the requests on it, and the limits on its layout."""
+    """The solver is given a tile, all the requests on it, and the limits on its layout."""
 
     tile: Tile
     accesses: tuple[Requests, ...]

@@ -1,1 +1,1 @@
-"""Reading TOML, flags and Python values into a checked description of a tile."""
+"""Read TOML, flags and Python values into a checked description of a tile."""

@@ -133,7 +133,8 @@ def _expand(access: Access, tile: Tile, threads: Threads, constants: Mapping[str
     )
 
 
-# The usual walks. Their loop variable is `turn`, a public name: JSON reports it under `loop`.
+# A walk is an access that covers the whole tile once. Its loop variable keeps the name `turn`,
+# because that is a key of the released JSON, under `worst.loop`.
 
 
 def row_walk(name: str, op: str, tile: Tile, vector: int, threads: int) -> Access:

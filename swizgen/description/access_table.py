@@ -1,4 +1,4 @@
-"""Reading the `[[access]]` tables of a description, and the presets that they may name."""
+"""Read the `[[access]]` tables of a description, and the presets that they may name."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -74,7 +74,7 @@ def _read_access(entry: object, name: str, description: Description) -> Access:
     elif "preset" not in given:
         access = _read_explicit(given, name, size, description)
     elif extra := [key for key in _OWN_KEYS if key in given]:
-        raise InputError(f"a preset walks the whole tile by itself. Leave out {extra[0]}, or it.")
+        raise InputError(f"a preset covers the whole tile. Leave out {extra[0]}, or the preset.")
     else:
         access = _preset(values.text(given["preset"]), op, size, description)
 
@@ -151,7 +151,9 @@ def _preset(text: str, op: str | None, size: int | None, description: Descriptio
         name, op = "fill", op or name
     if name.partition(".")[0] in _FRAGMENTS:
         if op:
-            raise InputError(f"the preset is its own op. Write {name.partition('.')[0]}.x2 or so.")
+            raise InputError(
+                f"this preset takes no op. Name a form, as in {name.partition('.')[0]}.x2."
+            )
         access = _fragment_preset(name, description)
         access.instruction.check_width(size or access.bytes)
         return access

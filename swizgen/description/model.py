@@ -109,7 +109,7 @@ class Description:
 
     @cached_property
     def requests(self) -> tuple[Requests, ...]:
-        """Return one block's requests. There are none if the tile is too large to walk."""
+        """Return one block's requests. A very large tile has none by default."""
         tile, accesses = self.tile, self.accesses or self._default_walks()
         with self.at("access"):
             return expand_accesses(accesses, tile, self.threads, self.constants)

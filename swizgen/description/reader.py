@@ -1,4 +1,4 @@
-"""Reading a description from a TOML file or a mapping, with flags laid over it."""
+"""Read a description from a TOML file or a mapping, with flags laid over it."""
 
 import os
 import re

@@ -176,7 +176,7 @@ def assumption_notes(description: Description, plan: Plan | None) -> tuple[str, 
         return ()
     size = description.requests[0].bytes
     return (
-        "No access is given, so walks along rows and down columns are assumed, "
+        "No access is given, so accesses along rows and down columns are assumed, "
         f"{pluralize(size, 'byte')} a lane. Give your kernel's, such as --access fill,ldmatrix.",
     )
 

@@ -1,4 +1,4 @@
-"""Stamping emitted files, and writing them so that nothing is lost or half-written."""
+"""Stamp emitted files, and write them so that nothing is lost or half-written."""
 
 import hashlib
 import os

@@ -67,7 +67,7 @@ def lower(layout: Layout) -> Value:
 
 
 class _Lowered(NamedTuple):
-    """A value, and its `points` on the tile in C's type. Where those fit an int, it is one."""
+    """`points` are the value at each element, in C's type. `value` is an int where they fit one."""
 
     value: Value
     points: Array

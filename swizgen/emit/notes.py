@@ -36,7 +36,7 @@ def emission_notes(
 
 
 def _design_notes(plan: Plan, described: Description, arch: Arch) -> Iterator[str]:
-    """A layout that is given may cost the design that would otherwise be the default."""
+    """Say so if the given layout has ruled out the design that is usually the default."""
     family, typed = plan.family, replace(described, dtype=plan.dtype)
     if family.why_unsupported:
         usual = family.plan(Description(plan.dtype), None, arch).design
@@ -107,7 +107,7 @@ def _conflict_notes(built: Build, target: str) -> Iterator[str]:
                     f"wavefronts instead of {old}, with {memory} extra memory.{lacking}"
                 )
                 return
-    yield "Conflicts remain. `swizgen solve` says which accesses clash, and what would free them."
+    yield "Conflicts remain. `swizgen solve` says which accesses clash, and how to fix them."
 
 
 def sibling_notes(built: Build, folder: Path, replaced: Container[str]) -> Iterator[str]:

@@ -44,14 +44,9 @@ def render_template(template: str, **context: object) -> str:
 
 
 def _accessor(layout: Layout) -> dict[str, object]:
-    def portable(text: str) -> str:
-        for intrinsic, name in _PORTABLE.items():
-            text = text.replace(intrinsic, name)
-        return text
-
     return {
-        "definitions": {name: portable(text) for name, text in definitions(layout.tree).items()},
-        "result": portable(to_c(layout.tree, names=True)),
+        "definitions": definitions(layout.tree, _PORTABLE),
+        "result": to_c(layout.tree, names=True, functions=_PORTABLE),
         "variables": variables(layout.tree),
         "functions": {n.op for n in walk(layout.tree) if isinstance(n, Op) and n.op in FUNCTIONS},
     }

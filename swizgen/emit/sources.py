@@ -1,9 +1,8 @@
-"""Rendering a build's templates into source files."""
+"""Render a build's templates into source files."""
 
 import ast
 import inspect
 import json
-import re
 import shlex
 from collections.abc import Mapping
 from types import ModuleType
@@ -14,6 +13,7 @@ from swizgen.emit.build import Build
 from swizgen.emit.files import stamp
 from swizgen.emit.render import layout_context, render_template
 from swizgen.expr.printers import to_c, to_python
+from swizgen.expr.tree import Var, substitute
 from swizgen.kernels.plan import Call, Launch
 from swizgen.layout.dtypes import ARRAY_NAMES, C_NAMES
 from swizgen.runtime import arrays, compiler, driver
@@ -72,18 +72,12 @@ def _context(built: Build) -> dict[str, object]:
 
 def _call_context(call: Call) -> dict[str, object]:
     """Return the call's expressions and types in C++ and Python, for the launchers."""
-
-    def in_cpp(text: str) -> str:
-        code = to_c(call.parse(text))
-        return (
-            code if call.moves_bits else re.sub(rf"\b({'|'.join(call.numbers)})\b", r"p.\1", code)
-        )
-
+    members = {} if call.moves_bits else {name: Var(f"p.{name}") for name in call.numbers}
     return {
         "c_types": C_NAMES,
         "array_types": ARRAY_NAMES,
         "skews": [f"{operand.name}_skew" for operand in call.arrays],
-        "in_cpp": in_cpp,
+        "in_cpp": lambda text: to_c(substitute(call.parse(text), members)),
         "in_python": lambda text: to_python(call.parse(text)),
         "python": lambda sides: f"({json.dumps(sides)[1:-1]}{',' if len(sides) == 1 else ''})",
         "runtime_source": _runtime_source,

@@ -166,7 +166,7 @@ class _Evaluator:
         self.forbid(live & too_far, f"shifts by a count outside 0 to {width - 1}")
         count = np.where(too_far, 0, count).astype(left.dtype)
         if op == ">>":
-            return left >> count
+            return np.asarray(left >> count)
         self.forbid(live & (left < 0), "shifts a negative value left")
         result: Array = left << count
         self.forbid_overflow(result, left * 2.0**count, live)

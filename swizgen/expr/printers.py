@@ -1,5 +1,7 @@
 """Printers from expression trees to C and to Python."""
 
+from collections.abc import Mapping
+
 from swizgen.errors import InputError
 from swizgen.expr.tree import FUNCTIONS, PRECEDENCE, Cast, Const, Expr, Named, Op, Var, walk
 
@@ -8,8 +10,10 @@ _SUFFIXES = {"int": "", "unsigned": "u", "long long": "ll", "unsigned long long"
 _LOGIC = {"&&": " and ", "||": " or "}
 
 
-def to_c(expr: Expr, *, names: bool = False) -> str:
+def to_c(expr: Expr, *, names: bool = False, functions: Mapping[str, str] = {}) -> str:
     """Return `expr` in C. With `names`, a named subexpression is printed as its name.
+
+    `functions` gives other names to call functions by.
 
     >>> from swizgen.expr.parse import parse
     >>> to_c(parse("((a * 32)) + (a ^ a >> 3 & 0x18)", {"a": Var("a")}))
@@ -19,7 +23,7 @@ def to_c(expr: Expr, *, names: bool = False) -> str:
     def operand(child: Expr, parent: str = "", *, left: bool = False) -> str:
         while isinstance(child, Named) and not names:
             child = child.value
-        text = to_c(child, names=names)
+        text = to_c(child, names=names, functions=functions)
         return text if _needs_no_parentheses(child, parent, left) else f"({text})"
 
     match expr:
@@ -28,11 +32,12 @@ def to_c(expr: Expr, *, names: bool = False) -> str:
         case Var(name):
             return name
         case Named(name, inner):
-            return name if names else to_c(inner)
+            return name if names else to_c(inner, functions=functions)
         case Cast(name, inner):
             return f"({name}){operand(inner)}"
         case Op(op, arguments) if op in FUNCTIONS:
-            return f"{op}({', '.join(to_c(argument, names=names) for argument in arguments)})"
+            texts = (to_c(argument, names=names, functions=functions) for argument in arguments)
+            return f"{functions.get(op, op)}({', '.join(texts)})"
         case Op(op, (only,)):
             return op + operand(only)
         case Op(op, (left, right)):
@@ -40,14 +45,16 @@ def to_c(expr: Expr, *, names: bool = False) -> str:
         case Op(_, operands):
             condition, then, otherwise = operands
             chained = isinstance(otherwise, Op) and otherwise.op == "?:"
-            rest = to_c(otherwise, names=names) if chained else operand(otherwise)
+            rest = (
+                to_c(otherwise, names=names, functions=functions) if chained else operand(otherwise)
+            )
             return f"{operand(condition)} ? {operand(then)} : {rest}"
 
 
-def definitions(expr: Expr) -> dict[str, str]:
+def definitions(expr: Expr, functions: Mapping[str, str]) -> dict[str, str]:
     """Return the C text of each named subexpression, in an order that they can be declared in."""
     named = (node for node in walk(expr) if isinstance(node, Named))
-    return {node.name: to_c(node.value, names=True) for node in named}
+    return {node.name: to_c(node.value, names=True, functions=functions) for node in named}
 
 
 def _needs_no_parentheses(child: Expr, parent: str, left: bool) -> bool:

@@ -43,7 +43,7 @@ class Operand:
 
     @property
     def storage(self) -> tuple[str, str, str]:
-        """A matrix's outer extent, inner extent and pitch in memory have these expressions."""
+        """Return expressions for a matrix's outer extent, inner extent and pitch in memory."""
         rows, cols = map(str, self.shape)
         if not self.pitched:
             return rows, cols, cols

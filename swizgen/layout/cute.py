@@ -127,7 +127,7 @@ def to_cute(layout: Layout) -> CuteLayout:
         raise InexpressibleError(
             f"It puts {origin} at offset {first}, and strides and swizzles leave it at 0."
         )
-    opaque_guesses = _from_linear_form, _from_bases, _from_offsets  # the form may only be hidden
+    opaque_guesses = _from_linear_form, _from_bases, _from_offsets
     for convert in (_from_structure,) if layout.strides else opaque_guesses:
         with suppress(NotLinearError, InputError):  # a wrong guess may overflow
             candidate = convert(layout)

@@ -33,7 +33,7 @@ Coordinate = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Tile:
-    """An array in shared memory. Its last axis is `col`, and the one before that is `row`."""
+    """A tile is an array in shared memory. Its last axis is `col`, and the one before is `row`."""
 
     dtype: DType
     shape: tuple[int, ...]
@@ -79,7 +79,7 @@ class Tile:
 
 @dataclass(frozen=True, repr=False)
 class Layout:
-    """A map from a tile's coordinates to offsets, in elements.
+    """A layout maps a tile's coordinates to offsets, in elements.
 
     A structured layout is `swizzle(strides(coordinate)) ^ xor_constant`. An opaque one has no
     strides, only an expression: a user's own, or a composition that has no such structure.

@@ -1,4 +1,4 @@
-"""Reading a layout from text: a placement, TMA's, CuTe's, Triton's, C, or one `then` another."""
+"""Read a layout from text: a placement, TMA's, CuTe's, Triton's, C, or one `then` another."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -57,7 +57,7 @@ def parse_layout(text: str, tile: Tile, constants: Mapping[str, int], chunk: int
     is_unknown_name = text.isidentifier() and text not in ("row", "col", "index", *constants)
     if is_unknown_name or (misspelt and misspelt[0] not in constants):
         raise unknown_name_error("layout", text, _FORMS)
-    return from_expression(text, tile, constants)
+    return from_expression(_parse_offset(text, row_major(tile), constants), tile)
 
 
 def _read_placement(
@@ -93,9 +93,8 @@ def from_formula(tile: Tile, formula: ChunkFormula) -> Layout:
     return replace(layout, formula=formula, address_alignment=chunk)
 
 
-def from_expression(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout:
-    """Return the layout of a user's C expression in `row`, `col` and `index`."""
-    tree = _parse_offset(text, row_major(tile), constants)
+def from_expression(tree: Expr, tile: Tile) -> Layout:
+    """Return the opaque layout of an expression, with the storage that it needs."""
     return opaque(tile, tree, _storage_needed(tile, tree))
 
 
@@ -131,10 +130,8 @@ def _storage_needed(tile: Tile, tree: Expr) -> int:
     caught. Of an XOR's two sides, the one being swizzled is the one that keeps elements apart.
     Only the tile's corners are sampled, which is safe: the proof holds every offset to this size.
     """
-    corners = {
-        "row": _first_and_last(tile.rows, 16)[:, None],
-        "col": _first_and_last(tile.cols, 256),
-    }
+    samples = [*(_first_and_last(n, 16) for n in tile.shape[:-1]), _first_and_last(tile.cols, 256)]
+    corners = dict(zip(tile.axes, np.ix_(*samples), strict=True))
     no_checks = np.array([False])  # the proof reports what is undefined
     readings = islice(_without_xor(tree), _MAX_READINGS)
     plain = max(
@@ -143,7 +140,7 @@ def _storage_needed(tile: Tile, tree: Expr) -> int:
     )
     if _span(plain) <= tile.elements:
         return tile.elements
-    row_ends = plain[:2].max(axis=1)
+    row_ends = plain.reshape(-1, plain.shape[-1])[:2].max(axis=1)
     return round_up(_span(plain), max(_span(row_ends) - 1, 1))
 
 

@@ -107,7 +107,8 @@ class Strides:
                 if count < len(modes):
                     term = _remainder(term, extent)
                 if stride:
-                    terms.append((stride, Op("*", (term, Const(stride))) if stride > 1 else term))
+                    scaled = Op("*", (term, Const(stride))) if stride > 1 else term
+                    terms.append(((stride, extent > 1), scaled))
                 below *= extent
         return fold("+", (term for _, term in sorted(terms, key=lambda term: term[0])[::-1]))
 

@@ -1,4 +1,4 @@
-"""Running matmul, or any other family's Call, on the arrays of either library."""
+"""Run matmul, or any other family's Call, on the arrays of either library."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -21,7 +21,7 @@ from swizgen.runtime.arrays import CuPyArrays, type_name
 
 
 class _Library(CuPyArrays):
-    """The adapter for CuPy also needs these methods for `run_call`."""
+    """This adds to the CuPy adapter the methods that `run_call` needs."""
 
     def copy(self, x: Any, out: Any) -> Any:
         return permute(x, tuple(range(x.ndim)), out, None, None)

@@ -1,4 +1,4 @@
-"""Loading and binding the kernel for a plan. Only a cache miss solves or renders anything."""
+"""Load and bind the kernel for a plan. Only a cache miss solves or renders anything."""
 
 import hashlib
 import json

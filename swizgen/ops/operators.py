@@ -44,7 +44,7 @@ _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
 
 
 class _Library(TorchArrays):
-    """The adapter for PyTorch also needs these methods for `run_call`."""
+    """This adds to the PyTorch adapter the methods that `run_call` needs."""
 
     def copy(self, x: Tensor, out: Tensor | None) -> Tensor:
         out = x.new_empty(x.shape) if out is None else out

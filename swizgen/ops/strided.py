@@ -1,4 +1,4 @@
-"""Running a strided copy on the arrays of either library: its checks, its types and its launch."""
+"""Run a strided copy on the arrays of either library: its checks, its types and its launch."""
 
 import sys
 from collections.abc import Sequence

@@ -33,7 +33,9 @@ def one_to_one(*reasons: str) -> Step:
 def whole_chunks(layout: Layout, chunk: int, *reasons: str) -> Step:
     if chunk == 1:
         return Step(
-            "Elements stay whole and aligned.", True, ("No wider run in a row is claimed.",)
+            "Elements stay whole and aligned.",
+            True,
+            ("No chunk wider than one element was asked for.",),
         )
     claim = f"Chunks of {layout.tile.dtype.bytes_in(chunk)} bytes stay whole and aligned."
     return Step(claim, True, reasons)

@@ -76,7 +76,7 @@ def _needs_power_of_two(formula: ChunkFormula) -> Step:
         (
             "Otherwise C = P + r, with P a power of two and 0 < r < P.",
             "In row P, chunk P goes to P ^ P = 0, and chunk r to (P ^ r) % C = (P + r) % C = 0.",
-            f"With NX = {other.nx}, for one: {other.describe_collision()}.",
+            f"For example, with NX = {other.nx}: {other.describe_collision()}.",
         ),
     )
 

@@ -30,8 +30,8 @@ def prove_layout(
 ) -> Proof:
     """Prove `layout.tree`, the expression that is emitted, with runs of `chunk` elements whole.
 
-    `units` are "tma" and "wgmma", if they must be able to use the layout. Whatever is emitted or
-    offered is proved with SymPy. A layout that is only analysed need not wait for its import.
+    `units` are "tma" and "wgmma", if they must be able to use the layout. Without `with_sympy`
+    the same steps use swizgen's own elimination, which spares `analyze` SymPy's import.
     """
     algebra: Algebra = gf2
     if with_sympy:

@@ -58,8 +58,12 @@ class _Prover:
         parts = [f"{stride} * {mode}" for stride, mode in reversed(self.terms)]
         total = " + ".join([*parts, str(self.constant)] if self.constant else parts)
         if self.swizzle is None:
-            return Step("The offset is a sum of linear modes.", True, (intro, f"offset = {total}"))
-        claim = "The offset is linear in the bits of i, a sum of linear modes."
+            return Step(
+                "The offset is a sum of linear terms times strides.",
+                True,
+                (intro, f"offset = {total}"),
+            )
+        claim = "The offset is linear in the bits of i, a sum of linear terms times strides."
         return Step(claim, True, (intro, f"i = {total}", f"offset = {self.swizzle}"))
 
     def one_to_one(self) -> Step:
@@ -75,7 +79,7 @@ class _Prover:
             if below >= stride:
                 raise NotLinearError("its terms overlap, so their sum carries")
             if below:
-                reasons.append(f"Terms under stride {stride} reach only {below}: no mode is lost.")
+                reasons.append(f"Terms under stride {stride} reach only {below}, so none overlap.")
             below += stride * peak
         if self.swizzle is not None:
             bases = self.swizzle.bases({"i": self.i_extent})

@@ -1,4 +1,4 @@
-"""Compiling CUDA with NVRTC and PTX with nvJitLink, with a cache on disk. It needs no GPU.
+"""Compile CUDA with NVRTC and PTX with nvJitLink, with a cache on disk. It needs no GPU.
 
 CuPy's own compiler is no substitute: it needs a driver, and adds `-ftz=true` and its own `-arch`.
 Emitted launchers carry a copy of `run_nvrtc`, `get_or_compile` and the functions that they call,

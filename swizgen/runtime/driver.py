@@ -1,4 +1,4 @@
-"""Loading and launching kernels through the CUDA driver, for CuPy and PyTorch alike.
+"""Load and launch kernels through the CUDA driver, for CuPy and PyTorch alike.
 
 Emitted launchers carry a copy of these definitions, so they use only the standard library.
 """

@@ -74,6 +74,14 @@ def _usual_result_size(modifiers: Sequence[str]) -> int:
     return 8 if {"64", "WIDE", "F64", "S64", "U64"} & set(modifiers) else 4
 
 
+class SharedOp(NamedTuple):
+    """An opcode accesses shared memory as this PTX instruction does."""
+
+    name: str
+    bytes: int  # for each lane
+    costs_as: str | None  # the op in the bank model; None if its cost has not been measured
+
+
 @dataclass(frozen=True)
 class Opcode:
     """An opcode is one row of the table. The defaults describe one that has no row.
@@ -100,7 +108,7 @@ class Opcode:
 
     control: Control | None = None
     loads: bool = False  # its result comes from memory
-    shared: Callable[[Sequence[str]], str] | None = None  # PTX's name for it, from the modifiers
+    shared: Callable[[Sequence[str]], SharedOp] | None = None  # from the modifiers
     generic: bool = False  # it takes a generic address, which may point to shared memory
     unit: str | None = None  # what accesses shared memory for it, with no address for each lane
     mbarrier: bool = False

@@ -15,10 +15,6 @@ from swizgen.sass.machine import HARDWIRED, can_emulate
 END = -1  # the exit node of a kernel or of a subroutine
 
 _FALLS_THROUGH = (None, Control.RECONVERGE, Control.SYNC_WARP, Control.LEAVE_BARRIER)
-_ACCESS_BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "S64": 8, "F64": 8, "128": 16}
-# Each atomic costs the same as this op. Adding 1 compiles to `popc`, which merges equal addresses.
-_ATOMICS = {f"atom.{op}": "atom.add" for op in ("add", "min", "max", "and", "or", "xor", "exch")}
-_ATOMICS["atom.popc"] = "st"
 
 
 class SharedAccess(NamedTuple):
@@ -43,20 +39,14 @@ def find_shared_accesses(
     for instr in code:
         row, is_dead = instr.opcode, instr.guard == Operand("predicate", "PT", "!")
         if row.shared and not is_dead and (reads_window or not row.generic):
-            found[instr] = _describe_access(instr, row.shared(instr.modifiers))
+            op, size, costs_as = row.shared(instr.modifiers)
+            model = parse_op(costs_as) if costs_as else None
+            address = next(each for each in instr.inputs if each.kind == "memory")
+            found[instr] = SharedAccess(op, model, size, address, row.generic)
     for instr in code:
         if instr.is_external_call and (has_external_functions or "ABS" not in instr.modifiers):
             found[instr] = SharedAccess("call", None, 1, Operand("memory"), False)
     return found
-
-
-def _describe_access(instr: Instruction, op: str) -> SharedAccess:
-    sizes = [_ACCESS_BYTES[each] for each in instr.modifiers if each in _ACCESS_BYTES]
-    size = 16 if "matrix" in op else max(sizes, default=4)
-    address = next(each for each in instr.inputs if each.kind == "memory")
-    modelled = _ATOMICS.get(op) if op.startswith("atom") else op
-    model = parse_op(modelled) if modelled else None
-    return SharedAccess(op, model, size, address, instr.opcode.generic)
 
 
 def reads_constants(code: Iterable[Instruction], start: int, size: int) -> bool:

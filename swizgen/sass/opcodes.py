@@ -13,7 +13,14 @@ from swizgen.arch import WARP
 from swizgen.arithmetic import Array
 from swizgen.sass import alu
 from swizgen.sass.alu import SINCE_HOPPER, size_of_conversion, widen_last_input
-from swizgen.sass.decoder import Control, Instruction, OpcodeTable, Operands, parse_operand
+from swizgen.sass.decoder import (
+    Control,
+    Instruction,
+    OpcodeTable,
+    Operands,
+    SharedOp,
+    parse_operand,
+)
 from swizgen.sass.machine import (
     WORD_MASK,
     Cause,
@@ -36,6 +43,10 @@ _REDUCTIONS: dict[str, tuple[np.ufunc, int]] = {  # each with its identity
     "MIN": (np.minimum, WORD_MASK),
     "MAX": (np.maximum, -WORD_MASK),
 }
+_ACCESS_BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "S64": 8, "F64": 8, "128": 16}
+# Each atomic costs the same as this op. Adding 1 compiles to `popc`, which merges equal addresses.
+_ATOMICS = {f"atom.{op}": "atom.add" for op in ("add", "min", "max", "and", "or", "xor", "exch")}
+_ATOMICS["atom.popc"] = "st"
 _CALLER_SAVED = (
     *(f"R{k}" for k in (0, *range(3, 16), 20, 21)),
     *(f"UR{k}" for k in range(63)),
@@ -189,28 +200,39 @@ def _count_matrices(modifiers: Sequence[str]) -> int:
     return int(modifiers[-1]) if modifiers[-1] in ("2", "4") else 1
 
 
-def _name_matrix_access(name: str, modifiers: Sequence[str]) -> str:
-    return f"{name}.x{_count_matrices(modifiers)}{'.trans' if 'MT88' in modifiers else ''}"
+def _plain_op(name: str, modifiers: Sequence[str]) -> SharedOp:
+    sizes = [_ACCESS_BYTES[each] for each in modifiers if each in _ACCESS_BYTES]
+    return SharedOp(name, max(sizes, default=4), name)
 
 
-def _name_atomic(modifiers: Sequence[str]) -> str:
-    return "atom." + next(each for each in modifiers if each != "E").lower()
+def _matrix_op(name: str, modifiers: Sequence[str]) -> SharedOp:
+    name += f".x{_count_matrices(modifiers)}{'.trans' if 'MT88' in modifiers else ''}"
+    return SharedOp(name, 16, name)
 
 
-declare("LDS", shared=lambda _: "ld", loads=True)
-declare("STS", shared=lambda _: "st")
-declare("ATOMS", shared=_name_atomic, loads=True)
-declare("LD", shared=lambda _: "ld", generic=True, loads=True)
-declare("ST", shared=lambda _: "st", generic=True)
-declare("ATOM", shared=_name_atomic, generic=True, loads=True)
+def _atomic_op(modifiers: Sequence[str]) -> SharedOp:
+    name = "atom." + next(each for each in modifiers if each != "E").lower()
+    return _plain_op(name, modifiers)._replace(costs_as=_ATOMICS.get(name))
+
+
+def _async_copy_op(modifiers: Sequence[str]) -> SharedOp:
+    return _plain_op("cp.async.cg" if "BYPASS" in modifiers else "cp.async.ca", modifiers)
+
+
+declare("LDS", shared=partial(_plain_op, "ld"), loads=True)
+declare("STS", shared=partial(_plain_op, "st"))
+declare("ATOMS", shared=_atomic_op, loads=True)
+declare("LD", shared=partial(_plain_op, "ld"), generic=True, loads=True)
+declare("ST", shared=partial(_plain_op, "st"), generic=True)
+declare("ATOM", shared=_atomic_op, generic=True, loads=True)
 declare(
     "LDSM",
-    shared=partial(_name_matrix_access, "ldmatrix"),
+    shared=partial(_matrix_op, "ldmatrix"),
     dst_size=lambda modifiers: 4 * _count_matrices(modifiers),
     loads=True,
 )
-declare("STSM", shared=partial(_name_matrix_access, "stmatrix"), arch=SINCE_HOPPER)
-declare("LDGSTS", shared=lambda mods: "cp.async.cg" if "BYPASS" in mods else "cp.async.ca")
+declare("STSM", shared=partial(_matrix_op, "stmatrix"), arch=SINCE_HOPPER)
+declare("LDGSTS", shared=_async_copy_op)
 declare("LDG LDGMC LDL LDTRAM ATOMG", loads=True)
 declare("TEX TLD TLD4", dst="P? R R", dst_size=lambda _: 8, loads=True)
 declare("TXD TXQ TMML", dst="P? R R", dst_size=lambda _: 8)

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from swizgen.arch import LINE, WORD
-from swizgen.arithmetic import Array, ceil_log2, round_up
+from swizgen.arithmetic import Array, ceil_div, round_up
 from swizgen.banks.model import INACTIVE, count_wavefronts
 from swizgen.banks.requests import Requests, batches, deduplicate
-from swizgen.layout.layout import MAX_BYTES, Layout, Tile, padded
+from swizgen.expr.tree import Named
+from swizgen.layout.layout import MAX_BYTES, Layout, Tile, padded, row_major
 from swizgen.layout.notation import from_expression
+from swizgen.layout.strides import Strides
 
 _MAX_COSTED = 2**17  # requests times paddings; past it, a sample of the requests picks finalists
 _FINALISTS = 3
@@ -49,8 +51,9 @@ def find_best_padding(
     exhaustive = not any(sampled for *_, sampled in options)
     if period == tile.cols:
         return Padding(padded(tile, pad), exhaustive)
-    text = f"(index >> {ceil_log2(period)}) * {period + pad} + (index & {period - 1:#x})"
-    return Padding(from_expression(text, tile, {}), exhaustive)
+    lines = Strides((((period, 1), (ceil_div(tile.cols, period), period + pad)),))
+    tree = lines.crd2idx([Named("index", row_major(tile).tree)])
+    return Padding(from_expression(tree, tile), exhaustive)
 
 
 def _cost_paddings(

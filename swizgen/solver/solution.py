@@ -147,7 +147,9 @@ def _require_searchable(workload: Workload) -> None:
     if tile.cols < vector:
         raise InputError(f"the rows of a {tile} tile cannot hold a chunk of {vector} elements.")
     if not workload.accesses:
-        raise InputError(f"a {tile} tile is too large to walk. Give a layout, or its accesses.")
+        raise InputError(
+            f"a {tile} tile is too large for the default accesses. Give a layout, or accesses."
+        )
 
 
 def _misaligned_rows_error(workload: Workload) -> InputError:

@@ -48,7 +48,7 @@ _ALIAS = "/swizgen/traced.cu"  # the tools garble a name with quotes, backslashe
 _STATIC_SHARED = re.compile(
     r"(?m)^((?:(?!\bextern\b).)*?)(?:static\s+)?__shared__(?![^;\n]*\bextern\b)"
 )
-_HOST_CODE = "NVRTC takes no host code. Put nvcc on the path, or that under #ifndef __CUDACC_RTC__."
+_HOST_CODE = "NVRTC takes no host code. Guard it with #ifndef __CUDACC_RTC__, or put nvcc on PATH."
 _NOT_ASCII = "NVRTC takes only ASCII in names. Rename it, or put nvcc on the path."
 _HEADER_LIBRARIES = "cudart", "nvcc", "cccl", "curand"  # as cuda-pathfinder names them
 # NVRTC has none of these headers. Device code needs little of them but their types.

@@ -15,12 +15,13 @@ from swizgen.banks.model import INACTIVE
 from swizgen.banks.report import count_accesses, weighted_wavefronts
 from swizgen.banks.requests import Requests, Workload, check_alignment, concatenate, unify_alignment
 from swizgen.errors import InputError, SwizgenError
-from swizgen.expr.parse import Scope, parse
+from swizgen.expr.parse import parse
 from swizgen.expr.printers import to_c
-from swizgen.expr.tree import Cast, Const, Expr, Named, Op, Var
+from swizgen.expr.tree import Cast, Const, Expr, Named, Op, Var, fold
 from swizgen.layout.dtypes import BITS
 from swizgen.layout.gf2 import LinearMap
 from swizgen.layout.layout import Layout, Tile, opaque, row_major
+from swizgen.layout.strides import Strides
 from swizgen.proof.prover import prove_layout
 from swizgen.sass.decoder import Instruction
 from swizgen.sass.emulator import AccessLog
@@ -338,13 +339,12 @@ def _parse_macro(definition: str, dims: Dims, tile_dims: Dims) -> Expr | None:
     subscripts = subscripts or re.findall(r"&\s*[\w.]+\s*\+(.*)\)\s*$", body)  # an address
     if len(parameters) != len(dims) or len(subscripts) not in (1, len(dims), len(dims) + 1):
         return None
-    strides = [prod(dims[k + 1 :]) for k in range(len(dims))] if subscripts[1:] else []
-    pairs = zip(subscripts, [*strides, 1], strict=False)
-    text = " + ".join(f"({x}) * {stride}" if stride > 1 else f"({x})" for x, stride in pairs)
-    rows = [f"row / {prod(tile_dims[k + 1 : -1])} % {dim}" for k, dim in enumerate(tile_dims[:-1])]
-    values = [*("0" for _ in dims[len(tile_dims) :]), *(["row"] if len(rows) == 1 else rows), "col"]
-    scope: Scope = {
-        name: parse(value, {"row": Var("row"), "col": Var("col")})
-        for name, value in zip(parameters, values, strict=True)
-    }
-    return parse(text, scope)
+    values: list[Expr] = [Const(0) for _ in dims[len(tile_dims) :]]
+    for k, dim in enumerate(tile_dims[:-1]):
+        split = Op("%", (Op("/", (Var("row"), Const(prod(tile_dims[k + 1 : -1])))), Const(dim)))
+        values.append(Var("row") if len(tile_dims) == 2 else split)
+    scope = dict(zip(parameters, [*values, Var("col")], strict=True))
+    indices = [parse(subscript, scope) for subscript in subscripts]
+    if len(indices) == 1:
+        return indices[0]
+    return fold("+", [Strides.row_major(dims).crd2idx(indices[: len(dims)]), *indices[len(dims) :]])

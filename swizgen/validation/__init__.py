@@ -1,1 +1,1 @@
-"""Checking emitted code on a GPU, for `verify` and `bench`."""
+"""Check emitted code on a GPU, for `verify` and `bench`."""

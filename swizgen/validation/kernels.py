@@ -1,4 +1,4 @@
-"""Importing an emitted kernel as a user would, and checking its results on random inputs.
+"""Import an emitted kernel as a user would, and check its results on random inputs.
 
 Arrays have guard bytes, and outputs start poisoned. A copy must equal NumPy's bit for bit.
 Arithmetic must agree with float64 to within rounding.

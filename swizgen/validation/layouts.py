@@ -1,4 +1,4 @@
-"""Checking an emitted layout on the GPU: where it puts each element, and what its accesses cost.
+"""Check an emitted layout on the GPU: where it puts each element, and what its accesses cost.
 
 A probe fills shared memory by CUDA, TMA or Gluon, and reads it back by address. A replay times each
 request of an access, which checks the bank model with no profiler.

@@ -11,6 +11,7 @@ from swizgen.layout.cute import to_cute
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.layout.gf2 import Swizzle
 from swizgen.layout.layout import Tile, opaque, padded, row_major, slabs, strided
+from swizgen.layout.notation import parse_layout
 from swizgen.layout.strides import Strides
 
 F16, F64 = parse_dtype("f16"), parse_dtype("f64")
@@ -84,6 +85,11 @@ def test_upcast_keeps_every_byte_where_it_was(shape, swizzle, placement, is_opaq
 def test_upcast_refuses_strides_that_split_the_wider_element():
     with pytest.raises(ValueError, match="does not keep 4 elements together"):
         padded(Tile(F16, (8, 8)), 2).upcast(F64)
+
+
+@pytest.mark.parametrize(("shape", "slots"), [((16,), 16), ((2, 8, 16), 16 * 17)])
+def test_an_expression_gets_its_storage_at_any_rank(shape, slots):
+    assert parse_layout("(index + index / 16) ^ 1", Tile(F16, shape), {}).slots == slots
 
 
 def test_offset_takes_coordinates_by_position_or_by_name():

@@ -13,9 +13,10 @@ from tests.support import ROOT, python
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, request):
     monkeypatch.setenv("SWIZGEN_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(compiler, "compiler_version", lambda: (13, 0))
+    if not request.node.get_closest_marker("gpu"):  # the others need no NVRTC
+        monkeypatch.setattr(compiler, "compiler_version", lambda: (13, 0))
     return tmp_path / "cache"
 
 

@@ -43,6 +43,6 @@ def test_other_requests_are_marked_and_not_compared():
 
 
 def test_a_wrong_prediction_fails(monkeypatch):
-    true = layouts.request_costs
-    monkeypatch.setattr(layouts, "request_costs", lambda *arguments: true(*arguments) + 1)
+    true = layouts.request_wavefronts
+    monkeypatch.setattr(layouts, "request_wavefronts", lambda *arguments: true(*arguments) + 1)
     assert not swizgen.verify(dtype="f32", tile="32x32").passed
