@@ -82,10 +82,14 @@ def analyze_layout(description: Description, layout: Layout | None = None) -> An
     """Analyse `layout`, or the description's own. Vectors are checked only where lanes go."""
     layout = layout or choose_layout(description, chunk=1)[0]
     if not description.requests:
+        is_narrow = layout.tile.cols < description.chunk_elements
+        problem = (
+            "has rows narrower than a chunk"
+            if is_narrow
+            else "is too large for the default accesses"
+        )
         with description.at("access"):
-            raise InputError(
-                f"a {layout.tile} tile is too large for the default accesses. Give its own."
-            )
+            raise InputError(f"a {layout.tile} tile {problem}. Give its accesses.")
     chunk = description.chunk_elements
     with description.at("layout"):
         proof = prove_layout(layout, chunk, description.units, with_sympy=False)

@@ -84,3 +84,11 @@ def test_lanes_that_take_no_part_are_not_checked():
     ignored = {"op": "ldmatrix.x1", "row": "lane * 4", "col": "0"}
     never = {"op": "st", "index": "-1", "when": False}
     assert [cost.requests for cost in analyzed([idle, ignored, never]).accesses] == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("tile", "cause"), [("32x1", "rows narrower than a chunk"), ("8192x8192", "too large")]
+)
+def test_a_tile_that_the_default_accesses_do_not_suit_is_told_why(tile, cause):
+    with pytest.raises(swizgen.InputError, match=cause):
+        swizgen.analyze(dtype="f16", tile=tile, chunk=8, layout="row-major")
