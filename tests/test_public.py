@@ -8,8 +8,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
-import typer.main
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import swizgen
 from swizgen.cli.commands import app
@@ -93,7 +92,7 @@ def test_the_parameters_are_those_that_were_released():
 
 @pytest.mark.parametrize("command", PUBLIC["flags"])
 def test_the_flags_are_those_that_were_released_and_each_is_a_keyword(command):
-    parameters = typer.main.get_command(app).commands[command].params
+    parameters = app.commands[command].params
     flags = sorted(flag for each in parameters for flag in each.opts if flag.startswith("-"))
     assert flags == PUBLIC["flags"][command]
     names = {each.name for each in parameters} - {"json", "check"}

@@ -6,7 +6,7 @@ import os
 from xml.etree import ElementTree
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import swizgen
 from swizgen.cli.commands import app

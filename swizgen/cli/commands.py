@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable
 from io import TextIOWrapper
 from pkgutil import resolve_name
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 import swizgen
 from swizgen.cli import options
@@ -18,18 +18,16 @@ from swizgen.cli.lines import print_error, print_lines
 from swizgen.cli.options import FORCE, JSON, RUN_TARGET, Flag
 from swizgen.results import Result
 
-app = typer.Typer(
+app = click.Group(
     help="A shared-memory layout compiler for NVIDIA GPUs.",
     epilog="Exit status: 0 fine, 1 a check failed, 2 bad input, 3 no GPU or a missing extra.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
+click.version_option(swizgen.__version__, message="swizgen %(version)s")(app)
 
 Command = Callable[..., tuple[Result, bool]]  # the result, and whether its checks passed
 
-_USAGE_ERROR: Any = typer.BadParameter.__base__  # Click's, which newer Typers keep to themselves
+_INTERRUPTED = 130  # the exit status after Ctrl-C, as a shell gives it
 
 
 def main() -> None:
@@ -40,28 +38,17 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(prog_name="swizgen", standalone_mode=False))
-    except _USAGE_ERROR as error:  # as a plain line, like any other
-        if message := error.format_message():
-            command = error.ctx.command_path if error.ctx else "swizgen"
-            print_error(f"{message}\nSee `{command} --help`.")
+    except click.exceptions.NoArgsIsHelpError as error:
+        print(error.message)
         sys.exit(swizgen.InputError.exit_status)
+    except click.UsageError as error:  # as a plain line, like any other
+        command = error.ctx.command_path if error.ctx else "swizgen"
+        print_error(f"{error.format_message()}\nSee `{command} --help`.")
+        sys.exit(swizgen.InputError.exit_status)
+    except click.Abort:
+        sys.exit(_INTERRUPTED)
     finally:
         gc.freeze()
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"swizgen {swizgen.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _top_level(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
-    ] = False,
-) -> None:
-    pass
 
 
 def _command(
@@ -71,20 +58,24 @@ def _command(
 
     `report` names the function that renders its result, which is imported only if it is used.
     """
+    panels = {"Options": {**own, "json": JSON}}
     if on_kernel_file:
-        file = options.file_argument("file", "A .cu, .ptx or .cubin file.", required=True)
-        panels = {"Launch": options.LAUNCH, "Compiling": options.COMPILING}
+        file, about = click.Argument(["file"]), "FILE is a .cu, .ptx or .cubin file."
+        panels |= {"Launch": options.LAUNCH, "Compiling": options.COMPILING}
     else:
-        file = options.file_argument("description", "A TOML file. Flags win over it.", False)
-        panels = {"Tile": options.TILE, "Kernel": options.KERNEL}
-    signature = options.signature(file, {None: {**own, "json": JSON}} | panels)
+        file = click.Argument(["description"], required=False, metavar="[FILE]")
+        about = "FILE is a description in TOML. Flags win over it."
+        panels |= {"Tile": options.TILE, "Kernel": options.KERNEL}
 
     def register(function: Command) -> Command:
         def run(**given: Any) -> None:
-            raise typer.Exit(_run(function, report, given.pop("json"), given))
+            raise click.exceptions.Exit(_run(function, report, given.pop("json"), given))
 
-        run.__signature__ = signature  # type: ignore[attr-defined]
-        app.command(function.__name__, help=function.__doc__)(run)
+        summary = function.__doc__
+        texts = {"help": f"{summary}\n\n{about}", "short_help": summary}
+        app.add_command(
+            options.PanelCommand(function.__name__, file, panels, callback=run, **texts)
+        )
         return function
 
     return register

@@ -1,10 +1,10 @@
 """Every flag, declared once under the name of the keyword that it is in Python."""
 
-import inspect
 import re
-from typing import Annotated, Any, NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
-import typer
+import click
 
 from swizgen.errors import InputError
 from swizgen.kernels import DESIGNS
@@ -30,7 +30,7 @@ TILE: Panel = {
     "access": Flag(
         "--access",
         "PRESET",
-        "How warps touch the tile: rows, columns, fill (cp.async), ldmatrix, stmatrix, tma or "
+        "How warps access the tile: rows, columns, fill (cp.async), ldmatrix, stmatrix, tma or "
         "wgmma, as in columns:st:8. By default rows and columns.",
         repeats=True,
     ),
@@ -87,15 +87,33 @@ _ASSIGNMENTS = {"constants": ("-D", None), "args": ("--arg", None), "defines": (
 _NEXT_ASSIGNMENT = re.compile(r",(?=\s*[\w.+\[\]]+\s*=(?!=))")
 
 
-def signature(file: inspect.Parameter, panels: dict[str | None, Panel]) -> inspect.Signature:
-    """Return the signature that Typer builds a command from."""
-    flags = ((name, flag, title) for title, each in panels.items() for name, flag in each.items())
-    return inspect.Signature([file, *(_option(*each) for each in flags)])
+class PanelCommand(click.Command):
+    """This is a command that takes one file, and lists its flags under headings in `--help`."""
+
+    def __init__(
+        self, name: str, file: click.Argument, panels: dict[str, Panel], **more: Any
+    ) -> None:
+        self.panels = {
+            title: [_option(keyword, flag) for keyword, flag in panel.items()]
+            for title, panel in panels.items()
+        }
+        super().__init__(name, params=[file, *chain(*self.panels.values())], **more)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, panel in self.panels.items():
+            with formatter.section(title):
+                formatter.write_dl([row for each in panel if (row := each.get_help_record(ctx))])
 
 
-def file_argument(name: str, text: str, required: bool) -> inspect.Parameter:
-    argument = typer.Argument(metavar="FILE", help=text, show_default=False)
-    return _parameter(name, Annotated[str | None, argument], required, None)
+def _option(keyword: str, flag: Flag) -> click.Option:
+    return click.Option(
+        [*flag.spellings.split(), keyword],
+        is_flag=True if flag.value is None else None,  # False would make the value optional
+        metavar=flag.value,
+        multiple=flag.repeats,
+        required=flag.required,
+        help=f"{flag.help} Repeat it for several." if flag.repeats else flag.help,
+    )
 
 
 def keywords(given: dict[str, Any]) -> dict[str, Any]:
@@ -103,11 +121,11 @@ def keywords(given: dict[str, Any]) -> dict[str, Any]:
     return {
         name: _assignments(value, *_ASSIGNMENTS[name]) if name in _ASSIGNMENTS else value
         for name, value in given.items()
-        if value not in (None, [])
+        if value not in (None, ())
     }
 
 
-def _assignments(texts: list[str], flag: str, bare: str | None) -> dict[str, str]:
+def _assignments(texts: tuple[str, ...], flag: str, bare: str | None) -> dict[str, str]:
     """Read NAME=VALUE pairs as a compiler does: commas may separate them, and the last wins."""
     found = {}
     for text in (part for each in texts for part in _NEXT_ASSIGNMENT.split(each)):
@@ -116,19 +134,3 @@ def _assignments(texts: list[str], flag: str, bare: str | None) -> dict[str, str
             raise InputError(f"{flag} takes NAME=VALUE, and {text!r:.60} has no value.")
         found[name.strip()] = value if equals else str(bare)
     return found
-
-
-def _option(name: str, flag: Flag, panel: str | None) -> inspect.Parameter:
-    text = f"{flag.help} Repeat it for several." if flag.repeats else flag.help
-    option = typer.Option(
-        *flag.spellings.split(), metavar=flag.value or " ", help=text, rich_help_panel=panel
-    )
-    if flag.value is None:
-        return _parameter(name, Annotated[bool, option], False, False)
-    kind: Any = list[str] | None if flag.repeats else str | None
-    return _parameter(name, Annotated[kind, option], flag.required, None)
-
-
-def _parameter(name: str, annotation: Any, required: bool, default: object) -> inspect.Parameter:
-    kind, value = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty if required else default
-    return inspect.Parameter(name, kind, default=value, annotation=annotation)

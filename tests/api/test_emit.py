@@ -2,7 +2,7 @@ import pickle
 import shlex
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import swizgen
 from swizgen.api.emit import emit_standard

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from swizgen.cli.commands import app
 from tests.support import EXAMPLES, ROOT, python
@@ -139,3 +139,15 @@ def test_a_slip_in_the_flags_is_a_plain_error_like_any_other():
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "")
     assert "--tiel\\u202e" in done.stderr and done.stderr.endswith("See `swizgen solve --help`.\n")
+
+
+def test_a_flag_needs_its_value_and_the_value_may_start_with_a_dash():
+    flags = ["prove", "--dtype", "f32", "--tile", "8x8", "--layout", "index", "--against"]
+    assert CliRunner().invoke(app, [*flags, "-col + 2 * col + row * 8"]).exit_code == 0
+    assert "requires an argument" in CliRunner().invoke(app, flags).stderr
+
+
+def test_with_no_command_it_prints_the_help_and_exits_2():
+    done = subprocess.run([sys.executable, "-m", "swizgen"], cwd=ROOT, capture_output=True)
+    assert (done.returncode, done.stderr) == (2, b"")
+    assert b"analyze" in done.stdout

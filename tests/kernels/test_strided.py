@@ -4,7 +4,7 @@ import shlex
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import swizgen
 from benchmarks.shapes import CASES

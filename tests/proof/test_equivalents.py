@@ -6,9 +6,9 @@ import shlex
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 import swizgen
 from swizgen.cli.commands import app
