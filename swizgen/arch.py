@@ -34,23 +34,21 @@ class ArchSpec(NamedTuple):
 
     shared_kib: int  # the most that a block can have
     ptx_version: str  # the first that can target it
-    features: frozenset[str]
+    features: frozenset[str] = frozenset()
     traceable: bool = False  # whether `trace` can emulate its machine code
     constant_bank: ConstantBank | None = None  # None where it has not been mapped
     shared_base: int = 0  # the address in SASS of a kernel's first byte of shared memory
 
 
-_TURING = frozenset({"ldmatrix"})
-_AMPERE = _TURING | {"cp.async"}
-_HOPPER = _AMPERE | {"stmatrix", "tma"}
+_HOPPER = frozenset({"stmatrix", "tma"})
 _AMPERE_BANK = ConstantBank(block_dim=0x0, grid_dim=0xC, shared_window=0x18)
 
 ARCHITECTURES = {
-    75: ArchSpec(64, "6.3", _TURING),
-    80: ArchSpec(163, "7.0", _AMPERE, True, _AMPERE_BANK),
-    86: ArchSpec(99, "7.1", _AMPERE, True, _AMPERE_BANK),
-    87: ArchSpec(163, "7.4", _AMPERE, True, _AMPERE_BANK),
-    89: ArchSpec(99, "7.8", _AMPERE, True, _AMPERE_BANK),
+    75: ArchSpec(64, "6.3"),
+    80: ArchSpec(163, "7.0", traceable=True, constant_bank=_AMPERE_BANK),
+    86: ArchSpec(99, "7.1", traceable=True, constant_bank=_AMPERE_BANK),
+    87: ArchSpec(163, "7.4", traceable=True, constant_bank=_AMPERE_BANK),
+    89: ArchSpec(99, "7.8", traceable=True, constant_bank=_AMPERE_BANK),
     90: ArchSpec(227, "7.8", _HOPPER | {"wgmma"}, True, _AMPERE_BANK, shared_base=1024),
     100: ArchSpec(227, "8.6", _HOPPER, shared_base=1024),
     103: ArchSpec(227, "8.8", _HOPPER, shared_base=1024),

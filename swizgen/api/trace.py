@@ -7,7 +7,9 @@ from typing import Any
 from swizgen.arch import HOPPER, TRACED, parse_arch
 from swizgen.description import values
 from swizgen.errors import InputError, error_context
+from swizgen.trace.program import Options, load_program
 from swizgen.trace.report import MAX_STEPS, Sizes, Trace
+from swizgen.trace.tracing import trace_kernel
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -33,10 +35,6 @@ def trace(
     `args` are by name, or by position from 0. Only those that shared accesses depend on are needed.
     An access that depends on memory does not raise: look at `.complete`. It needs no GPU.
     """
-    # Imported here so that no other command waits for them.
-    from swizgen.trace.program import Options, load_program
-    from swizgen.trace.tracing import trace_kernel
-
     folders = [values.path(each, "include") for each in _as_list(include)]
     for folder in folders:
         if not os.path.isdir(folder):

@@ -1,4 +1,4 @@
-"""These are the results of a trace. Every command imports them, so they import no emulator."""
+"""These are the results of a trace."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from swizgen.arch import VECTOR_BYTES, Arch
-from swizgen.arithmetic import Array
+from swizgen.arithmetic import Array, ceil_div
 from swizgen.emit.build import Build
 from swizgen.emit.files import write_files
 from swizgen.emit.targets import module_name, render_files
@@ -87,7 +87,7 @@ def import_launcher(built: Build, target: str, arch: Arch) -> Iterator[Callable[
 
 
 def random_bytes(count: int) -> Array:
-    words = np.random.default_rng().integers(2**64, size=-(-count // 8), dtype=np.uint64)
+    words = np.random.default_rng().integers(2**64, size=ceil_div(count, 8), dtype=np.uint64)
     return words.view(np.uint8)[:count]
 
 
