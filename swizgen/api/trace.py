@@ -43,7 +43,8 @@ def trace(
         macros = dict(starmap(_check_macro, values.table(defines or {}).items()))
     with error_context("args"):
         args = values.table(args or {})
-    flags, path = [*map(str, _as_list(compiler_flags))], values.path(file, "file")
+    flags = [*map(str, _as_list(compiler_flags))]
+    path = values.input_path(file, "file", ".cu", ".ptx", ".cubin")
     if {"-G", "--device-debug"} & set(flags):
         raise InputError("compiler_flags: code built with -G cannot be traced. Leave it out.")
     options = Options(arch and _parse_traced_arch(arch), folders, macros, flags)

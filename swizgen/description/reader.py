@@ -91,7 +91,7 @@ def _all_strings(value: object) -> str:
 def _load(source: Source) -> tuple[dict[str, Any], Path | None]:
     if not isinstance(source, str | os.PathLike):
         return values.normalize_keys({} if source is None else source, _KEYS, _ALIASES), None
-    path = values.path(source, "description")
+    path = values.input_path(source, "description", ".toml")
     with error_context(str(path)):
         return values.normalize_keys(_read_toml(path), _KEYS, _ALIASES), path
 

@@ -18,8 +18,10 @@ from swizgen.expr.evaluate import evaluate_constant
 from swizgen.expr.parse import strip_comments
 from swizgen.layout.dtypes import DType, parse_dtype, type_bytes
 from swizgen.layout.layout import MAX_BYTES, Layout
+from swizgen.text import join_words
 
 MAX_AXES = 8
+_MAX_PATH, _MAX_PATH_PART = 4096, 255  # characters
 
 _MAX_DEPTH = 16
 
@@ -109,8 +111,20 @@ def path(value: object, key: str) -> Path:
     """Read a path that the operating system can be asked about."""
     with suppress(TypeError, ValueError):
         if b"\0" not in (name := os.fsencode(value)):  # type: ignore[arg-type]
-            return Path(os.fsdecode(name))
+            found = Path(os.fsdecode(name))
+            if len(str(found)) <= _MAX_PATH and all(len(x) <= _MAX_PATH_PART for x in found.parts):
+                return found
     raise InputError(f"{key}: expected a path, found {value!r:.60}.")
+
+
+def input_path(value: object, key: str, *suffixes: str) -> Path:
+    """Read the path of a file to open, and refuse the file's contents in its place."""
+    text = value.decode("latin-1") if isinstance(value, bytes) else value
+    is_lines = isinstance(text, str) and len(text.splitlines()) > 1 and not text.endswith(suffixes)
+    if is_lines and not os.path.lexists(value):  # type: ignore[arg-type]
+        kinds = join_words(suffixes, "or")
+        raise InputError(f"{key}: expected a path, found contents. Save them as a {kinds} file.")
+    return path(value, key)
 
 
 def layout(value: object) -> str:
