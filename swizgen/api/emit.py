@@ -25,7 +25,7 @@ from swizgen.proof.result import Proof
 class Emission(Counts):
     """What `emit` wrote, and what it costs. `Emission(proof)` stands for nothing written."""
 
-    _KEYS = f"{Counts._KEYS} optimal family files"
+    _KEYS = f"{Counts._KEYS} optimal family files unchanged"
     _SHOWN = f"{Counts._SHOWN} files"
 
     proof: Proof | None  # None for a kernel that has no shared tile
@@ -34,6 +34,7 @@ class Emission(Counts):
     notes: tuple[str, ...] = ()
     optimal: bool | None = None  # these two are the solver's, and None for a layout that was given
     family: str | None = None
+    unchanged: tuple[Path, ...] = ()  # the `files` that already had this text, and were not touched
 
     @property
     def layout(self) -> Layout | None:
@@ -60,9 +61,9 @@ def emit(
     files = render_files(built, target, architecture)
     notes = [*emission_notes(built, described, target, architecture, files)]
     notes += sibling_notes(built, folder, replaced=files)
-    paths = write_files(folder, files, force=force)
-    verdict = (built.solved.optimal, built.solved.family) if built.solved else (None, None)
-    return Emission(built.tile_proof, paths, built.costs, tuple(notes), *verdict)
+    paths, unchanged = write_files(folder, files, force=force)
+    optimal, family = (built.solved.optimal, built.solved.family) if built.solved else (None, None)
+    return Emission(built.tile_proof, paths, built.costs, tuple(notes), optimal, family, unchanged)
 
 
 def emit_standard(out: str | os.PathLike[str]) -> None:

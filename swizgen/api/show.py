@@ -31,13 +31,14 @@ class Drawn(RequestCost):
 class Picture(Result):
     """One request on the tile, before and after solving. Jupyter displays it."""
 
-    _KEYS = "access before after files notes"
+    _KEYS = "access before after files unchanged notes"
     _SHOWN = "heading"
 
     marked: AccessCost
     panels: Mapping[str, Panel]  # "before", unless no layout can stand for it, and "after"
     notes: tuple[str, ...]
     files: tuple[Path, ...] = ()
+    unchanged: tuple[Path, ...] = ()  # the `files` that already had this text, and were not touched
 
     @property
     def access(self) -> str:
@@ -101,8 +102,8 @@ def show(
     picture = Picture(costs[-1], panels, (*assumption_notes(described, plan), *notes))
     if file is None:
         return picture
-    files = write_files(file.parent, {file.name: stamp_picture(picture.svg)}, force=force)
-    return replace(picture, files=files)
+    written = write_files(file.parent, {file.name: stamp_picture(picture.svg)}, force=force)
+    return replace(picture, files=written.files, unchanged=written.unchanged)
 
 
 def _to_drawn(panel: Panel) -> Drawn:

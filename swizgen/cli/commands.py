@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import gc
 import json
+import os
+import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from io import TextIOWrapper
 from pkgutil import resolve_name
 from typing import Any
@@ -20,7 +23,8 @@ from swizgen.results import Result
 
 app = click.Group(
     help="A shared-memory layout compiler for NVIDIA GPUs.",
-    epilog="Exit status: 0 fine, 1 a check failed, 2 bad input, 3 no GPU or a missing extra.",
+    epilog="Exit status: 0 fine, 1 a check failed, 2 bad input or a failed write, "
+    "3 no GPU or a missing extra.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 click.version_option(swizgen.__version__, message="swizgen %(version)s")(app)
@@ -36,19 +40,39 @@ def main() -> None:
     gc.set_threshold(200_000)
     if isinstance(sys.stdout, TextIOWrapper):  # a name may have letters that its encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.platform != "win32":  # stop quietly, as other tools do, if `head` closes the pipe
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
-        sys.exit(app(prog_name="swizgen", standalone_mode=False))
+        status = _dispatch()
+        print(end="", flush=True)
+    except OSError as error:
+        status = _report_failed_write(error)
+    finally:
+        gc.freeze()
+    sys.exit(status)
+
+
+def _dispatch() -> int:
+    """Run the command line, and return the exit status."""
+    try:
+        return int(app(prog_name="swizgen", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         print(error.message)
-        sys.exit(swizgen.InputError.exit_status)
     except click.UsageError as error:  # as a plain line, like any other
         command = error.ctx.command_path if error.ctx else "swizgen"
         print_error(f"{error.format_message()}\nSee `{command} --help`.")
-        sys.exit(swizgen.InputError.exit_status)
     except click.Abort:
-        sys.exit(_INTERRUPTED)
-    finally:
-        gc.freeze()
+        return _INTERRUPTED
+    return swizgen.InputError.exit_status
+
+
+def _report_failed_write(error: OSError) -> int:
+    with suppress(OSError):  # it may be standard error that failed
+        print_error(f"cannot write the output: {error.strerror}.")
+    # Python would flush both streams again at exit, fail again, and change the status to 120.
+    for descriptor in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    return swizgen.InputError.exit_status
 
 
 def _command(
@@ -89,6 +113,9 @@ def _run(function: Command, report: str, as_json: bool, given: dict[str, Any]) -
             print(json.dumps(_refutation(error.proof, function.__name__)))
         print_error(str(error))
         return error.exit_status
+    except OSError as error:  # such as a full disk under the temporary files
+        print_error(f"{error.filename or 'cannot write a temporary file'}: {error.strerror}.")
+        return swizgen.InputError.exit_status
     if as_json:
         print(json.dumps(result.to_dict()))
     else:

@@ -1,6 +1,7 @@
 """The lines and tables that every report is made of."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -19,6 +20,10 @@ def notes(sentences: Iterable[str]) -> Iterator[Line]:
 
 def last_notes(sentences: Sequence[str]) -> list[Line]:
     return [BLANK, *notes(sentences)] if sentences else []
+
+
+def written(files: Sequence[Path], unchanged: Sequence[Path]) -> Iterator[Line]:
+    return (text(f"{'unchanged' if path in unchanged else 'wrote'} {path}") for path in files)
 
 
 def table(labels: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from swizgen.api.show import Picture
-from swizgen.cli.lines import BLANK, Line, notes, text
+from swizgen.cli.lines import BLANK, Line, notes, text, written
 from swizgen.emit.picture import LEGEND, Cell, Panel, colour, cost_caption, phase_caption, shorten
 from swizgen.text import format_ranges, pluralize
 
@@ -20,7 +20,7 @@ def lines(picture: Picture) -> Iterator[Line]:
     if picture.files:
         for key, panel in picture.panels.items():
             yield text(f"{key}: {panel.layout.notation}: {cost_caption(panel)}")
-        yield from (*notes(picture.notes), text(f"wrote {picture.files[0]}"))
+        yield from (*notes(picture.notes), *written(picture.files, picture.unchanged))
         return
     terminal = Console()
     coloured = terminal.color_system in ("256", "truecolor") and not terminal.no_color

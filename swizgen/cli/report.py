@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from swizgen.banks.model import parse_op
 from swizgen.banks.report import AccessCost, RequestCost, weighted_wavefronts
-from swizgen.cli.lines import BLANK, Line, last_notes, notes, table, text
+from swizgen.cli.lines import BLANK, Line, last_notes, notes, table, text, written
 from swizgen.text import format_first, format_ranges, format_shape, join_words, pluralize
 
 if TYPE_CHECKING:  # a command imports only its own result
@@ -215,7 +215,7 @@ def emission_lines(emission: Emission) -> Iterator[Line]:
         )
     yield BLANK
     yield from notes(emission.notes)
-    yield from (text(f"wrote {path}") for path in emission.files)
+    yield from written(emission.files, emission.unchanged)
 
 
 def verification_lines(verification: Verification) -> Iterator[Line]:

@@ -1,7 +1,10 @@
+import errno
 import json
 import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -11,6 +14,9 @@ from tests.support import EXAMPLES, ROOT, python
 
 ATTENTION = EXAMPLES / "attention-96.toml"
 BROKEN = EXAMPLES / "attention-96-broken.toml"
+TILE = ["--dtype=f32", "--tile=32x32"]
+PTX = (ROOT / "tests" / "trace" / "kernels" / "scores_triton.ptx").read_text()
+NO_SPACE = os.strerror(errno.ENOSPC)
 
 
 def swizgen(*arguments):
@@ -151,3 +157,71 @@ def test_with_no_command_it_prints_the_help_and_exits_2():
     done = subprocess.run([sys.executable, "-m", "swizgen"], cwd=ROOT, capture_output=True)
     assert (done.returncode, done.stderr) == (2, b"")
     assert b"analyze" in done.stdout
+
+
+def in_a_process(*arguments, **streams):
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONUNBUFFERED"}
+    command = [sys.executable, "-m", "swizgen", *map(str, arguments)]
+    streams = {"stderr": subprocess.PIPE} | streams
+    return subprocess.run(command, cwd=ROOT, env=environment, text=True, **streams)
+
+
+@pytest.mark.skipif(not os.path.lexists("/dev/full"), reason="there is no /dev/full")
+@pytest.mark.parametrize(
+    "arguments", [["analyze", *TILE], ["analyze", *TILE, "--json"], ["--help"], ["--version"], []]
+)
+def test_output_to_a_full_disk_is_an_error_of_one_line_and_no_failed_check(arguments):
+    with Path("/dev/full").open("w") as full:
+        done = in_a_process(*arguments, stdout=full)
+        assert (done.returncode, done.stderr) == (2, f"cannot write the output: {NO_SPACE}.\n")
+        assert in_a_process(*arguments, stdout=full, stderr=full).returncode == 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGPIPE")
+def test_a_closed_pipe_stops_it_quietly_and_is_no_failed_check():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = in_a_process("analyze", *TILE, stdout=writer)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (-signal.SIGPIPE, "")
+
+
+def test_a_full_disk_under_the_temporary_files_is_an_error_of_one_line(monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, NO_SPACE)
+
+    monkeypatch.setattr(Path, "write_text", fail)
+    result = swizgen("trace", ROOT / "tests" / "trace" / "kernels" / "scores_triton.ptx")
+    assert (result.exit_code, result.stderr) == (2, f"cannot write a temporary file: {NO_SPACE}.\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["trace", PTX], "file: expected a path, found contents. Save them as a .cu, .ptx or"),
+        (["solve", ATTENTION.read_text()], "description: expected a path, found contents."),
+        (["trace", PTX.replace("\n", " ")], "file: expected a path, found"),
+        (["trace", "k.cu", "-I", PTX], "include: expected a path, found"),
+        (["emit", *TILE, "-o", "a" * 256], "out: expected a path, found"),
+        (["show", *TILE, "-o", "a/" * 3000], "out: expected a path, found"),
+    ],
+    ids=range(6),
+)
+def test_contents_in_place_of_a_path_get_a_short_error(arguments, message):
+    result = swizgen(*arguments)
+    assert (result.exit_code, result.stderr[: len(message)]) == (2, message)
+    assert len(result.stderr) < 120
+
+
+def test_a_file_that_did_not_change_is_reported_as_unchanged(tmp_path):
+    def report(*arguments):
+        return [line.split()[0] for line in swizgen(*arguments).stdout.splitlines()[-3:]]
+
+    emit = "emit", "--kernel=transpose", "--dtype=f32", "--name=k", "-o", tmp_path
+    assert [report(*emit), report(*emit)] == [["wrote"] * 3, ["unchanged"] * 3]
+    (tmp_path / "k.cu").unlink()
+    assert report(*emit) == ["unchanged", "wrote", "unchanged"]
+    found = json.loads(swizgen(*emit, "--json").stdout)
+    assert found["unchanged"] == found["files"] and len(found["files"]) == 3
+    show = "show", *TILE, "-o", tmp_path / "tile.svg"
+    assert [report(*show)[-1], report(*show)[-1]] == ["wrote", "unchanged"]
