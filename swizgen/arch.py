@@ -48,10 +48,13 @@ ARCHITECTURES = {
     80: ArchSpec(163, "7.0", traceable=True, constant_bank=_AMPERE_BANK),
     86: ArchSpec(99, "7.1", traceable=True, constant_bank=_AMPERE_BANK),
     87: ArchSpec(163, "7.4", traceable=True, constant_bank=_AMPERE_BANK),
+    88: ArchSpec(99, "9.0", traceable=True, constant_bank=_AMPERE_BANK),
     89: ArchSpec(99, "7.8", traceable=True, constant_bank=_AMPERE_BANK),
     90: ArchSpec(227, "7.8", _HOPPER | {"wgmma"}, True, _AMPERE_BANK, shared_base=1024),
     100: ArchSpec(227, "8.6", _HOPPER, shared_base=1024),
+    101: ArchSpec(227, "8.6", _HOPPER, shared_base=1024),  # CUDA 12's name for sm_110
     103: ArchSpec(227, "8.8", _HOPPER, shared_base=1024),
+    107: ArchSpec(227, "9.4", _HOPPER, shared_base=1024),
     110: ArchSpec(227, "9.0", _HOPPER, shared_base=1024),
     120: ArchSpec(99, "8.7", _HOPPER, shared_base=1024),
     121: ArchSpec(99, "8.8", _HOPPER, shared_base=1024),

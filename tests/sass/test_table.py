@@ -58,4 +58,5 @@ def test_no_module_but_the_table_names_an_opcode():
 
 def test_every_traceable_architecture_has_its_constant_bank_mapped():
     assert all(find_spec(arch).traceable and find_spec(arch).constant_bank for arch in TRACED)
-    assert [arch for arch, spec in ARCHITECTURES.items() if spec.traceable] == [80, 86, 87, 89, 90]
+    traceable = [arch for arch, spec in ARCHITECTURES.items() if spec.traceable]
+    assert traceable == [80, 86, 87, 88, 89, 90]
