@@ -1,6 +1,7 @@
 """swizgen's errors. Each message names the place, the cause and the fix."""
 
 import difflib
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -40,6 +41,8 @@ def error_context(place: str) -> Iterator[None]:
 
 def missing_extra_error(what: str, extra: str | None = None) -> UnavailableError:
     """Return an error for something that an extra installs. By default that is cuda13."""
+    if sys.platform == "darwin":
+        return UnavailableError("this needs NVIDIA's libraries, which do not exist for macOS.")
     fix = f'Install swizgen\'s extra, as with pip install ".[{extra or "cuda13"}]" in its checkout'
     other = "" if extra else "; or cuda12, to match the CUDA in nvidia-smi"
     return UnavailableError(f"{what} is not installed.\n{fix}{other}.")

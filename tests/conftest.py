@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from swizgen import UnavailableError
+from swizgen.runtime.compiler import load_nvrtc
 from swizgen.runtime.device import current_device
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -26,6 +27,14 @@ def _cache_of_its_own(tmp_path_factory):
         shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
         patch.setenv("SWIZGEN_CACHE_DIR", str(shared / "kernels"))
         yield
+
+
+@pytest.fixture
+def nvrtc():
+    try:
+        load_nvrtc()
+    except UnavailableError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture

@@ -9,6 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from swizgen.arch import ARCHITECTURES
+from swizgen.runtime.compiler import compile_cubin, load_nvrtc
+from swizgen.sass.binary import find_nvdisasm
+
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 EXAMPLES = ROOT / "examples"
@@ -91,6 +95,25 @@ def run(*command, **options):
 
 def python(*arguments, **options):
     return run(sys.executable, *arguments, **options)
+
+
+def nvrtc_architectures():
+    """Those that the installed NVRTC compiles for, from the oldest that swizgen takes."""
+    nvrtc, count = load_nvrtc(), ctypes.c_int()
+    nvrtc.nvrtcGetNumSupportedArchs(ctypes.byref(count))
+    nvrtc.nvrtcGetSupportedArchs(numbers := (ctypes.c_int * count.value)())
+    return [number for number in numbers if number >= min(ARCHITECTURES)]
+
+
+def only_entries(*entries):
+    return "".join(f"#define SWIZGEN_ONLY{end}\n" for end in ("", *(f"_{x}" for x in entries)))
+
+
+def disassemble(folder, source, headers, arch="sm_90"):
+    compiled = compile_cubin(source, headers, arch)
+    assert compiled.log == ""
+    (folder / "k.cubin").write_bytes(compiled.cubin)
+    return run(find_nvdisasm(), "--print-code", folder / "k.cubin")
 
 
 def profiled(metrics, *arguments, **options):

@@ -17,7 +17,7 @@ from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.layout.gluon import ELEMENT_BITS
 from swizgen.results import Result
 from swizgen.runtime.device import Device, current_arch, current_device
-from swizgen.validation.kernels import check_call, check_copy, import_launcher
+from swizgen.validation.kernels import check_case, import_launcher
 from swizgen.validation.layouts import (
     MBARRIER_BYTES,
     AccessTiming,
@@ -230,9 +230,5 @@ def _check_cases(device: Device, built: Build, target: str) -> Iterator[str]:
     if plan := built.plan:
         with import_launcher(built, target, device.arch) as kernel:
             for case in plan.cases:
-                if plan.call.moves_bits:
-                    fault = check_copy(device, kernel, plan.reference, case, plan.dtype.bytes)
-                else:
-                    fault = check_call(device, kernel, plan.reference, plan.call, case)
-                if fault:
+                if fault := check_case(device, kernel, plan, case):
                     yield f"on {case}, {fault}"

@@ -88,7 +88,8 @@ def _runtime_source(compiles: bool) -> str:
     """Return the runtime's own code, for a launcher that must run without swizgen."""
     parts = [_after_imports(arrays), inspect.getsource(Launch), _after_imports(driver)]
     if compiles:
-        functions: list[Any] = [compiler.run_nvrtc, compiler.compiler_version, compiler.load_nvrtc]
+        functions: list[Any] = [compiler.run_nvrtc, compiler.compiler_version]
+        functions += [compiler.load_nvrtc, compiler.load_library]
         functions += [compiler.get_or_compile, compiler.cache_folder, compiler.write_atomically]
         parts += [f"OPTIONS = {json.dumps(compiler.OPTIONS)}", *map(inspect.getsource, functions)]
     return "\n\n\n".join(part.strip() for part in parts)

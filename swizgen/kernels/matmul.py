@@ -74,6 +74,7 @@ def _call(dtype: DType, *launches: LaunchSpec) -> Call:
         launches=launches,
         bench_sizes=(4096, 4096, 4096),
         baselines={"PyTorch": _reference},  # like CuPy, it calls cuBLAS with TF32 off
+        uses_cublas=True,
         flops="2 * m * n * k",
     )
 

@@ -108,6 +108,7 @@ class Call:
     bench_sizes: tuple[int, ...] = ()  # the sizes that `bench` takes by default
     # What `bench` compares with: "CuPy" (the reference, by default) and "PyTorch".
     baselines: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    uses_cublas: bool = False  # its reference does, in CuPy
     options: tuple[str, ...] = ()  # each is true or false
     scratch: Operand | None = None  # passed from launch to launch; its extents are numbers
     flops: str = "0"

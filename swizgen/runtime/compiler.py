@@ -1,6 +1,7 @@
 """Compile CUDA with NVRTC and PTX with nvJitLink, with a cache on disk. It needs no GPU.
 
 CuPy's own compiler is no substitute: it needs a driver, and adds `-ftz=true` and its own `-arch`.
+cuda-bindings is not used, since each release of PyTorch pins its own version of that.
 Emitted launchers carry a copy of `run_nvrtc`, `get_or_compile` and the functions that they call,
 so those use only the standard library and cuda-pathfinder.
 """
@@ -12,7 +13,7 @@ import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from swizgen.errors import SwizgenError, UnavailableError, missing_extra_error
 
 OPTIONS = ("--std=c++17",)
 
+_NVJITLINK_INPUT_PTX = 2
 _ZERO_FILL_PTX = "7.5"  # the first version in which cp.async takes an ignore-src predicate
 
 
@@ -56,8 +58,8 @@ def run_nvrtc(
         if status := getattr(nvrtc, function)(*arguments):
             raise SwizgenError(f"{function} failed with status {status}.")
 
-    def strings(*texts: str) -> object:
-        return (ctypes.c_char_p * len(texts))(*map(str.encode, texts))
+    def strings(*texts: str, encoding: str = "utf-8") -> object:
+        return (ctypes.c_char_p * len(texts))(*(x.encode(encoding, "replace") for x in texts))
 
     def read(output: str) -> bytes:
         call(f"nvrtcGet{output}Size", program, ctypes.byref(size := ctypes.c_size_t()))
@@ -68,8 +70,15 @@ def run_nvrtc(
     call("nvrtcCreateProgram", ctypes.byref(program), source.encode(), b"kernel.cu", *included)
     try:
         options = f"--gpu-architecture={arch}", *OPTIONS, *extra_options
-        failed = nvrtc.nvrtcCompileProgram(program, len(options), strings(*options))
+        # Options name folders, which on Windows NVRTC opens in the system's code page.
+        encoded = strings(*options, encoding="mbcs" if os.name == "nt" else "utf-8")
+        failed = nvrtc.nvrtcCompileProgram(program, len(options), encoded)
         log = read("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
+        if failed and "invalid value for --gpu-architecture" in log:
+            raise UnavailableError(
+                "NVRTC {}.{} cannot compile for {}.\n".format(*compiler_version(), arch)
+                + "Install a version that can. PyTorch pins NVRTC, so that may need upgrading too."
+            )
         if failed:
             raise SwizgenError(f"NVRTC could not compile for {arch}:\n{log}")
         return [read(output) for output in outputs], log
@@ -83,17 +92,21 @@ def compiler_version() -> tuple[int, int]:
     return major.value, minor.value
 
 
-@cache
 def load_nvrtc() -> ctypes.CDLL:
-    """Load the library that CuPy would. Both find it through cuda-pathfinder."""
+    return load_library("nvrtc", "NVRTC", "nvrtc")
+
+
+@cache
+def load_library(name: str, title: str, extra: str | None = None) -> ctypes.CDLL:
+    """Load the copy of an NVIDIA library that CuPy would. Both find it through cuda-pathfinder."""
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
-        return ctypes.CDLL(load_nvidia_dynamic_lib("nvrtc").abs_path)
+        return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
     except ImportError as error:
-        raise missing_extra_error("cuda-pathfinder, which finds NVRTC,", "nvrtc") from error
+        raise missing_extra_error(f"cuda-pathfinder, which finds {title},", extra) from error
     except RuntimeError as error:
-        raise missing_extra_error("NVRTC", "nvrtc") from error
+        raise missing_extra_error(title, extra) from error
 
 
 def compile_portable_ptx(source: str, headers: Mapping[str, str], arch: Arch) -> str:
@@ -120,28 +133,31 @@ def ptx_version(ptx: str) -> str:
 
 def assemble(modules: list[str], arch: str, options: Sequence[str] = ()) -> bytes:
     """Assemble and link modules of PTX into a cubin."""
-    try:
-        from cuda.bindings import nvjitlink
+    nvjitlink, linker = load_library("nvJitLink", "nvJitLink", "nvrtc"), ctypes.c_void_p()
 
-        linker = nvjitlink.create(1 + len(options), [f"-arch={arch}", *options])
-    except (ImportError, RuntimeError):
-        raise missing_extra_error("nvJitLink", "nvrtc") from None
-    except nvjitlink.nvJitLinkError:
-        raise UnavailableError(f"this nvJitLink does not know {arch}.") from None
+    def read(output: str) -> bytes:
+        getattr(nvjitlink, f"nvJitLinkGet{output}Size")(
+            linker, ctypes.byref(size := ctypes.c_size_t())
+        )
+        buffer = ctypes.create_string_buffer(size.value + 1)  # with room to terminate a log
+        getattr(nvjitlink, f"nvJitLinkGet{output}")(linker, buffer)
+        return buffer.raw[:-1]
+
+    flags = [each.encode() for each in (f"-arch={arch}", *options)]
     try:
-        for text in map(str.encode, modules):
-            nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "ptx")
-        nvjitlink.complete(linker)
-        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
-        nvjitlink.get_linked_cubin(linker, cubin)
-        return bytes(cubin)
-    except nvjitlink.nvJitLinkError:
-        log = bytearray(nvjitlink.get_error_log_size(linker))
-        nvjitlink.get_error_log(linker, log)
-        reason = log.decode(errors="replace").strip("\0\n")
-        raise SwizgenError(f"the PTX does not assemble for {arch}:\n{reason}") from None
+        if nvjitlink.nvJitLinkCreate(
+            ctypes.byref(linker), len(flags), (ctypes.c_char_p * len(flags))(*flags)
+        ):
+            raise UnavailableError(f"this nvJitLink does not know {arch}.")
+        add = partial(nvjitlink.nvJitLinkAddData, linker, _NVJITLINK_INPUT_PTX)
+        statuses = (add(x, ctypes.c_size_t(len(x)), b"ptx") for x in map(str.encode, modules))
+        if any(statuses) or nvjitlink.nvJitLinkComplete(linker):
+            reason = read("ErrorLog").decode(errors="replace").strip("\0\n")
+            raise SwizgenError(f"the PTX does not assemble for {arch}:\n{reason}")
+        return read("LinkedCubin")
     finally:
-        nvjitlink.destroy(linker)
+        if linker:
+            nvjitlink.nvJitLinkDestroy(ctypes.byref(linker))
 
 
 def get_or_compile(identity: str, arch: str, build: Callable[[], bytes]) -> bytes:

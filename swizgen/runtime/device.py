@@ -10,7 +10,7 @@ from typing import Any
 from swizgen.arch import DEFAULT_ARCH, Arch
 from swizgen.errors import UnavailableError, missing_extra_error
 from swizgen.kernels.plan import Launch
-from swizgen.runtime.compiler import compile_cubin
+from swizgen.runtime.compiler import compile_cubin, load_library
 from swizgen.runtime.driver import BoundKernel, Context, CudaError, context_of, load_driver
 
 ROUNDS = 9
@@ -73,6 +73,7 @@ def current_device() -> Device:
         found = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
     except cupy.cuda.runtime.CUDARuntimeError as error:
         raise _no_gpu(str(error)) from None
+    load_library("nvrtc", "NVRTC")  # without it CuPy would fail later, in its own words
     arch = Arch(f"sm_{found['major']}{found['minor']}", found["sharedMemPerBlockOptin"])
     return Device(cupy, found["name"].decode(), arch, found["l2CacheSize"])
 

@@ -28,7 +28,14 @@ def check_status(status: int) -> None:
     if status:
         name = ctypes.c_char_p()
         load_driver().cuGetErrorName(status, ctypes.byref(name))
-        raise CudaError(f"CUDA failed with {(name.value or b'an unknown error').decode()}.")
+        message = f"CUDA failed with {(name.value or b'an unknown error').decode()}."
+        if status in (200, 209, 222):  # INVALID_IMAGE, NO_BINARY_FOR_GPU, UNSUPPORTED_PTX_VERSION
+            load_driver().cuDriverGetVersion(ctypes.byref(version := ctypes.c_int()))
+            message += (
+                f"\nThis driver is for CUDA {version.value // 1000}.{version.value % 1000 // 10}. "
+                "It loads no later PTX, and no cubin from a later major version of NVRTC."
+            )
+        raise CudaError(message)
 
 
 def query(kind: Any, function: Any, *arguments: object) -> Any:

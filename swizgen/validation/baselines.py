@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from swizgen.kernels.plan import Case, Plan
+from swizgen.runtime.compiler import load_library
 from swizgen.runtime.device import Device
 from swizgen.validation.kernels import (
     BITS_DTYPES,
@@ -65,6 +66,8 @@ def _copy_case(cupy: Any, plan: Plan, shape: tuple[int, ...]) -> BenchmarkCase:
 
 def _arithmetic_case(cupy: Any, plan: Plan, shape: tuple[int, ...]) -> BenchmarkCase:
     call, sizes = plan.call, dict(zip(plan.call.sizes, shape, strict=True))
+    if call.uses_cublas:
+        load_library("cublas", "cuBLAS")
     out_shape = [sizes.get(str(dim), dim) for dim in call.out.shape]
     out = cupy.empty(out_shape, numpy_dtype(call.out.dtype))
     inputs = {name: cupy.asarray(x) for name, x in random_inputs(call, Case(shape)).items()}

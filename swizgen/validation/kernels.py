@@ -21,7 +21,7 @@ from swizgen.emit.build import Build
 from swizgen.emit.files import write_files
 from swizgen.emit.targets import module_name, render_files
 from swizgen.errors import SwizgenError, UnavailableError, missing_extra_error
-from swizgen.kernels.plan import Call, Case, Operand
+from swizgen.kernels.plan import Call, Case, Operand, Plan
 from swizgen.layout.dtypes import ARRAY_NAMES, DType
 from swizgen.runtime.device import Device
 from swizgen.runtime.driver import CudaError
@@ -82,13 +82,22 @@ def import_launcher(built: Build, target: str, arch: Arch) -> Iterator[Callable[
         with import_emitted(name, files) as module:
             try:
                 yield getattr(module, built.plan.family.name)
-            except module.SwizgenError as error:  # its own copy of the class
+            except module.UnavailableError as error:  # its own copies of the classes
+                raise UnavailableError(str(error)) from None
+            except module.SwizgenError as error:
                 raise CudaError(str(error)) from None
 
 
 def random_bytes(count: int) -> Array:
     words = np.random.default_rng().integers(2**64, size=ceil_div(count, 8), dtype=np.uint64)
     return words.view(np.uint8)[:count]
+
+
+def check_case(device: Device, kernel: Callable[..., Any], plan: Plan, case: Case) -> str | None:
+    """Return what the plan's `kernel` gets wrong on `case`, or None."""
+    if plan.call.moves_bits:
+        return check_copy(device, kernel, plan.reference, case, plan.dtype.bytes)
+    return check_call(device, kernel, plan.reference, plan.call, case)
 
 
 def check_copy(

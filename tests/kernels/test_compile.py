@@ -14,30 +14,26 @@ from swizgen.kernels.strided.designs import fastest_design
 from swizgen.kernels.strided.problem import dense_problem
 from swizgen.ops.loader import render_call, render_copy
 from swizgen.ops.strided import conversion_types
-from swizgen.runtime.compiler import compile_cubin, compile_portable_ptx, load_nvrtc, ptx_version
-from swizgen.sass.binary import find_nvdisasm
+from swizgen.runtime.compiler import compile_cubin, compile_portable_ptx, ptx_version
 from swizgen.validation.kernels import import_emitted
 from swizgen.validation.layouts import render_cuda_probe, render_replay, render_tma_probe
-from tests.support import CALLS, DTYPE_OF_SIZE, KERNELS, MOVES, TIMED_FORMS, run
+from tests.support import (
+    CALLS,
+    DTYPE_OF_SIZE,
+    KERNELS,
+    MOVES,
+    TIMED_FORMS,
+    disassemble,
+    nvrtc_architectures,
+    only_entries,
+)
+
+pytestmark = pytest.mark.usefixtures("nvrtc")
 
 
-@pytest.fixture(autouse=True)
-def _needs_nvrtc():
-    try:
-        load_nvrtc()
-    except swizgen.UnavailableError as error:
-        pytest.skip(str(error))
-
-
-def only_entries(*entries):
-    return "".join(f"#define SWIZGEN_ONLY{end}\n" for end in ("", *(f"_{x}" for x in entries)))
-
-
-def disassemble(folder, source, headers, arch="sm_90"):
-    compiled = compile_cubin(source, headers, arch)
-    assert compiled.log == ""
-    (folder / "k.cubin").write_bytes(compiled.cubin)
-    return run(find_nvdisasm(), "--print-code", folder / "k.cubin")
+def known(*names):
+    """Return the architectures that this NVRTC can compile for. That of CUDA 12.4 ends at sm_90."""
+    return [name for name in names if int(name[3:]) in nvrtc_architectures()]
 
 
 @pytest.mark.parametrize("name", KERNELS | MOVES)
@@ -48,7 +44,7 @@ def test_what_the_launcher_compiles_has_no_warning_on_any_architecture(tmp_path,
     is_repeat = name in KERNELS and "swizzled" not in name
     only = only_entries("vectors", "elements", "few_columns_0") if is_repeat else ""
     with import_emitted(name, {path.name: path.read_text() for path in paths}) as launcher:
-        for arch in ("sm_80", "sm_90", "sm_100"):
+        for arch in known("sm_80", "sm_90", "sm_100"):
             compiled = compile_cubin(only + launcher.source(), {}, arch)
             assert (compiled.cubin[:4], compiled.log) == (b"\x7fELF", "")
 
@@ -91,7 +87,7 @@ def test_the_kernels_of_ops_compile_anywhere_and_never_spill(
     types = conversion_types(source, target, scale_first) or 1
     _, plan = fastest_design(dense_problem(shape, (1, 0), types))
     text, headers, *_ = render_copy(plan.kernel, "swizzled")
-    assert [compile_cubin(text, headers, arch).log for arch in ("sm_75", "sm_100")] == ["", ""]
+    assert {compile_cubin(text, headers, arch).log for arch in known("sm_75", "sm_100")} == {""}
     assert not re.search(r"\b(LDL|STL)\b", disassemble(tmp_path, text, headers))
 
 
@@ -134,7 +130,7 @@ def test_one_entry_alone_compiles_anywhere_with_no_warning(flags, entry):
         read_description(dtype=flags.get("dtype")), flags.get("design")
     )
     source = render_call(plan, plan.call.launches[0], entry)
-    for arch in ("sm_75", "sm_100"):
+    for arch in known("sm_75", "sm_100"):
         compiled = compile_cubin(source.text, source.headers, arch)
         assert (source.entry.encode() in compiled.cubin, compiled.log) == (True, "")
 
@@ -159,7 +155,6 @@ def test_fp16_and_bf16_reach_the_tensor_cores_and_never_spill(
 
 
 def test_ptx_that_fills_with_zeros_is_marked_with_the_first_version_that_can():
-    pytest.importorskip("cuda.bindings.nvjitlink")
     plan = load_family("matmul").plan(read_description(dtype="f16"), "mma")
     source = render_call(plan, plan.call.launches[0], "mma_128x128_111")
     assert (
