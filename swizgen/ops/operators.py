@@ -370,14 +370,26 @@ _GRADIENTS: dict[str, Callable[..., Gradient]] = {
     "convolve2d": _convolve2d_gradient,
 }
 
-_call_op = torch.library.custom_op("swizgen::call", _call_new, mutates_args=())
+# Exported programs store these schemas. Before 2.7, PyTorch cannot infer them from the annotations.
+_call_op = torch.library.custom_op(
+    "swizgen::call",
+    _call_new,
+    mutates_args=(),
+    schema="(str family, Tensor[] inputs, SymInt[] flags, SymInt count) -> Tensor",
+)
 _call_op.register_fake(_empty_result)
 _call_op.register_autograd(_call_backward, setup_context=_save_call)
-
-_permute_op = torch.library.custom_op("swizgen::permute", _permute_new, mutates_args=())
+_permute_op = torch.library.custom_op(
+    "swizgen::permute",
+    _permute_new,
+    mutates_args=(),
+    schema="(Tensor x, SymInt[] axes, ScalarType dtype, float? scale, bool first) -> Tensor",
+)
 _permute_op.register_fake(_empty_permuted)
 _permute_op.register_autograd(_permute_backward, setup_context=_save_permute)
-
 _permute_into_op = torch.library.custom_op(
-    "swizgen::permute_into", _permute_into, mutates_args=("out",)
+    "swizgen::permute_into",
+    _permute_into,
+    mutates_args=("out",),
+    schema="(Tensor x, SymInt[] axes, Tensor(a2!) out, float? scale, bool first) -> ()",
 )

@@ -31,7 +31,8 @@ _CONVERTIBLE = ("bool", *_INTEGERS, "float8_e4m3fn", "float8_e5m2", *_SCALABLE)
 
 def must_scale_first(target: object) -> bool:
     """Return whether to scale before converting, since `target` has no arithmetic."""
-    return dtype_name(target) not in _SCALABLE
+    # torch.compile traces this, and would warn of the cache on `dtype_name`.
+    return str(target).removeprefix("torch.") not in _SCALABLE
 
 
 def conversion_types(source: object, target: object, scale_first: bool | None) -> Types | None:
@@ -49,15 +50,24 @@ def conversion_types(source: object, target: object, scale_first: bool | None) -
         raise InputError(f"converting {names[0]} to {names[1]} would lose x.imag. Pass x.real.")
     dtypes = parse_dtype(names[0]), parse_dtype(names[1])
     once = names == ("float64", "float16") and isinstance(source, np.dtype)  # as CuPy does
+    types = Types(*dtypes, rounds_once=once, saturates=_saturates(target))
     if scale_first is None:
-        return Types(*dtypes, rounds_once=once)
+        return types
     scaled = 0 if scale_first else 1
     if names[scaled] not in _SCALABLE:
         raise InputError(
             f"scale needs x or dtype to be a float of 16 bits or more, and they are {names[0]} "
             f"and {names[1]}."
         )
-    return Types(*dtypes, scaled=dtypes[scaled], rounds_once=once)
+    return types._replace(scaled=dtypes[scaled])
+
+
+def _saturates(target: object) -> bool:
+    """Return whether the installed library clamps what is too large for this type."""
+    if str(target) != "torch.float8_e4m3fn":
+        return False
+    major, minor, *_ = sys.modules["torch"].__version__.split(".")
+    return (int(major), int(minor)) >= (2, 13)
 
 
 class Footprint(NamedTuple):

@@ -54,6 +54,23 @@ def test_every_float_is_rounded_as_pytorch_rounds_it(torch, source):
             same_bits(torch, ops.transpose(x, dtype=target, scale=0.3), (x.T * 0.3).to(target))
 
 
+@pytest.mark.parametrize("version", ["2.12.1", "2.13.0+cu130"])
+def test_e4m3_saturates_from_pytorch_2_13_whichever_is_installed(torch, version):
+    """Both versions share the cache on disk, so its key must tell their kernels apart."""
+    code = """
+import sys, torch
+from swizgen import ops
+from tests.ops.test_torch import edge_case_floats, same_bits
+x, fp8 = edge_case_floats(torch, torch.float32), torch.float8_e4m3fn
+expected = x.clamp(-448, 448)
+if sys.argv[1] == "2.12.1":
+    expected = expected.masked_fill(x.abs() > 464, torch.nan)
+torch.__version__ = type(torch.__version__)(sys.argv[1])
+same_bits(torch, ops.transpose(x, dtype=fp8), expected.T.to(fp8))
+"""
+    python("-c", code, version, cwd=ROOT)
+
+
 @pytest.mark.parametrize("source", OTHERS)
 def test_the_other_types_convert_as_in_pytorch(torch, source):
     dtype = getattr(torch, source)

@@ -1,7 +1,12 @@
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from swizgen import InputError, ops
+from swizgen.kernels.strided.designs import fastest_design
+from swizgen.kernels.strided.problem import dense_problem
 from swizgen.ops.strided import Footprint, conversion_types, may_overlap
 from tests.support import ROOT, python
 from tests.views import random_view
@@ -43,6 +48,20 @@ print({"jinja2", "swizgen.solver", "sympy"} & set(sys.modules))
 def test_conversions_that_cannot_be_made_are_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         conversion_types(*arguments)
+
+
+def test_e4m3_saturates_from_pytorch_2_13_and_that_is_in_the_key_of_the_cache(monkeypatch):
+    keys = {}
+    for version in ("2.6.0", "2.12.1+cu130", "2.13.0a0+git1", "2.16.0+cpu", "3.0.0"):
+        monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(__version__=version))
+        types = conversion_types("torch.float32", "torch.float8_e4m3fn", None)
+        _, plan = fastest_design(dense_problem((512, 512), (1, 0), types))
+        keys.setdefault(repr(plan.kernel), []).append((version[:4], types.saturates))
+        assert not conversion_types("torch.float32", "torch.float8_e5m2", None).saturates
+    assert list(keys.values()) == [
+        [("2.6.", False), ("2.12", False)],
+        [("2.13", True), ("2.16", True), ("3.0.", True)],
+    ]
 
 
 def test_arrays_overlap_just_when_they_share_a_byte():

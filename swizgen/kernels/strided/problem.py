@@ -24,6 +24,7 @@ class Types(NamedTuple):
     target: DType
     scaled: DType | None = None  # the one of the two in which a scale is applied
     rounds_once: bool = False  # from fp64 straight to fp16, and not through fp32
+    saturates: bool = False  # in e4m3, what is too large becomes 448, and not NaN
 
     @property
     def converts(self) -> bool:
