@@ -26,7 +26,7 @@ _USUAL_OUTPUTS = re.compile("(P{0,2}(?:RP{0,2}(?!P*$)|R)?).*")
 # These are the headers of the CUDA toolkit (from NVIDIA, conda or pip), of NVRTC and of Triton.
 _TOOLKIT = re.compile(
     r"/targets/[\w-]+/include/|/nvidia/\w+/include/|/cuda[\d.-]*/include/|^__nv_"
-    r"|/triton/language/"
+    r"|/CUDA/v[\d.]+/|/Library/include/|/triton/language/"
 )
 
 Operands = tuple["Operand", ...]
@@ -45,6 +45,11 @@ class SourceLine(NamedTuple):
     @property
     def short(self) -> str:
         return f"{PurePath(self.file).name}:{self.line}"
+
+    @property
+    def posix_path(self) -> str:
+        """This is the file with forward slashes, even if the code was built on Windows."""
+        return re.sub(r"\\+", "/", self.file)
 
 
 class Operand(NamedTuple):
@@ -185,7 +190,7 @@ class Instruction:
     @cached_property
     def user_lines(self) -> tuple[SourceLine, ...]:
         """These are its lines outside the toolkit's headers, the innermost first."""
-        return tuple(line for line in self.lines if not _TOOLKIT.search(line.file)) or self.lines
+        return tuple(x for x in self.lines if not _TOOLKIT.search(x.posix_path)) or self.lines
 
     @property
     def location(self) -> str:

@@ -139,6 +139,7 @@ class Launch:
             found[f"SR_TID.{axis}"] = Value(ids[f"threadIdx.{axis.lower()}"])
             found[f"SR_CTAID.{axis}"] = Value.known(index)
         found |= {"SR_LANEID": Value(ids["lane"]), "SR_SWINHI": Value.known(SHARED_WINDOW)}
+        found["SR_SWINLO"] = Value.known(0)
         # The block is taken to be the first of its cluster.
         return found | {"SRZ": Value.known(0), "SR_CgaCtaId": Value.known(0)}
 

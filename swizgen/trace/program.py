@@ -1,6 +1,7 @@
 """This is the front end: it compiles a user's file, and loads its kernels for the emulator."""
 
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -48,8 +49,9 @@ _ALIAS = "/swizgen/traced.cu"  # the tools garble a name with quotes, backslashe
 _STATIC_SHARED = re.compile(
     r"(?m)^((?:(?!\bextern\b).)*?)(?:static\s+)?__shared__(?![^;\n]*\bextern\b)"
 )
-_HOST_CODE = "NVRTC takes no host code. Guard it with #ifndef __CUDACC_RTC__, or put nvcc on PATH."
-_NOT_ASCII = "NVRTC takes only ASCII in names. Rename it, or put nvcc on the path."
+_USE_NVCC = f"put nvcc {'and cl.exe ' if sys.platform == 'win32' else ''}on PATH"
+_HOST_CODE = f"NVRTC takes no host code. Guard it with #ifndef __CUDACC_RTC__, or {_USE_NVCC}."
+_NOT_ASCII = f"NVRTC takes only ASCII in names. Rename it, or {_USE_NVCC}."
 _HEADER_LIBRARIES = "cudart", "nvcc", "cccl", "curand"  # as cuda-pathfinder names them
 # NVRTC has none of these headers. Device code needs little of them but their types.
 _STUB_HEADERS = """assert.h cassert cmath cstddef cstdint cstdio cstdlib cuda.h cuda_runtime.h
@@ -95,7 +97,7 @@ class Program:
         listing = self.listing or start_disassembly(cubin.content, entry.symbol_index)
         symbols = [each.symbol for each in parse_variables(build.ptx)]
         declarations = read_declarations(build.debug_ptx, entry.symbol, symbols)
-        rows, rename_file = TABLE.select(cubin.arch), partial(_resolve_aliases, build.aliases)
+        rows, rename_file = TABLE.select(cubin.arch), partial(_restore_path, build.aliases)
         code, labels = decode_listing(listing.result(), entry.symbol, rows, rename_file)
         return Kernel(self, entry, declarations, code, labels)
 
@@ -173,6 +175,13 @@ def _resolve_aliases(aliases: Mapping[str, str], text: str) -> str:
     return text
 
 
+def _restore_path(aliases: Mapping[str, str], listed: str) -> str:
+    """Return a file's path from a listing, where on Windows its backslashes are still escaped."""
+    if sys.platform == "win32":
+        return str(Path(_resolve_aliases(aliases, listed.replace("\\\\", "\\"))))
+    return _resolve_aliases(aliases, listed)
+
+
 def _assemble_ptx(ptx: str, arch: str | None, folder: Path) -> Build:
     target = re.search(r"(?m)^\s*\.target\s+(sm_(\d+)[af]?)", ptx)
     if not target:
@@ -202,14 +211,12 @@ def _compile_source(
     includes = [each.resolve() for each in (path.parent, *options.includes)]
     aliases = {_ALIAS: str(path)}
     run: Callable[[list[str], bool], tuple[bytes, str]]
-    if nvcc := find_tool("nvcc"):  # it passes names through a shell, so it gets only plain ones
+    if nvcc := _find_nvcc():
         folder = Path(mkdtemp(dir=folder))
         (folder / "k.cu").write_text(source, "utf-8", "surrogateescape")
-        links = [folder / f"include{k}" for k in range(len(includes))]
-        for link, target in zip(links, includes, strict=True):
-            link.symlink_to(target)
-            aliases[f"{link}/"] = f"{target}/"
-        run = partial(_run_nvcc, nvcc, arch, links, folder)
+        include_flags, links = _include_flags(includes, folder)
+        aliases |= links
+        run = partial(_run_nvcc, nvcc, arch, include_flags, folder)
     else:
         run = partial(_run_nvrtc, source, arch, [*includes, *_find_toolkit_headers()])
     with ThreadPoolExecutor(1) as pool:
@@ -241,12 +248,33 @@ def _read_sources(path: Path, text: str, folders: list[Path]) -> dict[str, str]:
     return texts
 
 
+def _find_nvcc() -> str | None:
+    """On Windows the toolkit puts nvcc on PATH, but it needs cl.exe, which seldom is."""
+    return find_tool("nvcc") if sys.platform != "win32" or find_tool("cl") else None
+
+
+def _include_flags(includes: list[Path], folder: Path) -> tuple[list[str], dict[str, str]]:
+    """Return nvcc's flags for the file's own folder and the others, and the aliases that they use.
+
+    nvcc passes names through a shell, so it gets links in `folder` that have plain names. Windows
+    lets few users make links, but allows no quotes in a name. MSVC has no -iquote.
+    """
+    if sys.platform == "win32":
+        names = (each.as_posix() for each in includes)
+        return [f'-I"{name}"' if "," in name else f"-I{name}" for name in names], {}
+    links = {folder / f"include{k}": target for k, target in enumerate(includes)}
+    for link, target in links.items():
+        link.symlink_to(target)
+    own, *others = links
+    flags = [f"-Xcompiler=-iquote,{own}", *(f"-I{each}" for each in others)]
+    return flags, {f"{link}/": f"{target}/" for link, target in links.items()}
+
+
 def _run_nvcc(
-    nvcc: str, arch: str, includes: list[Path], folder: Path, flags: list[str], debug: bool
+    nvcc: str, arch: str, include_flags: list[str], folder: Path, flags: list[str], debug: bool
 ) -> tuple[bytes, str]:
-    """Return a cubin and its PTX. Only quoted names are looked for in the first of `includes`."""
-    own, *others = includes
-    command = [nvcc, f"-arch={arch}", f"-Xcompiler=-iquote,{own}", *(f"-I{x}" for x in others)]
+    """Return a cubin and its PTX."""
+    command = [nvcc, f"-arch={arch}", *include_flags]
     outputs = ["-ptx", "-o", "debug.ptx"] if debug else ["-cubin", "--keep", "-o", "k.cubin"]
     run_tool(*command, *flags, "k.cu", *outputs, cwd=folder)
     if not (folder / outputs[-1]).exists():
@@ -272,6 +300,8 @@ def _run_nvrtc(
         if debug:  # NVRTC describes no shared variable inside a function, so they become locals
             return b"", compile_ptx(_STATIC_SHARED.sub(r"\1", source), headers, arch, options)
         (cubin, ptx), _ = run_nvrtc(source, headers, arch, ["CUBIN", "PTX"], options)
+    except UnavailableError:
+        raise
     except SwizgenError as error:
         log = shorten_log(str(error))
         advice = _NOT_ASCII if re.search(r"unrecognized token\n.*[^\0-\x7f]", log) else _HOST_CODE

@@ -149,7 +149,7 @@ def _list_lines(code: Iterable[Instruction]) -> str:
 
 
 def _find_pointer_library(code: Iterable[Instruction]) -> str | None:
-    files = "\n".join(line.file for instr in code for line in instr.lines)
+    files = "\n".join(line.posix_path for instr in code for line in instr.lines)
     return next((name for path, name in _POINTER_LIBRARIES.items() if re.search(path, files)), None)
 
 

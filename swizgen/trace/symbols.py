@@ -4,6 +4,7 @@ import ctypes
 import inspect
 import re
 import struct
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -30,16 +31,27 @@ Die = Any  # a debugging information entry, as pyelftools reads it
 
 @cache
 def demangle(symbol: str) -> str:
-    """Demangle a symbol through the C++ runtime, or leave it as it is if there is none."""
+    """Demangle a C++ symbol, and leave any other as it is."""
+    if not (symbol.startswith("_Z") and (text := _run_demangler(symbol))):
+        return symbol
+    return re.sub(r"^void |\(anonymous namespace\)::|_INTERNAL_\w+::", "", text)
+
+
+def _run_demangler(symbol: str) -> str | None:
+    """Device code has Itanium symbols on Windows too, where the C++ runtime cannot read them."""
+    if sys.platform == "win32":
+        import pycxxfilt
+
+        return pycxxfilt.demangle(symbol)
     with suppress(OSError):
         runtime = ctypes.CDLL("libstdc++.so.6")
         function = runtime["__cxa_demangle"]
         function.restype = ctypes.c_void_p
-        if symbol.startswith("_Z") and (found := function(symbol.encode(), None, None, None)):
+        if found := function(symbol.encode(), None, None, None):
             text = ctypes.string_at(found).decode()
             runtime.free(ctypes.c_void_p(found))
-            return re.sub(r"^void |\(anonymous namespace\)::|_INTERNAL_\w+::", "", text)
-    return symbol
+            return text
+    return None
 
 
 def short_name(symbol: str) -> str:
