@@ -1,15 +1,16 @@
 # `make demo` and `make test` set up .venv first. EXTRA picks swizgen's extra: by default the one
-# for the CUDA that nvidia-smi reports, or nvrtc where there is no GPU.
+# for the CUDA that nvidia-smi reports, or nvrtc where there is no driver for CUDA 12 or later.
 PYTHON ?= python3
 VENV ?= .venv
-CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
-EXTRA ?= $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,cuda13),nvrtc)
+CUDA := $(firstword $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version *: *\([0-9]*\).*/\1/p'))
+EXTRA ?= $(if $(filter-out 10 11,$(CUDA)),$(if $(filter 12,$(CUDA)),cuda12,cuda13),nvrtc)
 TOOLS ?= dev,references
+PYTORCH ?= 2.13.0
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed-$(EXTRA)
 
-.PHONY: demo test lint test-cuda12 generated
+.PHONY: demo test lint test-cuda12 test-pytorch test-extras generated
 
 demo: $(READY)
 	$(BIN)/swizgen solve examples/attention-96.toml
@@ -29,13 +30,22 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The oldest PyTorch pins the oldest NVRTC, 12.4.
 test-cuda12:
-	$(MAKE) test VENV=.venv-cuda12 EXTRA=cuda12 TOOLS=dev ARGS=tests/kernels/test_compile.py
+	$(MAKE) test VENV=.venv-cuda12 EXTRA=cuda12 TOOLS=dev BESIDE=torch==2.6.0 \
+		ARGS="tests/kernels/test_compile*.py tests/trace/test_platforms.py tests/ops/test_torch_on_cpu.py"
+
+test-pytorch:
+	$(MAKE) test VENV=.venv-torch-$(PYTORCH) EXTRA=nvrtc TOOLS=dev BESIDE=torch==$(PYTORCH) \
+		ARGS=tests/ops/test_torch_on_cpu.py
+
+test-extras:
+	$(MAKE) test ARGS=tests/resolve_extras.py
 
 generated: $(READY)
 	$(BIN)/python -c "from swizgen.api.emit import emit_standard; emit_standard('generated')"
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$(TOOLS),$(EXTRA)]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$(TOOLS),$(EXTRA)]" $(BESIDE)
 	touch $@

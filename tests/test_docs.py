@@ -87,7 +87,7 @@ def test_the_cpp_examples_compile():
 
 def test_every_link_leads_to_a_file_and_a_heading():
     for page in PAGES:
-        for link, anchor in re.findall(r"\]\(([^)#\s]*)(?:#([^)]+))?\)", prose(page)):
+        for link, anchor in re.findall(r"\]\((?!https:)([^)#\s]*)(?:#([^)]+))?\)", prose(page)):
             target = page.parent / link if link else page
             assert target.exists(), (page.name, link)
             headings = re.findall(r"(?m)^#+ (.*)", prose(target)) if anchor else []
