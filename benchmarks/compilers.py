@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 from zlib import crc32
 
 from benchmarks.markers import table, times
@@ -71,11 +72,13 @@ def measure(device: Device, built: Build, shape: tuple[int, ...], saved: list[Pa
         for folder in (None, *saved):
             kernel = stack.enter_context(import_launcher(built, "cuda", device.arch))
             if folder:  # each import of the launcher has globals of its own
-                cubin = (folder / cubin_name(built)).read_bytes()
-                kernel.__globals__["get_or_compile"] = lambda *_, cubin=cubin: cubin
+                read_cubin = Mock(return_value=(folder / cubin_name(built)).read_bytes())
+                kernel.__globals__["get_or_compile"] = read_cubin
                 for each in plan.cases:
                     if fault := check_case(device, kernel, plan, each):
                         raise RuntimeError(f"{built.name} from {folder}, on {each}: {fault}")
+                if not read_cubin.called:
+                    raise RuntimeError(f"{built.name} did not load its cubin from {folder}")
             launches.append(partial(kernel, **case.arguments))
             if not case.is_correct(launches[-1]):
                 raise RuntimeError(f"{built.name} from {folder} gave a wrong result")
