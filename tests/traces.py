@@ -73,6 +73,6 @@ def paste_macros(name, folder):
 
 def skip_without_tools():
     try:
-        load_case("scores_triton.ptx scores")
+        load_case("reductions.cu reduce_strided")
     except swizgen.UnavailableError as error:
         pytest.skip(str(error))

@@ -145,7 +145,10 @@ def _split_struct(name: str, start: int, ctype: CType) -> list[SharedArray]:
         return [SharedArray(name, start, *_element(ctype), ctype.dims, name)]
     if ctype.kind != "struct":  # a union's members overlap
         return [SharedArray(name, start, None, 1, (ctype.size,), name)]
-    members = ((f"{name}.{x}" if x else name, start + at, inner) for x, at, inner in ctype.members)
+    members = (  # CUDA 13.0 and earlier list a base class as a member whose name starts with __b_
+        (f"{name}.{x}" if x and not x.startswith("__b_") else name, start + at, inner)
+        for x, at, inner in ctype.members
+    )
     return [part for member in members for part in _split_struct(*member)]
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from swizgen.arch import HOPPER, TRACED, ConstantBank, Threads, find_spec
 from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.resources import TEMPLATES
-from swizgen.runtime.compiler import assemble, compile_ptx, load_nvrtc, run_nvrtc
+from swizgen.runtime.compiler import assemble, compile_ptx, compiler_version, load_nvrtc, run_nvrtc
 from swizgen.sass.binary import (
     Cubin,
     Entry,
@@ -51,8 +51,15 @@ _STATIC_SHARED = re.compile(
 )
 _USE_NVCC = f"put nvcc {'and cl.exe ' if sys.platform == 'win32' else ''}on PATH"
 _HOST_CODE = f"NVRTC takes no host code. Guard it with #ifndef __CUDACC_RTC__, or {_USE_NVCC}."
+_NO_HEADERS = "This is NVRTC {0}. The extra cuda{0} brings the CUDA headers that go with it."
 _NOT_ASCII = f"NVRTC takes only ASCII in names. Rename it, or {_USE_NVCC}."
-_HEADER_LIBRARIES = "cudart", "nvcc", "cccl", "curand"  # as cuda-pathfinder names them
+# Each library as cuda-pathfinder names it, and its folder in the wheels of CUDA 12.
+_HEADER_LIBRARIES = {
+    "cudart": "cuda_runtime",
+    "nvcc": "cuda_nvcc",
+    "cccl": "cuda_cccl",
+    "curand": "curand",
+}
 # NVRTC has none of these headers. Device code needs little of them but their types.
 _STUB_HEADERS = """assert.h cassert cmath cstddef cstdint cstdio cstdlib cuda.h cuda_runtime.h
     device_launch_parameters.h math.h stddef.h stdint.h stdio.h stdlib.h"""
@@ -284,10 +291,16 @@ def _run_nvcc(
 
 
 def _find_toolkit_headers() -> list[Path]:
-    load_nvrtc()  # it names the extra to install, if NVRTC or cuda-pathfinder is missing
-    from cuda.pathfinder import find_nvidia_header_directory
+    """Return the folders of headers that go with this process's NVRTC."""
+    package = Path(load_nvrtc()._name).parent.parent
+    from cuda.pathfinder import find_nvidia_header_directory  # `load_nvrtc` says if it is missing
 
-    return [Path(x) for x in map(find_nvidia_header_directory, _HEADER_LIBRARIES) if x]
+    found = [Path(x) for x in map(find_nvidia_header_directory, _HEADER_LIBRARIES) if x]
+    if package.name != "cuda_nvrtc":
+        return found
+    # This is CUDA 12's wheel, and cuda-pathfinder prefers the headers in the wheels of CUDA 13.
+    beside = [package.with_name(each) / "include" for each in _HEADER_LIBRARIES.values()]
+    return beside + [each for each in found if "cu13" not in each.parts]
 
 
 def _run_nvrtc(
@@ -305,5 +318,7 @@ def _run_nvrtc(
     except SwizgenError as error:
         log = shorten_log(str(error))
         advice = _NOT_ASCII if re.search(r"unrecognized token\n.*[^\0-\x7f]", log) else _HOST_CODE
+        if re.search(r'open source file "((crt|cub|cuda|nv|thrust)/|cuda_[bf]|mma\.h)', log):
+            advice = _NO_HEADERS.format(compiler_version()[0])
         raise InputError(f"{log}\n{advice}") from None
     return cubin, ptx.decode(errors="replace").rstrip("\0")

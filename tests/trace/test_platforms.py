@@ -25,6 +25,38 @@ def test_any_nvrtc_gives_the_profilers_total_through_generic_pointers_and_wmma(m
     assert (found.compiler, found.wavefronts) == ("NVRTC", json.loads(RECORDED.read_text())[case])
 
 
+def test_nvrtc_12_gets_its_own_headers_beside_those_of_cuda_13(tmp_path, monkeypatch):
+    library = tmp_path / "nvidia" / "cuda_nvrtc" / "lib" / "libnvrtc.so.12"
+    (headers := tmp_path / "nvidia" / "cuda_runtime" / "include").mkdir(parents=True)
+    (headers / "cuda_fp8.h").write_text("#define PITCH 8")
+    (later := tmp_path / "nvidia" / "cu13" / "include").mkdir(parents=True)
+    for name in ("cuda_fp8.h", "mma.h"):
+        (later / name).write_text("#define PITCH 4")
+    monkeypatch.setattr("cuda.pathfinder.find_nvidia_header_directory", lambda name: str(later))
+    monkeypatch.setattr(front_end, "find_tool", lambda name: None)
+    monkeypatch.setattr(front_end, "load_nvrtc", lambda: SimpleNamespace(_name=str(library)))
+    kernel = "__global__ void k() { volatile __shared__ int t[32][PITCH]; t[threadIdx.x][0] = 1; }"
+    (path := tmp_path / "k.cu").write_text(f"#include <cuda_fp8.h>\n{kernel}")
+    assert swizgen.trace(path, block=32).wavefronts == 8
+    path.write_text(f"#include <mma.h>\n{kernel}")
+    with pytest.raises(swizgen.InputError, match="brings the CUDA headers"):
+        swizgen.trace(path, block=32)
+
+
+@pytest.mark.parametrize("compiler", ["nvcc", "NVRTC"])
+def test_an_inherited_array_is_named_as_in_the_source(tmp_path, monkeypatch, compiler):
+    monkeypatch.setattr(front_end, "find_tool", tool if compiler == "nvcc" else lambda name: None)
+    (path := tmp_path / "k.cu").write_text("""struct Base { int keys[32][32]; };
+        struct Storage : Base { int counts[32]; };
+        __global__ void k(int* out) {
+          __shared__ Storage s;
+          s.keys[threadIdx.x][0] = s.counts[threadIdx.x] = *out;
+          __syncthreads();
+          *out = s.keys[0][threadIdx.x] + s.counts[0];
+        }""")
+    assert {each.array for each in swizgen.trace(path, block=32).accesses} == {"s.keys", "s.counts"}
+
+
 @pytest.mark.parametrize(("has_cl", "compiler"), [(True, "nvcc"), (False, "NVRTC")])
 def test_windows_needs_no_links_and_no_flag_of_gccs(tmp_path, monkeypatch, has_cl, compiler):
     """Only the front end takes this for Windows. The compilers are this machine's."""
