@@ -14,13 +14,14 @@ MANUAL = (ROOT / "docs" / "commands.md").read_text("utf-8")
 
 
 def put_on_path(folder, monkeypatch, name, script):
-    (path := folder / "bin" / name).parent.mkdir()
+    (path := folder / "my bin" / name).parent.mkdir()
     path.write_text(f"#!/bin/sh\n{script}\n")
     path.chmod(0o755)
     monkeypatch.setenv("PATH", str(path.parent), prepend=os.pathsep)
     # These come from the make that runs the tests.
     for variable in ("MAKEFLAGS", "MAKELEVEL", "EXTRA", "ARGS", "VENV"):
         monkeypatch.delenv(variable, raising=False)
+    return path
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def test_make_installs_the_extra_for_the_driver(tmp_path, monkeypatch, banner, e
 def test_a_recipe_emits_and_compiles_only_when_it_must(tmp_path, monkeypatch, generator):
     python, log = shlex.quote(sys.executable), tmp_path / "emitted"
     script = f"echo >> '{log}'; PYTHONPATH='{ROOT}' exec {python} -m swizgen \"$@\""
-    put_on_path(tmp_path, monkeypatch, "swizgen", script)
+    installed = put_on_path(tmp_path, monkeypatch, "swizgen", script)
     language, name = ("cmake", "CMakeLists.txt") if generator else ("make", "Makefile")
     (tmp_path / name).write_text(re.search(f"(?s)```{language}\n(.*?)```", MANUAL)[1])
     (tmp_path / "main.cpp").write_text(
@@ -67,6 +68,8 @@ def test_a_recipe_emits_and_compiles_only_when_it_must(tmp_path, monkeypatch, ge
     assert [build(rows=8), build()] == [(1, True, "256"), (0, False, "256")]
     assert [build(rows=8), build()] == [(1, False, "256"), (0, False, "256")]
     assert [build(rows=16), build()] == [(1, True, "512"), (0, False, "512")]
+    installed.touch()
+    assert [build(), build()] == [(1, False, "512"), (0, False, "512")]
     (folder / "gen" / "keys.cuh").unlink()
     if generator == "Unix Makefiles":
         (folder / "gen" / "keys.stamp").unlink()
