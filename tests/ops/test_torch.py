@@ -54,8 +54,7 @@ def test_every_float_is_rounded_as_pytorch_rounds_it(torch, source):
             same_bits(torch, ops.transpose(x, dtype=target, scale=0.3), (x.T * 0.3).to(target))
 
 
-@pytest.mark.parametrize("version", ["2.12.1", "2.13.0+cu130"])
-def test_e4m3_saturates_from_pytorch_2_13_whichever_is_installed(torch, version):
+def test_e4m3_saturates_from_pytorch_2_13_whichever_is_installed(torch):
     """Both versions share the cache on disk, so its key must tell their kernels apart."""
     code = """
 import sys, torch
@@ -68,7 +67,8 @@ if sys.argv[1] == "2.12.1":
 torch.__version__ = type(torch.__version__)(sys.argv[1])
 same_bits(torch, ops.transpose(x, dtype=fp8), expected.T.to(fp8))
 """
-    python("-c", code, version, cwd=ROOT)
+    for version in ("2.12.1", "2.13.0+cu130"):
+        python("-c", code, version, cwd=ROOT)
 
 
 @pytest.mark.parametrize("source", OTHERS)

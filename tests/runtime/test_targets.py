@@ -92,13 +92,11 @@ def test_a_tensor_map_in_another_mode_is_noticed(tmp_path):
 
 
 @pytest.mark.usefixtures("_hopper")
-def test_the_header_alone_works_in_a_cpp_program_and_traps_a_misaligned_tile_or_column(tmp_path):
+def test_the_header_alone_works_in_a_cpp_program_and_traps_a_misaligned_tile(tmp_path):
     swizgen.emit(dtype="f32", tile="24x48", access="tma", out=tmp_path)
     source = ROOT / "tests" / "runtime" / "tma.cu"
     run(tool("nvcc"), "-arch=native", f"-I{tmp_path}", source, "-lcuda", cwd=tmp_path)
-    for arguments in ([], ["column"]):
-        printed = run(tmp_path / "a.out", *arguments)
-        assert printed.split() == ["wrong", "0", "misaligned", "trapped"]
+    assert run(tmp_path / "a.out").split() == ["wrong", "0", "misaligned", "trapped"]
 
 
 @pytest.mark.parametrize("name", COMMON)

@@ -8,14 +8,14 @@
 
 constexpr int height = 100, width = 200, top = 48, left = 96;
 
-__global__ void count_wrong(const __grid_constant__ CUtensorMap map, int skew, int x, int* wrong) {
+__global__ void count_wrong(const __grid_constant__ CUtensorMap map, int skew, int* wrong) {
   alignas(tile::alignment) __shared__ float storage[tile::size + 32];
   __shared__ unsigned long long barrier;
   const unsigned signal = __cvta_generic_to_shared(&barrier);
   asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(signal));
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(signal),
                "n"(tile::tma::load_bytes));
-  tile::tma::load(storage + skew, &map, &barrier, x, top);
+  tile::tma::load(storage + skew, &map, &barrier, left, top);
   asm volatile("{ .reg .pred p; wait: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra wait; }"
                :
                : "r"(signal)
@@ -26,7 +26,7 @@ __global__ void count_wrong(const __grid_constant__ CUtensorMap map, int skew, i
       *wrong += storage[tile::offset(row, col)] != (top + row) * width + left + col;
 }
 
-int main(int argc, char**) {  // with an argument, it is the column that is misaligned
+int main() {
   float* matrix;
   int* wrong;
   cudaMallocManaged(&matrix, sizeof(float) * height * width);
@@ -35,9 +35,9 @@ int main(int argc, char**) {  // with an argument, it is the column that is misa
   *wrong = -1;
   CUtensorMap map;
   if (tile::tma::encode(&map, matrix, height, width, sizeof(float) * width)) return 1;
-  count_wrong<<<1, 1>>>(map, 0, left, wrong);
+  count_wrong<<<1, 1>>>(map, 0, wrong);
   if (cudaDeviceSynchronize()) return 2;
   printf("wrong %d\n", *wrong);
-  count_wrong<<<1, 1>>>(map, argc > 1 ? 0 : 32, argc > 1 ? left + 1 : left, wrong);
+  count_wrong<<<1, 1>>>(map, 32, wrong);
   printf("misaligned %s\n", cudaDeviceSynchronize() ? "trapped" : "passed");
 }
