@@ -44,7 +44,7 @@ def missing_extra_error(what: str, extra: str | None = None) -> UnavailableError
     if sys.platform == "darwin":
         return UnavailableError("this needs NVIDIA's libraries, which do not exist for macOS.")
     fix = f'Install swizgen\'s extra, as with pip install ".[{extra or "cuda13"}]" in its checkout'
-    other = "" if extra else "; or cuda12, to match the CUDA in nvidia-smi"
+    other = "" if extra else "; or cuda12, to match the CUDA of PyTorch, or else of nvidia-smi"
     return UnavailableError(f"{what} is not installed.\n{fix}{other}.")
 
 

@@ -114,7 +114,7 @@ def _run(function: Command, report: str, as_json: bool, given: dict[str, Any]) -
         print_error(str(error))
         return error.exit_status
     except OSError as error:  # such as a full disk under the temporary files
-        print_error(f"{error.filename or 'cannot write a temporary file'}: {error.strerror}.")
+        print_error(f"{error.filename or 'cannot read or write a file'}: {error.strerror}.")
         return swizgen.InputError.exit_status
     if as_json:
         print(json.dumps(result.to_dict()))

@@ -75,9 +75,12 @@ def run_nvrtc(
         failed = nvrtc.nvrtcCompileProgram(program, len(options), encoded)
         log = read("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
         if failed and "invalid value for --gpu-architecture" in log:
+            version, name = compiler_version(), arch.replace("compute_", "sm_")
+            fix = "Install a version that can. PyTorch pins NVRTC, so that may have to change too."
+            if name == "sm_101" and version >= (13, 0):
+                fix = "From CUDA 13 that GPU is named sm_110."
             raise UnavailableError(
-                "NVRTC {}.{} cannot compile for {}.\n".format(*compiler_version(), arch)
-                + "Install a version that can. PyTorch pins NVRTC, so that may need upgrading too."
+                "NVRTC {}.{} cannot compile for {}.\n".format(*version, name) + fix
             )
         if failed:
             raise SwizgenError(f"NVRTC could not compile for {arch}:\n{log}")

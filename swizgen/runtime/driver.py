@@ -11,7 +11,7 @@ from struct import Struct, pack
 from threading import Lock
 from typing import Any, NamedTuple
 
-from swizgen.errors import SwizgenError
+from swizgen.errors import SwizgenError, UnavailableError
 from swizgen.kernels.plan import Launch
 
 
@@ -31,9 +31,10 @@ def check_status(status: int) -> None:
         message = f"CUDA failed with {(name.value or b'an unknown error').decode()}."
         if status in (200, 209, 222):  # INVALID_IMAGE, NO_BINARY_FOR_GPU, UNSUPPORTED_PTX_VERSION
             load_driver().cuDriverGetVersion(ctypes.byref(version := ctypes.c_int()))
-            message += (
-                f"\nThis driver is for CUDA {version.value // 1000}.{version.value % 1000 // 10}. "
-                "It loads no later PTX, and no cubin from a later major version of NVRTC."
+            major, minor = version.value // 1000, version.value % 1000 // 10
+            raise UnavailableError(
+                f"{message}\nThis driver is for CUDA {major}.{minor}. It loads no later PTX, and "
+                f"no cubin from an NVRTC after {major}. Update it, or uninstall any later NVRTC."
             )
         raise CudaError(message)
 

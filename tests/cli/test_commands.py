@@ -192,7 +192,7 @@ def test_a_full_disk_under_the_temporary_files_is_an_error_of_one_line(monkeypat
 
     monkeypatch.setattr(Path, "write_text", fail)
     result = swizgen("trace", ROOT / "tests" / "trace" / "kernels" / "scores_triton.ptx")
-    assert (result.exit_code, result.stderr) == (2, f"cannot write a temporary file: {NO_SPACE}.\n")
+    assert (result.exit_code, result.stderr) == (2, f"cannot read or write a file: {NO_SPACE}.\n")
 
 
 @pytest.mark.parametrize(

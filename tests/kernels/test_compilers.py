@@ -131,6 +131,13 @@ def test_an_nvrtc_that_is_older_than_the_gpu_is_named():
         run_nvrtc("", {}, "sm_990", ["CUBIN"])
 
 
+def test_sm_101_under_cuda_13_gets_its_new_name(tmp_path):
+    if compiler_version() < (13, 0):
+        pytest.skip("CUDA 12 has the old name")
+    with pytest.raises(swizgen.UnavailableError, match=r"for sm_101\.\n.* named sm_110"):
+        swizgen.emit(kernel="copy", dtype="f32", target="ptx", arch="sm_101", out=tmp_path)
+
+
 def test_a_driver_that_is_older_than_the_code_is_named(monkeypatch):
     class OldDriver:
         def cuGetErrorName(self, _status, name):
@@ -140,5 +147,7 @@ def test_a_driver_that_is_older_than_the_code_is_named(monkeypatch):
             ctypes.cast(version, ctypes.POINTER(ctypes.c_int))[0] = 12080
 
     monkeypatch.setattr(driver, "load_driver", OldDriver)
-    with pytest.raises(driver.CudaError, match=r"INVALID_IMAGE\.\nThis driver is for CUDA 12\.8\."):
+    with pytest.raises(swizgen.UnavailableError, match=r"IMAGE\.\nThis driver is for CUDA 12\.8\."):
         driver.check_status(200)
+    with pytest.raises(driver.CudaError):  # an illegal address is a kernel's own fault
+        driver.check_status(700)
