@@ -147,7 +147,8 @@ def test_a_driver_that_is_older_than_the_code_is_named(monkeypatch):
             ctypes.cast(version, ctypes.POINTER(ctypes.c_int))[0] = 12080
 
     monkeypatch.setattr(driver, "load_driver", OldDriver)
-    with pytest.raises(swizgen.UnavailableError, match=r"IMAGE\.\nThis driver is for CUDA 12\.8\."):
+    message = r"INVALID_IMAGE\.\nThis driver is for CUDA 12\.8\."
+    with pytest.raises(swizgen.UnavailableError, match=message):
         driver.check_status(200)
     with pytest.raises(driver.CudaError):  # an illegal address is a kernel's own fault
         driver.check_status(700)
