@@ -7,6 +7,7 @@ from typing import NamedTuple
 from swizgen.errors import InputError, error_context, unknown_name_error
 
 WARP = 32
+INACTIVE = -1  # in place of the address of a lane that takes no part
 MAX_THREADS = 1024  # in a block
 
 Threads = tuple[int, int, int]

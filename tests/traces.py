@@ -15,12 +15,6 @@ KERNELS = ROOT / "tests" / "trace" / "kernels"
 CASES = tomllib.loads((KERNELS.parent / "kernels.toml").read_text())
 RECORDED = DATA / "h100-traces.json"
 
-# Rows of 64 bytes put two global lines in each phase of a cp.async, which doubles its wavefronts.
-CP_ASYNC_MISMATCH = "tensor_cores.cu scores_mma<32>"
-XFAIL_CP_ASYNC = pytest.mark.xfail(
-    reason="the model of cp.async ignores its source addresses", raises=AssertionError, strict=True
-)
-
 # `--solve` removes all the conflicts of these kernels.
 FIXABLE = {
     "transpose": (EXAMPLES / "transpose.cu", {"block": [32, 8], "args": {"n": 4096}}),
@@ -45,8 +39,7 @@ def trace_launch(kernel, launch, **options):
 
 def count_total(kernel, launch):
     trace = trace_launch(kernel, launch)
-    if not trace.complete:  # not an assertion, which XFAIL_CP_ASYNC would excuse
-        pytest.fail(str([each.unknown for each in trace.accesses]))
+    assert trace.complete, [each.unknown for each in trace.accesses]
     return trace.wavefronts
 
 

@@ -75,7 +75,8 @@ def analyze(description: Source = None, **flags: Unpack[Flags]) -> Analysis:
     described, plan = plan_with_tile(read_description(description, **flags))
     if not (plan or described.layout or described.swizzle_size):
         described = replace(described, layout="row-major")
-    return replace(analyze_layout(described), notes=assumption_notes(described, plan))
+    analysis = analyze_layout(described)
+    return replace(analysis, notes=assumption_notes(described, plan, analysis.accesses))
 
 
 def analyze_layout(description: Description, layout: Layout | None = None) -> Analysis:

@@ -99,7 +99,7 @@ def show(
         number = _choose_request(costs, request)
     requests = built.description.requests[chosen]
     panels = {key: make_panel(side.layout, requests, number) for key, side in sides.items()}
-    picture = Picture(costs[-1], panels, (*assumption_notes(described, plan), *notes))
+    picture = Picture(costs[-1], panels, (*assumption_notes(described, plan, costs), *notes))
     if file is None:
         return picture
     written = write_files(file.parent, {file.name: stamp_picture(picture.svg)}, force=force)

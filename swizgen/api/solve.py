@@ -62,7 +62,7 @@ def solve(description: Source = None, **flags: Unpack[Flags]) -> Solution:
         analyze_layout(described, with_stages(row_major(described.tile), described)),
         given,
         analyze_layout(described, with_stages(padding, described)) if padding else None,
-        notes=(*assumption_notes(described, plan), *_layout_notes(built.proof, given)),
+        notes=(*assumption_notes(described, plan, built.costs), *_layout_notes(built.proof, given)),
     )
 
 

@@ -7,19 +7,19 @@ from numbers import Integral
 
 import numpy as np
 
-from swizgen.arch import BANKS, LINE, WARP, WORD
+from swizgen.arch import BANKS, INACTIVE, LINE, VECTOR_BYTES, WARP, WORD
 from swizgen.arithmetic import Array
+from swizgen.banks import copies
+from swizgen.banks.copies import ADDRESS_BITS
 from swizgen.errors import InputError, unknown_name_error
 from swizgen.text import join_words
 
 # Words of a pasted PTX instruction that make no difference to its cost.
 _PTX_WORDS = re.compile(r"\.(sync|aligned|m8n8|shared(::cta)?|global|volatile)\b")
 
-INACTIVE = -1
-
 _LANES = np.arange(WARP)
 _MAX_PHASES = 4
-_ADDRESS_BITS = 32
+_SOURCE_BITS = 64
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,16 @@ class Instruction:
     merges: bool = True  # lanes that access one word are served by one broadcast
     pairs: bool = False  # lanes that agree in pairs double the size of a phase
     matrix: bool = False
+    passes: int = 1  # how many wavefronts each pass through the banks takes
+    retries: bool = False  # it serves one lane of each bank, and the others fail and try again
+
+    @property
+    def is_copy(self) -> bool:
+        return self.name.startswith("cp.async")
+
+    def bypasses_l1(self, size: int) -> bool:
+        """Return whether a copy is `.cg`. A plain one is if it can be, as in Triton."""
+        return self.name != "cp.async.ca" and size == VECTOR_BYTES
 
     def check_width(self, size: int) -> None:
         if size not in self.widths:
@@ -46,6 +56,10 @@ _INSTRUCTIONS = {
         Instruction("cp.async.ca", (4, 8, 16), merges=False),
         Instruction("cp.async.cg", (16,), merges=False),
         Instruction("atom.add", (4, 8), merges=False),
+        Instruction("atom.exch", (4, 8, 16), merges=False),
+        Instruction("atom.popc", (4,)),
+        Instruction("atom.cas", (4, 8, 16), merges=False, passes=2),
+        Instruction("atom.cast", (4, 8), merges=False, passes=2, retries=True),
         Instruction("tma", (16,), lanes=0),
         Instruction("wgmma", (16,), lanes=0),
         *(
@@ -76,38 +90,71 @@ def hardware_units(instructions: Iterable[Instruction]) -> tuple[str, ...]:
     return tuple(sorted({each.name for each in instructions if not each.lanes}))
 
 
-def wavefronts(op: str, bytes: int, addresses: Iterable[int | None]) -> int:
+def wavefronts(
+    op: str,
+    bytes: int,
+    addresses: Iterable[int | None],
+    sources: Iterable[int | None] | None = None,
+) -> int:
     """Return the wavefronts that one warp-wide request costs.
 
     `addresses` are in bytes, one for each lane, with None for an inactive lane. Lanes past the
-    end of the list are inactive.
+    end of the list are inactive. `sources` are the global addresses of a cp.async, with None for
+    a lane that writes zeros. Without them only its shared side is counted.
 
     >>> wavefronts("ld", 4, [4 * lane for lane in range(32)])
     1
     >>> wavefronts("ld", 4, [128 * lane for lane in range(32)])
     32
+    >>> rows = [128 * (lane // 4) + 16 * (lane % 4) for lane in range(32)]  # of 64 bytes each
+    >>> wavefronts("cp.async", 16, range(0, 512, 16), sources=rows)
+    8
     """
     instruction = parse_op(op)
     if not instruction.lanes:
         raise InputError(f"{instruction.name} has no lanes, so it makes no request to count.")
     instruction.check_width(bytes)
-    given = list(addresses)
-    if len(given) > WARP:
-        raise InputError(f"a warp has {WARP} lanes, and {len(given)} addresses were given.")
-    request = np.full((1, WARP), INACTIVE)
-    for lane, address in enumerate(given[: instruction.lanes]):
+    size = int(bytes)
+    targets = _check_lanes(addresses, instruction.lanes, size, "address", ADDRESS_BITS)
+    if sources is None:
+        return int(count_wavefronts(instruction, size, np.array([targets]))[0])
+    if not instruction.is_copy:
+        raise InputError(f"{instruction.name} has no sources. Only cp.async does.")
+    given = _check_lanes(listed := list(sources), WARP, size, "source", _SOURCE_BITS)
+    if missing := [lane for lane in range(len(listed), WARP) if targets[lane] != INACTIVE]:
+        raise InputError(f"lane {missing[0]} has an address, and the sources end before it.")
+    lines = [each // LINE for each in given]  # it matters only which of them are equal
+    near = [x if x == INACTIVE else lines.index(x // LINE) * LINE + x % LINE for x in given]
+    return int(count_wavefronts(instruction, size, np.array([targets]), np.array([near]))[0])
+
+
+def _check_lanes(
+    given: Iterable[int | None], lanes: int, size: int, kind: str, bits: int
+) -> list[int]:
+    """Return an address for each of a warp's lanes. Only the first `lanes` may be active."""
+    listed, found = list(given), [INACTIVE] * WARP
+    if len(listed) > WARP:
+        plural = "addresses" if kind == "address" else f"{kind}s"
+        raise InputError(f"a warp has {WARP} lanes, and {len(listed)} {plural} were given.")
+    for lane, address in enumerate(listed[:lanes]):
         if address is None:
             continue
-        if not isinstance(address, Integral) or not 0 <= int(address) < 2**_ADDRESS_BITS:
+        if not isinstance(address, Integral) or not 0 <= int(address) < 2**bits:
             raise InputError(f"lane {lane}: {address!r} is not a byte address or None.")
-        if address % bytes:
-            raise InputError(f"lane {lane}: address {address} is not aligned to {bytes} bytes.")
-        request[0, lane] = address
-    return int(count_wavefronts(instruction, int(bytes), request)[0])
+        if address % size:
+            raise InputError(f"lane {lane}: {kind} {address} is not aligned to {size} bytes.")
+        found[lane] = int(address)
+    return found
 
 
-def count_wavefronts(instruction: Instruction, size: int, addresses: Array) -> Array:
+def count_wavefronts(
+    instruction: Instruction, size: int, addresses: Array, sources: Array | None = None
+) -> Array:
     """Return the wavefronts of each row of a requests x 32 array of aligned byte addresses."""
+    if sources is not None and instruction.bypasses_l1(size):
+        return copies.count_bypassing(addresses, sources)
+    if sources is not None:
+        return copies.count_cached(size, addresses, sources)
     keys = _sorted_keys(instruction, size, addresses)
     counted = keys >= 0
     if instruction.merges:
@@ -116,18 +163,45 @@ def count_wavefronts(instruction: Instruction, size: int, addresses: Array) -> A
     groups = LINE // max(size, WORD)
     cells = _phase_numbers(keys) * groups + keys % groups
     load = np.bincount(cells[counted], minlength=len(keys) * _MAX_PHASES * groups)
-    return np.asarray(load.reshape(-1, _MAX_PHASES, groups).max(axis=2).sum(axis=1))
+    return _sum_phases(instruction, load.reshape(-1, _MAX_PHASES, groups).max(axis=2))
 
 
-def count_ideal(instruction: Instruction, size: int, addresses: Array) -> Array:
+def count_ideal(
+    instruction: Instruction, size: int, addresses: Array, sources: Array | None = None
+) -> Array:
     """Return what each request would cost if only equal addresses ever conflicted."""
+    if sources is not None and instruction.bypasses_l1(size):
+        # It has no phases, so lanes that are scattered over the warp may need fewer.
+        phases = count_ideal(instruction, size, copies.find_readers(addresses, sources))
+        reads = np.minimum(phases, bound_by_sources(instruction, size, addresses, sources))
+        fills = count_ideal(instruction, size, addresses) * copies.has_zero_fill(addresses, sources)
+        return np.asarray(reads + fills)
     keys = _sorted_keys(instruction, size, addresses)
     depth = np.ones_like(keys)
     if not instruction.merges:
         depth += _LANES - np.maximum.accumulate(np.where(_starts_run(keys), _LANES, 0), axis=1)
     cost = np.zeros(len(keys) * _MAX_PHASES, np.int64)
     np.maximum.at(cost, _phase_numbers(keys)[keys >= 0], depth[keys >= 0])
-    return np.asarray(cost.reshape(-1, _MAX_PHASES).sum(axis=1))
+    return _sum_phases(instruction, cost.reshape(-1, _MAX_PHASES))
+
+
+def bound_by_sources(
+    instruction: Instruction, size: int, addresses: Array, sources: Array
+) -> Array:
+    """Return the least that each copy costs, wherever its targets are moved to."""
+    if instruction.bypasses_l1(size):
+        readers = copies.find_readers(addresses, sources)
+        return copies.bound_bypassing(np.where(readers == INACTIVE, INACTIVE, sources))
+    return copies.count_cached(
+        size, np.where(addresses == INACTIVE, INACTIVE, _LANES * size), sources
+    )
+
+
+def explain_sources(instruction: Instruction, size: int, addresses: Array, sources: Array) -> str:
+    """Return a clause that says why one copy costs what it does."""
+    if instruction.bypasses_l1(size):
+        return copies.explain_bypassing(addresses, sources)
+    return copies.explain_cached(size, addresses, sources)
 
 
 def lanes_per_phase(instruction: Instruction, size: int, addresses: Array) -> Array:
@@ -156,10 +230,16 @@ def find_busiest_bank(
     return *place, lanes_by_bank[place]
 
 
+def _sum_phases(instruction: Instruction, passes: Array) -> Array:
+    """Return each request's wavefronts, from the passes that each of its phases needs."""
+    made = passes.clip(max=1) if instruction.retries else passes
+    return np.asarray(instruction.passes * made.sum(axis=1))
+
+
 def _sorted_keys(instruction: Instruction, size: int, addresses: Array) -> Array:
     """Return each lane's phase and word (or vector) as one number, sorted within each request."""
     phases = _LANES // lanes_per_phase(instruction, size, addresses)[:, None]
-    keys = phases << _ADDRESS_BITS | addresses // max(size, WORD)
+    keys = phases << ADDRESS_BITS | addresses // max(size, WORD)
     return np.sort(np.where(addresses == INACTIVE, INACTIVE, keys), axis=1)
 
 
@@ -176,4 +256,4 @@ def _starts_run(keys: Array) -> Array:
 
 def _phase_numbers(keys: Array) -> Array:
     """Return a different number for each phase of each request."""
-    return np.arange(len(keys))[:, None] * _MAX_PHASES + (keys >> _ADDRESS_BITS)
+    return np.arange(len(keys))[:, None] * _MAX_PHASES + (keys >> ADDRESS_BITS)

@@ -1,16 +1,22 @@
 """What a block's requests cost under a layout, and where the cost comes from."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
+from swizgen.arch import LINE
 from swizgen.arithmetic import Array
-from swizgen.banks.model import count_wavefronts, find_busiest_bank
-from swizgen.banks.requests import Requests, batches
+from swizgen.banks.copies import bound_bypassing
+from swizgen.banks.model import count_wavefronts, explain_sources, find_busiest_bank
+from swizgen.banks.requests import BATCH, Requests, batches
 from swizgen.layout.layout import Layout
 
 _ELEMENTS_AT_ONCE = 2**18
+
+# A count is exact unless it is of a cp.async whose sources are not known.
+Accuracy = Literal["exact", "lower bound", "estimate"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class RequestCost:
     bank: int  # the first, for lanes that cover several
     lanes: tuple[int, ...]
     elements: tuple[tuple[int, ...], ...]  # each one's row and column; if traced, its subscripts
+    reason: str | None  # for a cp.async whose sources change its cost, a clause that says how
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,7 @@ class AccessCost:
     in_bounds: bool
     fault: str | None  # the first lane that is not
     worst: RequestCost | None  # the first request with the most wavefronts over its ideal
+    accuracy: Accuracy
 
 
 def count_accesses(
@@ -81,9 +89,33 @@ def byte_addresses(layout: Layout, requests: Requests, indices: Array) -> Array:
 
 def request_wavefronts(layout: Layout, requests: Requests) -> Array:
     """Return the wavefronts of each request. The layout must keep the vectors whole."""
-    instruction, size = requests.instruction, requests.bytes
+    return requests.count(layout.offsets_at)
+
+
+def find_accuracy(layout: Layout, requests: Requests, wavefronts: int | None) -> Accuracy:
+    """Return how `wavefronts`, the count of these requests, stands to what a GPU takes."""
+    if not requests.instruction.is_copy or requests.sources is not None:
+        return "exact"
+    if wavefronts is None or not requests.instruction.bypasses_l1(requests.bytes):
+        return "lower bound"
+    # `.cg` has no phases, so lanes that conflict in every phase can still cost little.
     parts = (byte_addresses(layout, requests, batch) for batch in batches(requests.indices))
-    return np.concatenate([count_wavefronts(instruction, size, part) for part in parts])
+    least = np.concatenate(list(map(bound_bypassing, parts))) @ requests.repeats
+    is_bound = wavefronts <= least or _is_bound_at_any_pitch(layout, requests, wavefronts)
+    return "lower bound" if is_bound else "estimate"
+
+
+def _is_bound_at_any_pitch(layout: Layout, requests: Requests, wavefronts: int) -> bool:
+    """Return whether a copy from every row-major matrix takes at least `wavefronts`."""
+    tile, size, vector = requests.tile, requests.bytes, requests.vector
+    distinct = requests.merge_equal()
+    if tile.rows == 1 or requests.crosses_rows or len(distinct.indices) > BATCH:
+        return False
+    rows, cols = np.divmod(distinct.indices.clip(0).astype(np.int64), tile.cols)
+    # After a gap of a line no two rows share one, and another line brings every alignment.
+    pitches = tile.cols // vector + np.arange(2 * LINE // size)
+    copies = (replace(distinct, sources=(rows * x + cols // vector) * size) for x in pitches)
+    return all(wavefronts <= each.count(layout.offsets_at) @ each.repeats for each in copies)
 
 
 def explain_request(layout: Layout, requests: Requests, request: int) -> RequestCost:
@@ -91,15 +123,23 @@ def explain_request(layout: Layout, requests: Requests, request: int) -> Request
     indices = requests.indices[request]
     addresses = byte_addresses(layout, requests, indices)
     phase, bank, lanes = find_busiest_bank(instruction, size, addresses)
+    [shared_side] = [wavefronts] = count_wavefronts(instruction, size, addresses[None])
+    reason = None
+    if requests.sources is not None:
+        sources = requests.sources[request]
+        [wavefronts] = count_wavefronts(instruction, size, addresses[None], sources[None])
+        if wavefronts != shared_side:
+            reason = explain_sources(instruction, size, addresses, sources)
     return RequestCost(
         request,
         *requests.origin(request),
-        wavefronts=int(count_wavefronts(instruction, size, addresses[None])[0]),
+        wavefronts=int(wavefronts),
         ideal=int(requests.ideals[request]),
         phase=phase,
         bank=bank,
         lanes=tuple(lanes),
         elements=tuple(layout.tile.coordinate(indices[lane]) for lane in lanes),
+        reason=reason,
     )
 
 
@@ -124,6 +164,7 @@ def _count_access(layout: Layout, requests: Requests, one_to_one: bool) -> Acces
         in_bounds=not outside,
         fault=fault,
         worst=worst,
+        accuracy=find_accuracy(layout, requests, wavefronts),
     )
 
 

@@ -1,14 +1,20 @@
 """Warp-wide requests: what descriptions and traces produce, and the model and solver take."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from swizgen.arch import MAX_SHARED_BYTES, WARP
+from swizgen.arch import INACTIVE, MAX_SHARED_BYTES, WARP
 from swizgen.arithmetic import Array
-from swizgen.banks.model import INACTIVE, Instruction, count_ideal, hardware_units
+from swizgen.banks.model import (
+    Instruction,
+    bound_by_sources,
+    count_ideal,
+    count_wavefronts,
+    hardware_units,
+)
 from swizgen.errors import InputError
 from swizgen.layout.dtypes import BITS
 from swizgen.layout.layout import Coordinate, Tile
@@ -42,6 +48,7 @@ class Requests:
     loops: Loops = field(default_factory=dict)
     iterations: Array | None = None  # of the flattened loops, for each request
     crosses_rows: bool = False  # vectors are aligned in the row-major index, and the rows are not
+    sources: Array | None = None  # requests x 32: a cp.async's, as banks/copies.py takes them
 
     @property
     def vector(self) -> int:
@@ -51,8 +58,7 @@ class Requests:
     @cached_property
     def ideals(self) -> Array:
         """Return what each request would cost with no conflict. No layout changes that."""
-        parts = (self.addresses(batch, batch) for batch in batches(self.indices))
-        return np.concatenate([count_ideal(self.instruction, self.bytes, part) for part in parts])
+        return self._apply(count_ideal, _unmoved)
 
     @cached_property
     def ideal(self) -> int:
@@ -64,19 +70,55 @@ class Requests:
         indices = np.sort(self.indices, axis=None)  # far quicker than np.unique, which hashes
         return np.asarray(indices[np.diff(indices, prepend=INACTIVE) != 0])
 
+    @cached_property
+    def source_bound(self) -> int:
+        """Return the wavefronts that a copy's sources require in any layout; with none, 0."""
+        if self.sources is None:
+            return 0
+        return int(self._apply(bound_by_sources, _unmoved) @ self.repeats)
+
+    def count(self, offsets_at: Callable[[Array], Array]) -> Array:
+        """Return each request's wavefronts, given the map from indices to offsets."""
+        return self._apply(count_wavefronts, offsets_at)
+
+    def _apply(self, rule: Callable[..., Array], offsets_at: Callable[[Array], Array]) -> Array:
+        """Apply a function of the bank model, a batch at a time."""
+        results = []
+        for start in range(0, len(self.indices) or 1, BATCH):
+            indices = self.indices[start : start + BATCH]
+            sources = None if self.sources is None else self.sources[start : start + BATCH]
+            addresses = self.addresses(indices, offsets_at(np.maximum(indices, 0)))
+            results.append(rule(self.instruction, self.bytes, addresses, sources))
+        return np.concatenate(results)
+
+    def merge_equal(self) -> "Requests":
+        """Return each different request once. They no longer say which warp made them."""
+        parts = [self.indices] if self.sources is None else [self.indices, self.sources]
+        rows, repeats = deduplicate(np.hstack(parts), self.repeats)
+        sources = None if self.sources is None else rows[:, WARP:]
+        return replace(
+            self,
+            indices=rows[:, :WARP],
+            warps=np.zeros_like(repeats),
+            repeats=repeats,
+            iterations=None,
+            sources=sources,
+        )
+
     def addresses(self, indices: Array, offsets: Array) -> Array:
         """Return the byte addresses of lanes that have these indices and these offsets."""
         addresses = offsets.astype(np.int64) * self.tile.dtype.bits // 8
         return np.where(indices == INACTIVE, INACTIVE, addresses)
 
-    def select(self, which: Array) -> "Requests":
-        """Return the requests that a mask or an array of positions picks."""
+    def select(self, which: Array | slice) -> "Requests":
+        """Return the requests that a mask, a slice or an array of positions picks."""
         return replace(
             self,
             indices=self.indices[which],
             warps=self.warps[which],
             repeats=self.repeats[which],
             iterations=None if self.iterations is None else self.iterations[which],
+            sources=None if self.sources is None else self.sources[which],
         )
 
     def narrow(self, size: int) -> "Requests":
@@ -85,7 +127,11 @@ class Requests:
         lanes = self.indices[:, None]
         indices = np.where(lanes == INACTIVE, INACTIVE, lanes + steps[:, None]).reshape(-1, WARP)
         copies = self.select(np.arange(len(self.indices)).repeat(len(steps)))
-        return replace(copies, bytes=size, indices=indices)
+        sources = self.sources
+        if sources is not None:
+            parts = sources[:, None] + np.arange(0, self.bytes, size)[:, None]
+            sources = np.where(sources[:, None] == INACTIVE, INACTIVE, parts).reshape(-1, WARP)
+        return replace(copies, bytes=size, indices=indices, sources=sources)
 
     def origin(self, request: int) -> tuple[int, dict[str, int]]:
         """Return the warp that makes a request, and the loop variables at the time."""
@@ -129,12 +175,14 @@ class Workload:
 
 
 def concatenate(parts: Sequence[Requests]) -> Requests:
-    """Join traced requests that have the same instruction, width and tile."""
+    """Join traced requests that have the same instruction, width and tile, and sources or none."""
+    sources = [part.sources for part in parts if part.sources is not None]
     return replace(
         parts[0],
         indices=np.concatenate([part.indices for part in parts]),
         warps=np.concatenate([part.warps for part in parts]),
         repeats=np.concatenate([part.repeats for part in parts]),
+        sources=np.concatenate(sources) if sources else None,
     )
 
 
@@ -160,6 +208,10 @@ def unify_alignment(accesses: Sequence[Requests]) -> tuple[Requests, ...]:
     if not any(each.crosses_rows for each in accesses):
         return tuple(accesses)
     return tuple(replace(each, crosses_rows=_is_aligned_across_rows(each)) for each in accesses)
+
+
+def _unmoved(indices: Array) -> Array:
+    return indices
 
 
 def _is_aligned_across_rows(requests: Requests) -> bool:

@@ -22,6 +22,13 @@ def last_notes(sentences: Sequence[str]) -> list[Line]:
     return [BLANK, *notes(sentences)] if sentences else []
 
 
+def clean_verdict(accuracies: Iterable[str | None]) -> tuple[str, str]:
+    """Return the verdict and its colour, for accesses that all have their ideal."""
+    if set(accuracies) <= {"exact"}:
+        return "no conflicts", "green"
+    return "no conflicts, but for any from the sources of cp.async", "yellow"
+
+
 def written(files: Sequence[Path], unchanged: Sequence[Path]) -> Iterator[Line]:
     return (text(f"{'unchanged' if path in unchanged else 'wrote'} {path}") for path in files)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from swizgen.banks.model import parse_op
 from swizgen.banks.report import AccessCost, RequestCost, weighted_wavefronts
-from swizgen.cli.lines import BLANK, Line, last_notes, notes, table, text, written
+from swizgen.cli.lines import BLANK, Line, clean_verdict, last_notes, notes, table, text, written
 from swizgen.text import format_first, format_ranges, format_shape, join_words, pluralize
 
 if TYPE_CHECKING:  # a command imports only its own result
@@ -54,7 +54,7 @@ def analysis_lines(result: Analysis) -> Iterator[Line]:
     if not proof.proved:
         verdict, colour = "BROKEN", "bold red"
     elif result.conflict_free:
-        verdict, colour = "no conflicts", "green"
+        verdict, colour = clean_verdict(each.accuracy for each in result.accesses)
     else:
         verdict, colour = f"{result.wavefronts} wavefronts, where {result.ideal} would do", "yellow"
     yield from _layout_lines(proof, verdict, colour)
@@ -154,6 +154,9 @@ def _worst(name: str, worst: RequestCost) -> Iterator[Line]:
         f"{name}: request {worst.request} (warp {worst.warp}{when}) "
         f"takes {worst.wavefronts} wavefronts for an ideal of {worst.ideal}."
     )
+    if worst.reason:
+        yield text(f"  {worst.reason.capitalize()}.")
+        return
     yield text(
         f"  In phase {worst.phase}, lanes {format_ranges(worst.lanes)} "
         f"conflict in bank {worst.bank}, at {elements}"

@@ -1,10 +1,12 @@
 """This module prints the report of `trace`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from swizgen.cli.lines import BLANK, Line, last_notes, table, text
+from swizgen.cli.lines import BLANK, Line, clean_verdict, last_notes, table, text
 from swizgen.text import format_first, format_ranges, format_shape, pluralize
-from swizgen.trace.report import Trace, TracedAccess, TracedArray
+from swizgen.trace.report import Trace, TracedAccess, TracedArray, sum_known
+
+SOLVE_HINT = "--solve finds the best layout for each array."
 
 _EXPLAINED = 3  # this many accesses are explained: those with the most excess wavefronts
 _ELEMENTS_SHOWN = 3
@@ -12,39 +14,59 @@ _ELEMENTS_SHOWN = 3
 
 def lines(trace: Trace) -> Iterator[Line]:
     block = format_shape(trace.block).removesuffix("x1").removesuffix("x1")
-    verdict, colour = _verdict(trace)
-    yield text(f"{trace.kernel}, one block of {block} on {trace.arch}: {verdict}", colour)
-    if trace.accesses:
-        yield BLANK
-        rows = [(x.name, x.array, x.op, x.bytes, *_counts(x)) for x in trace.accesses]
-        yield table(["line", "array", "op"], ["bytes", "requests", "wavefronts", "ideal"], rows)
-    conflicted = sorted(filter(_excess, trace.accesses), key=_excess, reverse=True)
-    unknown = dict.fromkeys(f"{x.name}: {x.unknown}." for x in trace.accesses if x.unknown)
-    details = [
-        *map(_describe_worst, conflicted[:_EXPLAINED]),
-        *(text(each, "yellow") for each in unknown),
-    ]
-    yield from [BLANK, *details] if details else []
-    for array in trace.arrays:
-        yield from [BLANK, *_describe_fix(array)] if array.paste or array.obstacle else []
-    if any(x.wavefronts > x.ideal and not (x.paste or x.obstacle) for x in trace.arrays):
-        yield from (BLANK, text("--solve finds the best layout for each array."))
+    words, colour = verdict(trace)
+    yield text(f"{trace.kernel}, one block of {block} on {trace.arch}: {words}", colour)
+    yield from details(trace)
+    if is_unsolved(trace):
+        yield from (BLANK, text(SOLVE_HINT))
     yield from last_notes(trace.notes)
 
 
+def is_unsolved(trace: Trace) -> bool:
+    return any(x.wavefronts > x.ideal and not (x.paste or x.obstacle) for x in trace.arrays)
+
+
+def details(trace: Trace, most_rows: int | None = None) -> Iterator[Line]:
+    """Yield the table of accesses, the worst requests, and the fixes."""
+    by_interest = sorted(trace.accesses, key=lambda each: (not each.unknown, -_excess(each)))
+    kept = set(map(id, by_interest[:most_rows]))
+    shown = [each for each in trace.accesses if id(each) in kept]
+    if shown:
+        yield BLANK
+        rows: list[Sequence[object]] = [
+            (x.name, x.array, x.op, x.bytes, *_counts(x)) for x in shown
+        ]
+        if rest := by_interest[len(shown) :]:
+            requests = sum(each.requests or 0 for each in rest)
+            rows.append((f"{len(rest)} more", None, "", "", requests, *sum_known(rest)))
+        yield table(["line", "array", "op"], ["bytes", "requests", "wavefronts", "ideal"], rows)
+    conflicted = sorted(filter(_excess, trace.accesses), key=_excess, reverse=True)
+    unknown = dict.fromkeys(f"{x.name}: {x.unknown}." for x in shown if x.unknown)
+    reasons = [
+        *map(_describe_worst, conflicted[:_EXPLAINED]),
+        *(text(each, "yellow") for each in unknown),
+    ]
+    yield from [BLANK, *reasons] if reasons else []
+    for array in trace.arrays:
+        yield from [BLANK, *_describe_fix(array)] if array.paste or array.obstacle else []
+
+
 def _counts(access: TracedAccess) -> tuple[object, object, object]:
-    return ("?", "?", "?") if access.unknown else (access.requests, access.wavefronts, access.ideal)
+    if access.unknown:
+        return "?", "?", "?"
+    return access.requests, access.wavefronts, access.ideal
 
 
-def _verdict(trace: Trace) -> tuple[str, str]:
+def verdict(trace: Trace) -> tuple[str, str]:
     wavefronts, ideal = trace.counted
     if not trace.accesses:
         return "no shared accesses", "green"
-    verdict = f"{wavefronts} wavefronts, where {ideal} would do"
+    counts = f"{wavefronts} wavefronts, where {ideal} would do"
     if trace.complete:
-        return (verdict, "yellow") if wavefronts > ideal else ("no conflicts", "green")
+        clean = clean_verdict(each.accuracy for each in trace.accesses)
+        return (counts, "yellow") if wavefronts > ideal else clean
     missed = sum(bool(each.unknown) for each in trace.accesses)
-    rest = f"; the rest take {verdict}" if wavefronts > ideal else "; the rest have no conflicts"
+    rest = f"; the rest take {counts}" if wavefronts > ideal else "; the rest have no conflicts"
     return (
         f"{missed} of {len(trace.accesses)} accesses are UNKNOWN{rest if ideal else ''}",
         "yellow",
@@ -58,6 +80,8 @@ def _excess(access: TracedAccess) -> int:
 def _describe_worst(access: TracedAccess) -> Line:
     worst = access.worst
     assert worst is not None
+    if worst.reason:
+        return text(f"{access.name}: in warp {worst.warp}, {worst.reason}.")
     different = dict.fromkeys(worst.elements)
     elements = [f"{access.array}{''.join(f'[{k}]' for k in each)}" for each in different]
     ending = f", at {format_first(elements, _ELEMENTS_SHOWN)}" if elements else "."

@@ -6,9 +6,10 @@ from math import prod
 
 import numpy as np
 
-from swizgen.arch import VECTOR_BYTES, WARP, Threads
+from swizgen.arch import INACTIVE, VECTOR_BYTES, WARP, Threads
 from swizgen.arithmetic import Array, ceil_div, round_up
-from swizgen.banks.model import INACTIVE, Instruction, parse_op
+from swizgen.banks.copies import ADDRESS_BITS
+from swizgen.banks.model import Instruction, parse_op
 from swizgen.banks.requests import (
     BATCH,
     Loops,
@@ -31,6 +32,7 @@ MAX_REQUESTS = 2**20
 
 _MATRIX_ROWS = 8
 _MATRIX_BYTES = 16
+_POSITION = "row", "col", "index"  # of a lane's element, which its source may use
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ class Access:
     loop: Loops = field(default_factory=dict)
     when: str = "1"
     weight: float = 1
+    source: str | None = (
+        None  # a cp.async's element in global memory. It may use row, col and index
+    )
 
 
 def expand_accesses(
@@ -58,6 +63,11 @@ def expand_accesses(
         with error_context(repr(access.name)):
             expanded.append(check_alignment(_expand(access, tile, threads, constants)))
     return unify_alignment(expanded)
+
+
+def pitched_source(pitch: int) -> str:
+    """Return the source of a copy from a row-major matrix whose rows are `pitch` elements apart."""
+    return f"row * {pitch} + col"
 
 
 def request_count(access: Access, threads: Threads) -> int:
@@ -85,16 +95,26 @@ def _expand(access: Access, tile: Tile, threads: Threads, constants: Mapping[str
     for key, text in {"when": access.when, **access.position}.items():
         with error_context(key):
             trees[key] = parse(text, scope)
+    if access.source is not None:
+        with error_context("source"):
+            trees["source"] = parse(access.source, {x: Var(x) for x in _POSITION} | scope)
     present = (ids["tid"] < prod(threads)) & (ids["lane"] < access.instruction.lanes)
 
-    def indices_at(iterations: Array) -> Array:
-        loop = loop_values(access.loop, iterations[:, None])
+    def lanes_at(iterations: Array) -> Array:
+        """Return the lanes' indices, and for a copy that has them, their sources."""
+        loop, position = loop_values(access.loop, iterations[:, None]), dict[str, Array]()
+
+        def describe_first(marked: Array) -> str:
+            step, tid = divmod(int(marked.argmax()), warps * WARP)
+            then = {name: int(values[step, 0]) for name, values in loop.items()}
+            return describe_lane(tid // WARP, then, tid % WARP)
 
         def value_of(key: str, where: Array) -> Array:
             # An error lists these, in this order.
             shown = ["warp", "lane", *loop, *sorted(variables(trees[key]))]
             with error_context(key):
-                return evaluate(trees[key], {name: (ids | loop)[name] for name in shown}, where)
+                known = position | ids | loop
+                return evaluate(trees[key], {name: known[name] for name in shown}, where)
 
         active = present & (value_of("when", present) != 0)
         if "index" in trees:
@@ -103,33 +123,41 @@ def _expand(access: Access, tile: Tile, threads: Threads, constants: Mapping[str
             rows, cols = value_of("row", active), value_of("col", active)
         outside = active & ((rows < 0) | (rows >= tile.rows) | (cols < 0) | (cols >= tile.cols))
         if outside.any():
-            step, tid = divmod(int(outside.argmax()), warps * WARP)
-            lane = describe_lane(
-                tid // WARP, {k: int(v[step, 0]) for k, v in loop.items()}, tid % WARP
-            )
+            lane = describe_first(outside)
             element = int(rows.flat[outside.argmax()]), int(cols.flat[outside.argmax()])
             raise lane_error(
                 access.bytes, lane, element, f"leaves the {format_shape(tile.shape)} tile"
             )
-        indices = np.where(active, rows * tile.cols + cols, INACTIVE)
-        return indices.astype(np.int32).reshape(-1, WARP)
+        indices = np.where(active, rows * tile.cols + cols, INACTIVE).astype(np.int32)
+        if "source" not in trees:
+            return indices.reshape(1, -1, WARP)
+        wide = indices.astype(np.int64)
+        position |= zip(_POSITION, (*np.divmod(wide, tile.cols), wide), strict=True)
+        elements = np.where(active, value_of("source", active), 0).astype(np.int64)
+        if (wrong := elements % (vector := tile.dtype.elements_in(access.bytes)) != 0).any():
+            raise InputError(
+                f"at {describe_first(wrong)}, the source is element {elements.flat[wrong.argmax()]}"
+                f", and a {access.bytes}-byte copy needs a multiple of {vector}."
+            )
+        sources = elements // vector % (2**ADDRESS_BITS // access.bytes) * access.bytes
+        return np.stack([indices, sources]).reshape(2, -1, WARP)
 
     every, batch = np.arange(request_count(access, threads) // warps), BATCH // warps
-    indices = np.concatenate(
-        [indices_at(every[k : k + batch]) for k in range(0, len(every), batch)]
-    )
+    batches = [lanes_at(every[k : k + batch]) for k in range(0, len(every), batch)]
+    indices, *sources = np.concatenate(batches, axis=1)
     made = np.flatnonzero(indices.max(axis=1) != INACTIVE)
     return Requests(
         access.name,
         access.instruction,
         access.bytes,
         tile,
-        indices[made],
+        indices[made].astype(np.int32, copy=False),
         warps=made % warps,
         repeats=np.ones_like(made),
         weight=access.weight,
         loops=access.loop,
         iterations=made // warps,
+        sources=sources[0][made] if sources else None,
     )
 
 

@@ -15,6 +15,7 @@ from swizgen.description.access import (
     column_walk,
     count_matrices,
     fragment_walk,
+    pitched_source,
     row_walk,
     unit_access,
 )
@@ -27,7 +28,8 @@ MAX_WEIGHT = 1e15
 
 _TILE_KEYS = ("dtype", "shape", "layout", "chunk", "swizzle_size", "stages", "threads", "constants")
 _OWN_KEYS = ("row", "col", "index", "loop", "when")
-_KEYS = ("name", "preset", "op", "bytes", *_OWN_KEYS, "weight")
+_SOURCE_KEYS = ("source_pitch", "source")
+_KEYS = ("name", "preset", "op", "bytes", *_OWN_KEYS, *_SOURCE_KEYS, "weight")
 
 _WALKS = {"rows": (row_walk, "st"), "columns": (column_walk, "ld"), "fill": (row_walk, "cp.async")}
 _FRAGMENTS = ("ldmatrix", "stmatrix")
@@ -86,7 +88,30 @@ def _read_access(entry: object, name: str, description: Description) -> Access:
     with error_context("name"):
         name = given.get("name", access.name)
         name = values.text(str(name) if isinstance(name, int) else name)
-    return replace(access, name=name, weight=weight)
+    return replace(
+        access, name=name, weight=weight, source=_read_source(given, access, description)
+    )
+
+
+def _read_source(given: Mapping[str, Any], access: Access, description: Description) -> str | None:
+    """Return the expression for a copy's source, or None if the table gives none."""
+    keys = [key for key in _SOURCE_KEYS if key in given]
+    if not keys:
+        return None
+    if not access.instruction.is_copy:
+        raise InputError(f"{access.instruction.name} has no source. Leave out {keys[0]}.")
+    if keys[1:]:
+        raise InputError("give source_pitch or source, and not both.")
+    if "source" in given:
+        return str(given["source"])
+    with error_context("source_pitch"):
+        pitch = values.integer(given["source_pitch"], description.constants)
+        if pitch % (vector := description.element.elements_in(access.bytes) or 1):
+            raise InputError(
+                f"{pitch} would misalign the {access.bytes}-byte copies. "
+                f"It is in elements, and must be a multiple of {vector}."
+            )
+    return pitched_source(pitch)
 
 
 def _read_explicit(
@@ -132,15 +157,20 @@ def _read_loop(given_values: object, constants: values.Constants) -> Sequence[in
 
 
 def _parse_shorthand(text: str) -> dict[str, str]:
-    """Return the keys that `PRESET[:OP][:BYTES]` stands for.
+    """Return the keys that `PRESET[:OP][:BYTES][:KEY=VALUE]` stands for.
 
     >>> _parse_shorthand("columns:st:8")
     {'preset': 'columns', 'op': 'st', 'bytes': '8'}
+    >>> _parse_shorthand("fill:source_pitch=96")
+    {'preset': 'fill', 'source_pitch': '96'}
     """
     name, *options = (part.strip() for part in text.split(":"))
-    keys = {"preset": name} | {"bytes" if part[:1].isdigit() else "op": part for part in options}
+    keys = {"preset": name}
+    for part in options:
+        key, equals, value = (each.strip() for each in part.partition("="))
+        keys |= {key: value} if equals else {"bytes" if part[:1].isdigit() else "op": part}
     if len(keys) <= len(options):
-        raise InputError(f"expected PRESET[:OP][:BYTES], found {text!r:.60}.")
+        raise InputError(f"expected PRESET[:OP][:BYTES][:source_pitch=N], found {text!r:.60}.")
     return keys
 
 

@@ -1,6 +1,7 @@
 """The pipeline that every command runs: description, plan, layout, proof."""
 
 import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -85,7 +86,7 @@ class Build:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return assumption_notes(self.description, self.plan)
+        return assumption_notes(self.description, self.plan, self.costs)
 
     def dynamic_bytes(self, spec: LaunchSpec) -> str:
         """Return an expression for the shared memory that a launch must supply."""
@@ -168,17 +169,29 @@ def plan_with_tile(description: Description) -> tuple[Description, Plan | None]:
     return description, plan
 
 
-def assumption_notes(description: Description, plan: Plan | None) -> tuple[str, ...]:
+def assumption_notes(
+    description: Description, plan: Plan | None, costs: Sequence[AccessCost]
+) -> tuple[str, ...]:
     """Return what the counts assume, where that is not what the user described."""
     if plan:
         return plan.notes
     if description.accesses or not description.requests:
-        return ()
+        return tuple(_note_sources(costs, description))
     size = description.requests[0].bytes
     return (
         "No access is given, so accesses along rows and down columns are assumed, "
         f"{pluralize(size, 'byte')} a lane. Give your kernel's, such as --access fill,ldmatrix.",
     )
+
+
+def _note_sources(costs: Sequence[AccessCost], description: Description) -> Iterator[str]:
+    if copies := [cost for cost in costs if cost.accuracy != "exact"]:
+        is_bound = all(cost.accuracy == "lower bound" for cost in copies)
+        yield (
+            f"With no source, cp.async is counted only on its shared side, which is "
+            f"{'a lower bound' if is_bound else 'an estimate'}. Give {copies[0].name!r} the "
+            f"pitch of its matrix in elements, as in source_pitch={description.tile.cols}."
+        )
 
 
 def _no_tile_error() -> InputError:

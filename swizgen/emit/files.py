@@ -55,6 +55,18 @@ def write_files(folder: Path, files: Mapping[str, str], *, force: bool = False) 
     return Written(tuple(contents), tuple(path for path in contents if path not in changed))
 
 
+def check_writable(path: Path) -> None:
+    """Raise InputError if there is no writing a file there, or making its folder."""
+    target = Path(os.path.realpath(path))
+    if os.path.lexists(target):
+        _needs_writing(target, b"", force=True)
+    folder = next(each for each in target.parents if os.path.lexists(each))
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
+        raise InputError(
+            f"cannot write to {escape_controls(str(folder))}: it is not a writable folder."
+        )
+
+
 def _needs_writing(path: Path, content: bytes, force: bool) -> bool:
     if not os.path.lexists(path):
         return True

@@ -7,9 +7,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from swizgen.arch import BANKS, LINE, WORD
+from swizgen.arch import BANKS, INACTIVE, LINE, WORD
 from swizgen.arithmetic import Array, ceil_div
-from swizgen.banks.model import INACTIVE, lanes_per_phase
+from swizgen.banks.model import lanes_per_phase
 from swizgen.banks.report import RequestCost, byte_addresses, explain_request
 from swizgen.banks.requests import Requests
 from swizgen.emit.render import render_template
@@ -158,6 +158,8 @@ def cost_caption(panel: Panel) -> str:
 
 
 def phase_caption(panel: Panel) -> str:
+    if panel.cost.reason:  # its cost is not that of its phases
+        return panel.cost.reason
     lanes = sorted(lane for queue in panel.queues.values() for group in queue for lane in group)
     span = f"lanes {lanes[0]}-{lanes[-1]}" if len(lanes) > 1 else f"lane {lanes[0]}"
     return f"phase {panel.cost.phase} ({span}): {pluralize(panel.depth, 'wavefront')}"

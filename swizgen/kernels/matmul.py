@@ -22,7 +22,7 @@ import numpy as np
 
 from swizgen.arch import HOPPER, VECTOR_BYTES, WARP, Arch
 from swizgen.banks.model import parse_op
-from swizgen.description.access import Access, row_walk, unit_access
+from swizgen.description.access import Access, pitched_source, row_walk, unit_access
 from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.kernels.plan import (
@@ -162,8 +162,9 @@ def _plan_mma(description: Description) -> Plan:
     stages, (rows, cols) = _MMA_SLOTS * sum(_MMA_TILES), (_DIM * count for count in _MMA_TILES)
     by_16, by_8 = range(0, _DIM, 16), range(0, _DIM, 8)
     fills: dict[str, Any] = {"tile": range(sum(_MMA_TILES)), "down": range(0, _DIM, threads // 8)}
+    fill = _access("fill", "cp.async.cg", "down + tid / 8", "tid % 8 * 8", **fills)
     accesses = (
-        _access("fill", "cp.async.cg", "down + tid / 8", "tid % 8 * 8", **fills),
+        replace(fill, source=pitched_source(_DIM)),  # as for any rows that start on 128 bytes
         _access("read A", "ldmatrix.x4", "m + lane % 16", "k + lane / 16 * 8", k=by_16, m=by_16),
         _access(
             "read B", "ldmatrix.x4.trans", "k + lane % 16", "n + lane / 16 * 8", k=by_16, n=by_16

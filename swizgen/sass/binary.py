@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from io import BytesIO
@@ -53,6 +53,7 @@ class Cubin:
     arch: int
     entries: tuple[Entry, ...]
     has_external_functions: bool  # it has or links to code outside its callers' listings
+    functions: Mapping[str, int]  # the symbol index of each that has a section of code
 
 
 def read_cubin(content: bytes) -> Cubin:
@@ -75,14 +76,16 @@ def _read_elf(content: bytes, elf: Any) -> Cubin:
     table = sections[".symtab"]
     # pyelftools drops the processor-specific bits of `st_other`.
     st_other = table.data()[_ST_OTHER :: table["sh_entsize"]]
-    entries, has_external_functions = [], False
+    entries, functions, has_external_functions = [], {}, False
     for index, symbol in enumerate(table.iter_symbols()):
         has_code = f".text.{symbol.name}" in sections
+        if has_code:
+            functions[symbol.name] = index
         if st_other[index] & _STO_CUDA_ENTRY and has_code:
             entries.append(_read_entry(sections, symbol.name, index, find_spec(arch).shared_base))
         elif symbol["st_info"]["type"] == "STT_FUNC" and symbol.name not in _DRIVER_FUNCTIONS:
             has_external_functions |= has_code or symbol["st_shndx"] == "SHN_UNDEF"
-    return Cubin(content, arch, tuple(entries), has_external_functions)
+    return Cubin(content, arch, tuple(entries), has_external_functions, functions)
 
 
 def _read_entry(sections: dict[str, Any], symbol: str, index: int, shared_base: int) -> Entry:

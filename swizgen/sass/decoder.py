@@ -17,6 +17,7 @@ _LINE = re.compile(
 # A path's characters are escaped as UTF-8 in octal. ptxas turns the last backslash into "/".
 _MORE = r"(?:[\\/]2[0-7][0-7])"
 _ESCAPED = re.compile(rf"\\3(?:[0-3][0-7]{_MORE}|[45][0-7]{_MORE}{{2}}|6[0-4]{_MORE}{{3}})")
+_OPCODE = re.compile(r"^(?:@\S+\s+)?(\w+).*")
 _REGISTER = re.compile(r"(U?[RP](?:\d+|Z|T)|B\d+)((?:\.\w+)*)")
 _ADDRESS = re.compile(r"(?:c\[(0x\w+)\]|\w*desc\[\w+\])?\[([^]]*)\]((?:\.\w+)*)")
 _FLOAT = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?|[-+]INF")
@@ -199,10 +200,17 @@ class Instruction:
 
 
 def decode_listing(
-    listing: str, kernel: str, rows: Mapping[str, Opcode], rename_file: Callable[[str], str] = str
+    listing: str,
+    kernel: str,
+    rows: Mapping[str, Opcode],
+    rename_file: Callable[[str], str] = str,
+    only_rows: bool = False,
 ) -> tuple[list[Instruction], dict[str, int]]:
-    """Return a kernel's code with its subroutines, and each label's index in that code."""
-    body = listing.partition(f"\n.text.{kernel}:")[2].partition("\n//-----")[0]
+    """Return a kernel's code with its subroutines, and each label's index in that code.
+
+    With `only_rows`, instructions that have no row are left out.
+    """
+    body = listing.partition(f"\t.text.{kernel},")[2].partition("\n//-----")[0]
     resolve = cache(lambda file: rename_file(_ESCAPED.sub(_unescape, file)))
     code: list[Instruction] = []
     labels, lines, new_lines = {}, tuple[SourceLine, ...](), []
@@ -213,7 +221,8 @@ def decode_listing(
             new_lines.append(SourceLine(resolve(found["file"]), int(found["line"])))
         else:
             lines, new_lines = tuple(new_lines) or lines, []
-            code.append(decode(found["text"], rows, int(found["address"], 16), lines))
+            if not only_rows or _OPCODE.sub(r"\1", found["text"]) in rows:
+                code.append(decode(found["text"], rows, int(found["address"], 16), lines))
     return code, labels
 
 

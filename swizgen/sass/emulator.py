@@ -5,18 +5,17 @@ that diverge stay diverged, as in the hardware, until a convergence barrier or a
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from swizgen.arch import WARP
+from swizgen.arch import INACTIVE, LINE, WARP
 from swizgen.arithmetic import Array
-from swizgen.banks.model import INACTIVE
-from swizgen.banks.requests import SHARED_BYTES, Requests
 from swizgen.errors import InputError
-from swizgen.sass.decoder import Control, Instruction
+from swizgen.sass.decoder import Control, Instruction, parse_operand
 from swizgen.sass.flow import END, ControlFlowGraph, SharedAccess
+from swizgen.sass.log import SHARED_ADDRESS_MASK, AccessLog, Logged
 from swizgen.sass.machine import (
     SHARED_WINDOW,
     WORD_MASK,
@@ -36,35 +35,35 @@ from swizgen.sass.machine import (
 _LONG_LOOP_ITERATIONS = 100  # after this many, a loop with no shared access is skipped
 _LONG_LOOP = Cause("a long loop")
 _INSTRUCTION_BYTES = 16
-_SHARED_ADDRESS_MASK = 2**24 - 1  # the higher bits select a block of the cluster
 
 
-class AccessLog:
-    """An access log holds each shared instruction's addresses, or why they are unknown."""
+class EmulatedLog(AccessLog):
+    """This is the log of an emulated block, which also knows what each unknown depends on."""
 
     def __init__(self, accesses: Mapping[Instruction, SharedAccess], warps: int) -> None:
-        self.accesses, self.warps = accesses, warps
-        self.reached = set[Instruction]()
-        self.unknown: dict[Instruction, tuple[str, Causes]] = {}  # what is unknown, and why
+        super().__init__(accesses)
+        self.warps = warps
+        self.causes: dict[Instruction, Causes] = {}  # of each access that is unknown
+        self.source_causes: dict[Instruction, Causes] = {}  # of each copy whose source is
+        self.assumes_pointers = False  # some source rests on a pointer that was not given
+        self._subjects: dict[Instruction, str] = {}
         self._counts: dict[Instruction, Counter[bytes]] = defaultdict(Counter)
 
-    @property
-    def causes(self) -> set[Cause]:
-        return set[Cause]().union(*(causes for _, causes in self.unknown.values()))
-
     def mark_unknown(self, instr: Instruction, what: str, causes: Causes) -> None:
-        first, earlier = self.unknown.get(instr, (what, causes))
-        self.unknown[instr] = first, earlier | causes
+        self._subjects.setdefault(instr, what)
+        self.causes[instr] = self.causes.get(instr, causes) | causes
 
     def compile_access(self, instr: Instruction, machine: Machine) -> Action:
         """Return an action that logs the instruction's addresses."""
         access = self.accesses[instr]
         guard = machine.compile_operand(instr.guard) if instr.guard else None
         read_address = machine.compile_address(access.address)
+        read_source = access.source and machine.compile_address(access.source)
+        read_reads = machine.compile_operand(access.reads or parse_operand("PT"))
         lanes = access.model.lanes if access.model else WARP
         gives_address = np.arange(self.warps * WARP) % WARP < lanes
         # Only a generic address can point into another block of the cluster.
-        mask = WORD_MASK if access.generic else _SHARED_ADDRESS_MASK
+        mask = WORD_MASK if access.generic else SHARED_ADDRESS_MASK
 
         def record(threads: Array) -> None:
             threads = threads & gives_address if lanes < WARP else threads
@@ -78,30 +77,50 @@ class AccessLog:
                 return self.mark_unknown(instr, "its address", causes)
             if access.generic:
                 threads = threads & (address.data >> 32 == SHARED_WINDOW)
-            offsets = np.minimum(address.data & mask, _SHARED_ADDRESS_MASK + 1)
-            self._counts[instr][
-                np.where(threads, offsets, INACTIVE).astype(np.int32).tobytes()
-            ] += 1
+            offsets = np.minimum(address.data & mask, SHARED_ADDRESS_MASK + 1)
+            key = np.where(threads, offsets, INACTIVE).astype(np.int32).tobytes()
+            if read_source:
+                key += self._reduce_sources(instr, read_source(), read_reads(), threads).tobytes()
+            self._counts[instr][key] += 1
             return None
 
         return record
 
-    def addresses(self, instr: Instruction) -> Array:
-        """Return all the known shared addresses that the instruction's lanes gave."""
-        addresses = np.frombuffer(b"".join(self._counts[instr]), np.int32)
-        return np.asarray(addresses[addresses != INACTIVE])
+    def _reduce_sources(
+        self, instr: Instruction, source: Value, reads: Value, threads: Array
+    ) -> Array:
+        """Count the sources from the first one's line, so that a loop's requests stay equal."""
+        readers = threads & reads.data
+        every = reads.causes_in(threads) | source.causes_in(readers)
+        self.assumes_pointers |= any(each.is_assumed for each in every)
+        if causes := {each for each in every if not each.is_assumed}:
+            self.source_causes[instr] = self.source_causes.get(instr, Causes()) | causes
+        if instr in self.source_causes:
+            return np.zeros(len(threads), np.int32)
+        sources = np.broadcast_to(source.data, threads.shape)
+        origin = sources[readers.argmax()] // LINE * LINE
+        return np.where(readers, (sources - origin) & ~3, INACTIVE).astype(np.int32)
 
-    def requests(self, instr: Instruction) -> Requests:
-        """Return the distinct requests of an instruction that the bank model has a rule for."""
-        access, counts = self.accesses[instr], self._counts[instr]
-        assert access.model is not None
-        addresses = np.frombuffer(b"".join(counts), np.int32).reshape(-1, WARP)
-        warps = np.arange(len(addresses)) % self.warps
-        repeats = np.array(list(counts.values()), np.int64).repeat(self.warps)
-        every = Requests(
-            access.op, access.model, access.bytes, SHARED_BYTES, addresses, warps, repeats
-        )
-        return every.select((addresses != INACTIVE).any(axis=1))
+    def finish(self) -> None:
+        for instr, causes in self.causes.items():
+            self.unknown[instr] = f"{self._subjects[instr]} depends on {describe_causes(causes)}"
+        for instr, counts in self._counts.items():
+            words = np.frombuffer(b"".join(counts), np.int32)
+            words = words.reshape(len(counts), -1, self.warps, WARP)
+            addresses, sources = words[:, 0].reshape(-1, WARP), None
+            if self.accesses[instr].source and instr not in self.source_causes:
+                signed = words[:, 1].reshape(-1, WARP).astype(np.int64)
+                sources = np.where(signed == INACTIVE, INACTIVE, signed & WORD_MASK)
+            warps = np.arange(len(addresses)) % self.warps
+            repeats = np.array(list(counts.values()), np.int64).repeat(self.warps)
+            self.add(instr, Logged(addresses, warps, repeats, sources))
+        self._counts.clear()
+
+
+def describe_causes(causes: Iterable[Cause]) -> str:
+    """Return the words that follow "depends on"."""
+    first, *others = sorted({cause.description for cause in causes})
+    return first + (f", and on {len(others)} more" if others else "")
 
 
 class WarpSplit(NamedTuple):
@@ -118,11 +137,11 @@ class _Wait(NamedTuple):
     split: WarpSplit
 
 
-def run_block(graph: ControlFlowGraph, launch: Launch, max_steps: int) -> AccessLog:
+def run_block(graph: ControlFlowGraph, launch: Launch, max_steps: int) -> EmulatedLog:
     """Emulate one block, or raise InputError if it takes more than `max_steps` instructions."""
     with np.errstate(all="ignore"):
         log = _Emulator(graph, launch, max_steps, skip_long_loops=True).run()
-        if _LONG_LOOP in log.causes:  # an access depends on a loop that was skipped
+        if any(_LONG_LOOP in each for each in log.causes.values()):  # a skipped loop matters
             log = _Emulator(graph, launch, max_steps, skip_long_loops=False).run()
     return log
 
@@ -133,13 +152,13 @@ class _Emulator:
     ) -> None:
         self.graph, self.max_steps, self.skip_long_loops = graph, max_steps, skip_long_loops
         self.machine = Machine(launch)
-        self.log = AccessLog(graph.accesses, len(self.machine.alive) // WARP)
+        self.log = EmulatedLog(graph.accesses, len(self.machine.alive) // WARP)
         self.ready, self.waiting = [WarpSplit(0, (), self.machine.alive)], list[_Wait]()
         self.actions: dict[int, list[Action]] = {}
         self.branch_readers: dict[Instruction, list[Reader]] = {}
         self.iterations = [0] * len(graph.blocks)
 
-    def run(self) -> AccessLog:
+    def run(self) -> EmulatedLog:
         """Run the split with the lowest address first, so that splits can merge again."""
         steps = 0
         while self.ready or self.waiting:
@@ -159,6 +178,7 @@ class _Emulator:
             self.branch(split, last)
             if self.waiting:
                 self.release_barriers()
+        self.log.finish()
         return self.log
 
     def compile_block(self, number: int) -> list[Action]:

@@ -1,7 +1,7 @@
 """This module analyses a kernel's code: its shared accesses, control flow and backward slice."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -25,6 +25,22 @@ class SharedAccess(NamedTuple):
     bytes: int  # for each lane
     address: Operand
     generic: bool  # it accesses shared memory only if its address is in the shared window
+    source: Operand | None = None  # a cp.async's global address
+    reads: Operand | None = None  # a predicate, without which a cp.async's lane writes zeros
+
+
+def describe_access(instr: Instruction) -> SharedAccess | None:
+    """Return how an instruction may access shared memory, or None if it never does."""
+    row = instr.opcode
+    if not row.shared or instr.guard == Operand("predicate", "PT", "!"):
+        return None
+    op, size, costs_as = row.shared(instr.modifiers)
+    model = parse_op(costs_as) if costs_as else None
+    address, *others = (each for each in instr.inputs if each.kind == "memory")
+    if not (model and model.is_copy):
+        return SharedAccess(op, model, size, address, row.generic)
+    reads = next((each for each in instr.inputs if each.kind == "predicate"), None)
+    return SharedAccess(op, model, size, address, row.generic, others[0], reads)
 
 
 def find_shared_accesses(
@@ -37,12 +53,8 @@ def find_shared_accesses(
     )
     found = {}
     for instr in code:
-        row, is_dead = instr.opcode, instr.guard == Operand("predicate", "PT", "!")
-        if row.shared and not is_dead and (reads_window or not row.generic):
-            op, size, costs_as = row.shared(instr.modifiers)
-            model = parse_op(costs_as) if costs_as else None
-            address = next(each for each in instr.inputs if each.kind == "memory")
-            found[instr] = SharedAccess(op, model, size, address, row.generic)
+        if (access := describe_access(instr)) and (reads_window or not access.generic):
+            found[instr] = access
     for instr in code:
         if instr.is_external_call and (has_external_functions or "ABS" not in instr.modifiers):
             found[instr] = SharedAccess("call", None, 1, Operand("memory"), False)
@@ -55,9 +67,11 @@ def reads_constants(code: Iterable[Instruction], start: int, size: int) -> bool:
     return any(start <= each.value < start + size for each in constants)
 
 
-def list_units(code: Iterable[Instruction]) -> list[str]:
+def list_units(code: Collection[Instruction], with_mbarriers: bool = False) -> list[str]:
     """Return the units, such as TMA, that access shared memory with no address for each lane."""
-    return sorted({instr.opcode.unit for instr in code if instr.opcode.unit})
+    units = sorted({instr.opcode.unit for instr in code if instr.opcode.unit})
+    has_mbarriers = with_mbarriers and any(instr.opcode.mbarrier for instr in code)
+    return [*units, "mbarriers"] if has_mbarriers else units
 
 
 class BasicBlock(NamedTuple):
@@ -133,7 +147,7 @@ class ControlFlowGraph:
 
     @cached_property
     def backward_slice(self) -> set[Instruction]:
-        """These are the instructions whose results some branch or shared address depends on."""
+        """These are the instructions whose results some branch or logged address depends on."""
         returns = [k + 1 for k, block in enumerate(self.blocks) if block.callee is not None]
         effects = {x: self._find_defs_and_uses(x) for block in self.blocks for x in block.code}
         live_in, found, changed = [set[str]() for _ in self.blocks], set[Instruction](), True
@@ -157,8 +171,9 @@ class ControlFlowGraph:
     def _find_defs_and_uses(self, instr: Instruction) -> tuple[set[str], set[str], set[str]]:
         """Return what it writes, what it reads to do so, and what it reads to address or branch."""
         guard, roots = {instr.guard.name} if instr.guard else set(), set()
-        if instr in self.accesses:
-            roots = {*guard, *self.accesses[instr].address.registers}
+        if access := self.accesses.get(instr):
+            operands = filter(None, (access.address, access.source, access.reads))
+            roots = {*guard, *(name for each in operands for name in each.registers)}
         elif instr.control:
             roots = {*guard, *instr.reads}
         uses = {*guard, *instr.reads} if instr in self.emulated else guard

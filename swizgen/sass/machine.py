@@ -22,6 +22,9 @@ class Cause(NamedTuple):
 
     description: str  # it completes "depends on ..."
     argument: str | None = None  # the kernel argument to give, if that would make it known
+    # A pointer that was not given has a made-up aligned address, and what is computed from it is
+    # right for that address. That is enough for the source of a copy, and for nothing else.
+    is_assumed: bool = False
 
 
 Causes = frozenset[Cause]
@@ -41,7 +44,7 @@ class Value(NamedTuple):
     @staticmethod
     def unknown(causes: Iterable[Cause], register: str = "R") -> "Value":
         data = np.zeros(1, bool if "P" in register else np.int64)
-        return Value(data, np.ones(1, bool), frozenset(causes))
+        return Value(data, np.ones(1, bool), Causes(x._replace(is_assumed=False) for x in causes))
 
     def causes_in(self, threads: Array) -> Causes:
         """Return why it is unknown in any of these threads: nothing, if it is known in all."""
@@ -52,7 +55,7 @@ class Value(NamedTuple):
 
 Reader = Callable[[], Value]
 Action = Callable[[Array], None]  # it takes the mask of the threads that reach an instruction
-BankContents = Mapping[int, bytes | tuple[int, Cause]]  # by offset: bytes, or an unknown's size
+BankContents = Mapping[int, bytes | tuple[bytes, Cause]]  # by offset; with a cause if unknown
 
 HARDWIRED = {name: Value.known(0) for name in ("RZ", "URZ")}
 HARDWIRED |= {name: Value.known(True) for name in ("PT", "UPT")}
@@ -165,14 +168,13 @@ class Launch:
 
 def _fill_bank(parts: BankContents) -> tuple[Array, Array]:
     """Return a bank's bytes, and why each is unknown. The last stands for all outside the bank."""
-    sizes = {at: len(part) if isinstance(part, bytes) else part[0] for at, part in parts.items()}
-    total = max(at + size for at, size in sizes.items()) + 1
+    pairs = {at: (part, None) if isinstance(part, bytes) else part for at, part in parts.items()}
+    total = max(at + len(data) for at, (data, _) in pairs.items()) + 1
     content, causes = np.zeros(total, np.int64), np.empty(total, object)
     causes.fill(_UNSET)
-    for at, part in parts.items():
-        causes[at : at + sizes[at]].fill(None if isinstance(part, bytes) else part[1])
-        if isinstance(part, bytes):
-            content[at : at + len(part)] = list(part)
+    for at, (data, cause) in pairs.items():
+        causes[at : at + len(data)].fill(cause)
+        content[at : at + len(data)] = list(data)
     return content, causes
 
 

@@ -44,9 +44,11 @@ _REDUCTIONS: dict[str, tuple[np.ufunc, int]] = {  # each with its identity
     "MAX": (np.maximum, -WORD_MASK),
 }
 _ACCESS_BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "S64": 8, "F64": 8, "128": 16}
-# Each atomic costs the same as this op. Adding 1 compiles to `popc`, which merges equal addresses.
-_ATOMICS = {f"atom.{op}": "atom.add" for op in ("add", "min", "max", "and", "or", "xor", "exch")}
-_ATOMICS["atom.popc"] = "st"
+# Each atomic costs the same as this op of the bank model.
+_ATOMICS = {
+    f"atom.{op}": "atom.add" for op in ("add", "min", "max", "and", "or", "xor", "inc", "dec")
+}
+_ATOMICS |= {f"atom.{op}": f"atom.{op}" for op in ("exch", "popc", "cas", "cast")}
 _CALLER_SAVED = (
     *(f"R{k}" for k in (0, *range(3, 16), 20, 21)),
     *(f"UR{k}" for k in range(63)),
@@ -238,6 +240,7 @@ declare("TEX TLD TLD4", dst="P? R R", dst_size=lambda _: 8, loads=True)
 declare("TXD TXQ TMML", dst="P? R R", dst_size=lambda _: 8)
 declare("SULD", dst_size=lambda _: 16, loads=True)
 declare("UTMALDG UTMASTG UTMAREDG UBLKCP UBLKRED", unit="TMA", arch=SINCE_HOPPER)
+declare("UTCHMMA UTCIMMA UTCQMMA UTCOMMA UTCCP", dst="", unit="tcgen05", arch=range(100, 120))
 declare("STAS", unit="st.async", arch=SINCE_HOPPER)
 declare("REDAS", unit="red.async", arch=SINCE_HOPPER)
 declare(

@@ -151,6 +151,11 @@ class _ClashFinder:
 
     def explain(self, group: Group) -> str:
         search = self._bounds_only(group)
+        if copy := next((x for x in group if x.weight and x.source_bound > x.ideal), None):
+            return (
+                f"The sources of {copy.name!r} need at least {copy.source_bound} wavefronts, not "
+                f"{copy.ideal}, whatever the layout. Each phase should read one 128-byte line."
+            )
         if limited := self.find_bank_limited(group):
             return (
                 f"While {self.tile.dtype.bytes_in(search.vector)}-byte chunks stay whole, lanes of "

@@ -5,7 +5,7 @@ often. Work is counted and never timed, so a description gives the same layout o
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from math import ceil, lcm
@@ -13,10 +13,10 @@ from typing import Self
 
 import numpy as np
 
-from swizgen.arch import BANKS, WARP, WORD
+from swizgen.arch import BANKS, INACTIVE, WARP, WORD
 from swizgen.arithmetic import Array, ceil_log2
-from swizgen.banks.model import INACTIVE, lanes_per_phase
-from swizgen.banks.requests import Requests, batches, deduplicate
+from swizgen.banks.model import count_wavefronts, lanes_per_phase
+from swizgen.banks.requests import BATCH, Requests, batches, deduplicate
 from swizgen.layout.gf2 import IDENTITY, echelon_basis
 from swizgen.layout.layout import row_major
 from swizgen.layout.strides import Strides
@@ -25,6 +25,7 @@ from swizgen.solver.space import SearchSpace
 _STEPS_PER_ACCESS = 5_000_000
 _MIN_ACCESSES, _MAX_ACCESSES = 8, 16  # that a budget is sized for
 _CALL = 20_000  # what a few dozen NumPy calls cost, however small their arrays
+_COPY_STEPS = 4  # to cost one lane of a copy that has sources
 
 EMPTY = np.iinfo(np.int32).max  # a lane that takes no part; it sorts last
 SCALE = 256  # pairs are weighted in this fraction of a wavefront
@@ -74,8 +75,10 @@ class Phases:
             rows.append(np.pad(phases, ((0, 0), (0, longest - length)), constant_values=EMPTY))
             counts.append(repeats[lengths == length].repeat(WARP // length))
         lanes = np.sort(np.concatenate(rows), axis=1)
-        served = lanes[:, 0] != EMPTY
-        return cls(*deduplicate(lanes[served], np.concatenate(counts)[served]), instruction.merges)
+        if instruction.retries:  # a phase costs the same wherever its lanes are
+            lanes[:, 1:] = EMPTY
+        served, weights = lanes[:, 0] != EMPTY, instruction.passes * np.concatenate(counts)
+        return cls(*deduplicate(lanes[served], weights[served]), instruction.merges)
 
     @property
     def present(self) -> Array:
@@ -155,10 +158,16 @@ class CostModel:
     """Patterns with integer weights, in one search space. `maps` have a row for each bank map."""
 
     def __init__(
-        self, space: SearchSpace, patterns: Sequence[tuple[int, Pattern]], budget: Budget
+        self,
+        space: SearchSpace,
+        patterns: Sequence[tuple[int, Pattern]],
+        budget: Budget,
+        copies: Sequence[tuple[int, Requests]] = (),
     ) -> None:
-        self.space, self.patterns, self.budget = space, patterns, budget
+        """`copies` are those of the accesses that have sources, with their weights."""
+        self.space, self.patterns, self.budget, self.copies = space, patterns, budget, copies
         self.lanes = sum(pattern.words.lanes.size for _, pattern in patterns)
+        self.lanes += sum(_CALL + _COPY_STEPS * each.indices.size for _, each in copies)
 
     @cached_property
     def differences(self) -> Array:
@@ -209,9 +218,40 @@ class CostModel:
     def costs(self, maps: Array) -> Array:
         """Return the weighted wavefronts of each map."""
         self.budget.spend(len(maps) * self.lanes)
-        return np.concatenate(
-            [self._costs(maps[k : k + self.batch]) for k in range(0, len(maps), self.batch)]
-        )
+        parts = [self._costs(maps[k : k + self.batch]) for k in range(0, len(maps), self.batch)]
+        costs = np.concatenate(parts)
+        return costs + list(map(self._cost_of_sources, maps)) if self.copies else costs
+
+    def _cost_of_sources(self, bases: Array) -> int:
+        """Return what the copies' sources add to the cost of their phases.
+
+        That depends on more than banks, so it takes the whole layout.
+        """
+        space, total = self.space, 0
+        swizzle = space.to_swizzle(tuple(bases.tolist()))
+        constant = int(space.xor_constants(bases[None])[0]) * space.granule
+        for weight, requests in self._placed_copies:
+            offsets = swizzle(requests.indices.clip(0)) ^ constant
+            request = (
+                requests.instruction,
+                requests.bytes,
+                requests.addresses(requests.indices, offsets),
+            )
+            added = count_wavefronts(*request, requests.sources) - count_wavefronts(*request)
+            total += weight * int(added @ requests.repeats)
+        return total
+
+    @cached_property
+    def _placed_copies(self) -> list[tuple[int, Requests]]:
+        """Return the copies in batches, with offsets in the placement in place of indices."""
+        placed = []
+        for weight, requests in self.copies:
+            for start in range(0, len(requests.indices), BATCH):
+                part = requests.select(np.s_[start : start + BATCH])
+                offsets = self.space.placement.offsets_at(part.indices.clip(0))
+                indices = np.where(part.indices == INACTIVE, INACTIVE, offsets)
+                placed.append((weight, replace(part, indices=indices)))
+        return placed
 
     @property
     def batch(self) -> int:
@@ -311,7 +351,10 @@ class PatternCache:
             if not crosses_rows:
                 indices = indices + indices // tile.cols * np.int64(-tile.cols % chunk)
             words = phases.relocate(_to_words(space, indices))
-            self._lower_bounds[key] = words.lower_bound(space.word_bits)
+            by_banks = words.lower_bound(space.word_bits)
+            if requests.sources is not None and requests.instruction.bypasses_l1(requests.bytes):
+                by_banks = 0  # it has no phases
+            self._lower_bounds[key] = max(by_banks, requests.source_bound, requests.ideal)
         return self._lower_bounds[key]
 
     def pattern(self, requests: Requests, space: SearchSpace, budget: Budget) -> Pattern:

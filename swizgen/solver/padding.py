@@ -1,14 +1,14 @@
 """The best padding, which is the baseline that a swizzle is measured against."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from swizgen.arch import LINE, WORD
-from swizgen.arithmetic import Array, ceil_div, round_up
-from swizgen.banks.model import INACTIVE, count_wavefronts
-from swizgen.banks.requests import Requests, batches, deduplicate
+from swizgen.arch import INACTIVE, LINE, WORD
+from swizgen.arithmetic import ceil_div, round_up
+from swizgen.banks.requests import Requests, batches
 from swizgen.expr.tree import Named
 from swizgen.layout.layout import MAX_BYTES, Layout, Tile, padded, row_major
 from swizgen.layout.notation import from_expression
@@ -64,29 +64,25 @@ def _cost_paddings(
     first = round_up(period + 1, vector) - period
     pads = range(first, first + tile.dtype.elements_in(LINE), vector)
     pads = pads[: sum(tile.dtype.bytes_in(pad * gaps) <= extra_bytes for pad in pads)]
-    patterns = [
-        (each, *_translate_to_origin(each, period, vector)) for each in accesses if each.weight
-    ]
+    patterns = [_translate_to_origin(each, period, vector) for each in accesses if each.weight]
 
     def cost(pad: int, stride: int = 1) -> float:
         total = 0.0
-        for requests, indices, repeats in patterns:
-            for part, counts in zip(
-                batches(indices[::stride]), batches(repeats[::stride]), strict=True
-            ):
-                addresses = requests.addresses(part, part + part // period * np.int64(pad))
-                total += requests.weight * int(
-                    count_wavefronts(requests.instruction, requests.bytes, addresses) @ counts
-                )
+        for pattern in patterns:
+            sample = pattern.select(np.s_[::stride])
+            counts = sample.count(lambda indices: indices + indices // period * np.int64(pad))
+            total += sample.weight * int(counts @ sample.repeats)
         return total
 
-    stride = len(pads) * sum(len(indices) for _, indices, _ in patterns) // _MAX_COSTED + 1
+    stride = len(pads) * sum(len(each.indices) for each in patterns) // _MAX_COSTED + 1
     finalists = sorted(pads, key=lambda pad: cost(pad, stride))[:_FINALISTS] if stride > 1 else pads
     return ((cost(pad), pad * gaps, period, pad, stride > 1) for pad in finalists)
 
 
-def _translate_to_origin(requests: Requests, period: int, vector: int) -> tuple[Array, Array]:
+def _translate_to_origin(requests: Requests, period: int, vector: int) -> Requests:
     """Move requests towards (0, 0) by whole words and vectors, and merge the equal ones."""
+    if requests.sources is not None:  # the cost of a copy depends on where its lines start
+        return requests.merge_equal()
     word = max(requests.tile.dtype.elements_in(WORD), 1)
     moved = []
     for indices in batches(requests.indices):
@@ -97,4 +93,4 @@ def _translate_to_origin(requests: Requests, period: int, vector: int) -> tuple[
         top, left = rows.min(axis=1, keepdims=True), cols.min(axis=1, keepdims=True)
         corner = (top - top % word) * period + left - left % max(word, vector)
         moved.append(np.where(active, indices - corner, INACTIVE))
-    return deduplicate(np.concatenate(moved), requests.repeats)
+    return replace(requests, indices=np.concatenate(moved)).merge_equal()

@@ -158,7 +158,8 @@ class Search:
     def run_all_maps(self, tried: Sequence[Placement]) -> None:
         """Look through every linear map for one that beats `rank`, with no care for its length."""
         distinct = [placement for placement in tried if placement.distinct]
-        self.exhaustive = len(tried) == len(self.placements)
+        # Maps that only number the banks differently are tried once, and a copy tells them apart.
+        self.exhaustive = len(tried) == len(self.placements) and not self._copies
         for placement, space in self._spaces(distinct):
             if self.budget.is_exhausted and (
                 placement is not distinct[0] or space != self._space(placement)
@@ -247,8 +248,12 @@ class Search:
                 (weight, self.cache.pattern(requests, space, self.budget))
                 for weight, requests in self._weighted
             ]
-            self._models[space] = CostModel(space, patterns, self.budget)
+            self._models[space] = CostModel(space, patterns, self.budget, self._copies)
         return self._models[space]
+
+    @cached_property
+    def _copies(self) -> list[tuple[int, Requests]]:
+        return [(weight, x.merge_equal()) for weight, x in self._weighted if x.sources is not None]
 
     @cached_property
     def _weighted(self) -> list[tuple[int, Requests]]:

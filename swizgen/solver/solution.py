@@ -30,7 +30,10 @@ def solve_workload(workload: Workload) -> Solved:
     """Find the best layout. Raise InputError if none in the memory allowed aligns vectors."""
     _require_searchable(workload)
     search = _new_search(workload)
-    bound = sum(x.ideal if search.caveat else search.lower_bound_of(x) for x in workload.accesses)
+    bound = sum(
+        max(each.ideal, each.source_bound) if search.caveat else search.lower_bound_of(each)
+        for each in workload.accesses
+    )
     if workload.units:
         modes = searched_modes(workload)
         family = f"the hardware's {'swizzle modes' if modes[0].mode else 'unswizzled boxes'}"

@@ -168,6 +168,13 @@ def add_views(arrays: list[SharedArray], texts: Iterable[str]) -> list[SharedArr
     return _rename_duplicates([*views, *arrays])
 
 
+def check_view(text: str) -> str:
+    """Check the form of a view, before there is a kernel for it to fit."""
+    anywhere = SharedArray("dynamic", 0, None, 1, None)
+    add_views([replace(anywhere, name="static"), anywhere], [re.sub(r"@[^+]*\+", "@", text)])
+    return text
+
+
 def _parse_view(text: str, known: dict[str, SharedArray], dynamic: SharedArray) -> SharedArray:
     found = _VIEW.fullmatch(text)
     if not found:

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swizgen.arch import MAX_SHARED_BYTES
-from swizgen.banks.model import INACTIVE
-from swizgen.banks.report import explain_request, request_wavefronts
+from swizgen.arch import INACTIVE, MAX_SHARED_BYTES
+from swizgen.banks.report import explain_request, find_accuracy, request_wavefronts
 from swizgen.banks.requests import Requests, concatenate
 from swizgen.layout.layout import row_major
 from swizgen.sass.decoder import Instruction, SourceLine
-from swizgen.sass.emulator import AccessLog
 from swizgen.sass.flow import SharedAccess
+from swizgen.sass.log import AccessLog
 from swizgen.trace.arrays import SharedArray
 from swizgen.trace.report import TracedAccess
 
@@ -43,7 +42,8 @@ def group_accesses(log: AccessLog, arrays: Sequence[SharedArray]) -> list[Access
     for instr, access in log.accesses.items():
         line = reported_lines(instr) or instr.address
         for part in _split_by_array(log, instr, arrays):
-            key = line, access.op, access.bytes, part.arrays, part.unknown
+            has_sources = part.requests is not None and part.requests.sources is not None
+            key = line, access.op, access.bytes, part.arrays, part.unknown, has_sources
             by_key.setdefault(key, []).append(part)
     groups = []
     for parts in by_key.values():
@@ -65,10 +65,12 @@ def count_group(group: AccessGroup) -> TracedAccess:
     wavefronts = request_wavefronts(as_compiled, requests)
     worst = explain_request(as_compiled, requests, int((wavefronts - requests.ideals).argmax()))
     elements = tuple(array.subscripts(address) for (address,) in worst.elements) if array else ()
+    total = int(wavefronts @ requests.repeats)
     return replace(
         found,
         requests=int(requests.repeats.sum()),
-        wavefronts=int(wavefronts @ requests.repeats),
+        wavefronts=total,
+        accuracy=find_accuracy(as_compiled, requests, total),
         ideal=requests.ideal,
         worst=replace(worst, request=None, elements=elements),
     )
@@ -105,9 +107,7 @@ def _explain_unknown(log: AccessLog, instr: Instruction, last_array: SharedArray
     if access.op == "call" and (instr in log.unknown or len(addresses)):
         return "this call is not followed. It is through a pointer, or is due to -G or -rdc=true"
     if instr in log.unknown:
-        what, causes = log.unknown[instr]
-        first, *others = sorted(cause.description for cause in causes)
-        return f"{what} depends on {first}" + (f", and on {len(others)} more" if others else "")
+        return log.unknown[instr]
     if len(addresses) and access.model is None:
         return f"the bank model has no rule for {instr.mnemonic}"
     if (addresses % access.bytes).any():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from swizgen.arch import Threads
-from swizgen.banks.report import RequestCost
+from swizgen.banks.report import Accuracy, RequestCost
 from swizgen.layout.layout import Layout
 from swizgen.proof.result import Proof
 from swizgen.results import Result, json_fields
@@ -32,6 +32,7 @@ class TracedAccess:
     ideal: int | None = None
     worst: RequestCost | None = None
     unknown: str | None = None  # why it could not be counted
+    accuracy: Accuracy | None = None
 
 
 def sum_known(accesses: Sequence[TracedAccess]) -> tuple[int, int]:

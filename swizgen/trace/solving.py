@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swizgen.arch import INACTIVE, LINE, VECTOR_BYTES
 from swizgen.arithmetic import Array, round_up
-from swizgen.banks.model import INACTIVE
 from swizgen.banks.report import count_accesses, weighted_wavefronts
 from swizgen.banks.requests import Requests, Workload, check_alignment, concatenate, unify_alignment
 from swizgen.errors import InputError, SwizgenError
@@ -24,8 +24,8 @@ from swizgen.layout.layout import Layout, Tile, opaque, row_major
 from swizgen.layout.strides import Strides
 from swizgen.proof.prover import prove_layout
 from swizgen.sass.decoder import Instruction
-from swizgen.sass.emulator import AccessLog
 from swizgen.sass.flow import list_units
+from swizgen.sass.log import AccessLog
 from swizgen.solver.padding import find_best_padding
 from swizgen.solver.solution import solve_workload
 from swizgen.text import format_first
@@ -164,13 +164,21 @@ def _describe_tile(array: SharedArray, own: Sequence[AccessGroup], min_chunk: in
     if array.start % widest:
         raise InputError(f"it does not start on a multiple of its {widest}-byte accesses.")
     dims = array.dims or (round_up(max(int(each.max()) for each in offsets) + 1, widest) // size,)
-    if all(_stays_in_one_slice(each, size * prod(dims[-2:])) for each in offsets):
+    # A copy's cost depends on where its targets are in their lines, and not only on their banks.
+    period = LINE if any(each.sources is not None for each in traced) else VECTOR_BYTES
+    if period == LINE and array.start % LINE:
+        raise InputError(
+            f"cp.async fills it, and it is not aligned. Give it alignas({LINE}) first."
+        )
+    span = size * prod(dims[-2:])
+    if span % period == 0 and all(_stays_in_one_slice(each, span) for each in offsets):
         dims = dims[-2:]
 
     tile = Tile(BITS[unit], (prod(dims[:-1]), dims[-1] * size // unit))
     by_name: dict[str, list[Requests]] = {}
     for requests, each in zip(traced, offsets, strict=True):
         name = f"{requests.instruction.name} of {requests.bytes}"
+        name += "" if requests.sources is None else " with sources"
         indices = np.where(each == INACTIVE, INACTIVE, each % tile.bytes // unit)
         by_name.setdefault(name, []).append(
             replace(requests, name=name, tile=tile, indices=indices)
@@ -183,7 +191,7 @@ def _stays_in_one_slice(offsets: Array, span: int) -> bool:
     """Return whether each request stays in one slice of `span` bytes, so that slices cost alike."""
     last = offsets.max(axis=1, keepdims=True)
     inside = (offsets == INACTIVE) | (offsets // span == last // span)
-    return span % 16 == 0 and bool(inside.all())
+    return bool(inside.all())
 
 
 def _solve_tile(

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from io import BytesIO
+from itertools import accumulate
 from math import prod
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ _SCOPE_TOKEN = re.compile(
     r"|\b__global__\b[^;{}]{0,400}?\b(?!__\w+__)(?P<kernel>[A-Za-z_]\w*)\s*\("
 )
 _DW_ATE_FLOAT = 4
+_POINTERS_APART = 2**40 + 2**20  # the assumed addresses of those that are not given
 _MAX_NAMED_ELEMENTS = 64  # in an array among the parameters
 
 Die = Any  # a debugging information entry, as pyelftools reads it
@@ -66,6 +68,42 @@ def short_name(symbol: str) -> str:
         if not depth:
             return text[:at]
     return text
+
+
+def abbreviate(symbol: str, most: int) -> str:
+    """Shorten a function's name to `most` characters: by namespaces, and then from the inside out.
+
+    >>> abbreviate("_ZN2at6native6reduceILi512ENS0_2OpIfNS0_3SumIfEEEEEEvT0_", 30)
+    'reduce<512, Op<...>>'
+    """
+    name = short_name(symbol)
+    if len(name) > most and name.startswith("_Z"):  # the demangler refuses very long symbols
+        name = _read_leading_names(name) or name
+    if len(name) > most:
+        name = re.sub(r"\b\w+::|\s+(?=>)", "", name)
+    for depth in reversed(range(max((at for at, _ in _nest(name)), default=0))):
+        if len(name) <= most:
+            break
+        deep = "".join(
+            "\0" if at > depth or (at, c) == (depth, ">") else c for at, c in _nest(name)
+        )
+        name = re.sub("\0+", "<...>", deep)
+    return name if len(name) <= most else f"{name[: most - 3]}..."
+
+
+def _nest(name: str) -> Iterator[tuple[int, str]]:
+    """Yield each character after the number of template brackets that it leaves open."""
+    return zip(accumulate((c == "<") - (c == ">") for c in name), name, strict=True)
+
+
+def _read_leading_names(symbol: str) -> str:
+    """Return a mangled function's qualified name, as far as its template arguments."""
+    names, rest = [], re.sub("^_ZN?L?", "", symbol)
+    while length := re.match(r"\d+", rest):
+        end = length.end() + int(length[0])
+        names.append(rest[length.end() : end])
+        rest = rest[end:]
+    return "::".join(names) + ("<...>" if names and rest.startswith("I") else "")
 
 
 def list_kernels(source: str) -> list[str]:
@@ -314,10 +352,12 @@ def bind_arguments(
                 raise InputError(f"{field.names[0]} is given twice.")
             packed[field] = _pack(field, value)
     start, end = (parameters[0].offset, sum(parameters[-1]) + 3) if parameters else (1, 1)
-    parts: dict[int, bytes | tuple[int, Cause]] = {start - 1: bytes(end - start + 1)}
-    for field in fields:
-        cause = Cause(f"the argument {field.names[0]}", field.names[0])
-        parts[field.offset] = packed.get(field) or (field.size, cause)
+    parts: dict[int, bytes | tuple[bytes, Cause]] = {start - 1: bytes(end - start + 1)}
+    for number, field in enumerate(fields, 1):
+        is_pointer = field.kind == "pointer" and field.size == 8
+        cause = Cause(f"the argument {field.names[0]}", field.names[0], is_assumed=is_pointer)
+        assumed = (number * _POINTERS_APART * is_pointer).to_bytes(field.size, "little")
+        parts[field.offset] = packed.get(field) or (assumed, cause)
     return parts
 
 

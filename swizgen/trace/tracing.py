@@ -8,10 +8,12 @@ from swizgen.arch import Threads
 from swizgen.description import values
 from swizgen.errors import InputError, error_context
 from swizgen.sass.binary import Entry
-from swizgen.sass.emulator import AccessLog, run_block
+from swizgen.sass.emulator import EmulatedLog, describe_causes, run_block
 from swizgen.sass.flow import list_units, reads_constants
+from swizgen.sass.log import AccessLog
+from swizgen.sass.machine import Causes
 from swizgen.text import format_first, join_words
-from swizgen.trace.arrays import add_views
+from swizgen.trace.arrays import SharedArray, add_views
 from swizgen.trace.counting import (
     AccessGroup,
     count_group,
@@ -42,10 +44,28 @@ def trace_kernel(
         max_steps = values.positive(steps, {})
     log = run_block(kernel.graph, launch, max_steps)
     _require_arguments(log)
+    return report_log(
+        kernel, log, shared, threads, solve, _note_assumptions(kernel, log, grid is not None)
+    )
+
+
+def report_log(
+    kernel: Kernel,
+    log: AccessLog,
+    shared: Sequence[SharedArray],
+    threads: Threads,
+    solve: bool,
+    assumptions: Iterable[str],
+) -> Trace:
+    """Count a log's requests by line and by array. An emulated block and a recording end here."""
     groups = group_accesses(log, shared)
     accesses = tuple(map(count_group, groups))
     solver = ArraySolver(kernel, log, shared, groups) if solve else None
-    traced, notes = [], list(_note_assumptions(kernel, log, grid is not None))
+    traced, notes = [], list(assumptions)
+    if log.accesses and not any(instr.lines for instr in kernel.code):
+        notes.append(
+            "There is no line information, so accesses go by address. Compile with -lineinfo."
+        )
     for array in sorted(shared, key=lambda each: each.start):
         if any(array in group.arrays for group in groups):
             wavefronts, ideal = sum_known([each for each in accesses if each.array == array.name])
@@ -96,10 +116,10 @@ def _parse_grid(given: Sizes | None, index: Threads) -> Threads:
     return x, y, z
 
 
-def _require_arguments(log: AccessLog) -> None:
+def _require_arguments(log: EmulatedLog) -> None:
     """Ask for the arguments that would make an access known. One that reads memory needs none."""
     missing, locations = set[str](), []
-    for instr, (_, causes) in log.unknown.items():
+    for instr, causes in log.causes.items():
         if all(cause.argument for cause in causes):
             missing |= {cause.argument for cause in causes if cause.argument}
             locations.append(instr.location)
@@ -112,21 +132,38 @@ def _require_arguments(log: AccessLog) -> None:
         )
 
 
-def _note_assumptions(kernel: Kernel, log: AccessLog, has_grid: bool) -> Iterator[str]:
+def _note_assumptions(kernel: Kernel, log: EmulatedLog, has_grid: bool) -> Iterator[str]:
     build, executed = kernel.program.build, log.reached & kernel.graph.backward_slice
     if not has_grid and reads_constants(executed, kernel.constant_bank.grid_dim, 12):
         yield "The kernel reads gridDim, and this block is taken to be the last. Give --grid."
-    units = list_units(log.reached)
-    if any(instr.opcode.mbarrier for instr in log.reached):
-        units.append("mbarriers")
-    if units:
-        yield f"These are not in the bank model, and are left out: {', '.join(units)}."
-    if any(x in log.reached and each.op.startswith("cp.async") for x, each in log.accesses.items()):
-        yield "cp.async may take more than this, where a phase copies more than one 128-byte line."
+    yield from note_uncounted(list_units(log.reached, with_mbarriers=True))
+    yield from _note_sources(log)
     if build.compiler in ("nvcc", "NVRTC") and not build.debug_ptx:
         yield "It does not compile with -G, so arguments have no names and arrays no types."
-    if log.accesses and not any(instr.lines for instr in kernel.code):
-        yield "There is no line information, so accesses go by address. Compile with -lineinfo."
+
+
+def note_uncounted(units: Sequence[str]) -> Iterator[str]:
+    if units:
+        yield f"These are not in the bank model, and are left out: {', '.join(units)}."
+
+
+def _note_sources(log: EmulatedLog) -> Iterator[str]:
+    copies = [x for x, each in log.accesses.items() if each.source and len(log.addresses(x))]
+    if unknown := [each for each in copies if each in log.source_causes]:
+        causes = Causes().union(*(log.source_causes[each] for each in unknown))
+        names = sorted({cause.argument or "" for cause in causes})
+        flags = " ".join(f"--arg {name}=VALUE" for name in names)
+        fix = (
+            f"Give {flags}; for a pointer, 0 will do."
+            if all(names)
+            else "`swizgen record` finds it."
+        )
+        yield (
+            f"Only the shared side of cp.async is counted at {format_lines(unknown[0])}, since its "
+            f"source depends on {describe_causes(causes)}. {fix}"
+        )
+    if len(unknown) < len(copies) and log.assumes_pointers:
+        yield "For cp.async, a pointer that is not given is taken to be a multiple of 128 bytes."
 
 
 def _note_coverage(log: AccessLog, groups: Sequence[AccessGroup]) -> Iterator[str]:

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from swizgen.arch import WARP, WORD
+from swizgen.arch import INACTIVE, WARP, WORD
 from swizgen.arithmetic import Array, ceil_div, round_up
-from swizgen.banks.model import INACTIVE
 from swizgen.banks.report import request_wavefronts
 from swizgen.banks.requests import Requests, deduplicate
 from swizgen.emit.render import render_with_layout
@@ -224,7 +223,7 @@ def _why_not_comparable(access: Requests, device: Device) -> str | None:
     op = access.instruction.name
     if not access.instruction.lanes:
         return f"{op} has no lanes, and makes no requests"
-    if not access.instruction.merges:
+    if op.startswith(("cp.async", "atom")):
         return f"the time of {op} is not set by its wavefronts alone"
     if op.startswith("stmatrix") and not device.arch.supports("stmatrix"):
         return f"{device.arch.name} has no stmatrix"

@@ -21,6 +21,7 @@ def test_the_worst_request_has_its_warp_iteration_phase_bank_and_lanes():
         "request": 3,
         "warp": 1,
         "loop": {"s": 9},
+        "reason": None,
         "wavefronts": 5,
         "ideal": 4,
         "phase": 2,

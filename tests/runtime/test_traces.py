@@ -6,16 +6,7 @@ import swizgen
 from swizgen.runtime.device import current_device
 from tests.divergence import generate_divergent_kernel
 from tests.profiler import make_job, profile_jobs
-from tests.traces import (
-    CASES,
-    CP_ASYNC_MISMATCH,
-    FIXABLE,
-    XFAIL_CP_ASYNC,
-    count_total,
-    load_case,
-    paste_macros,
-    program,
-)
+from tests.traces import CASES, FIXABLE, count_total, load_case, paste_macros, program
 
 pytestmark = pytest.mark.gpu
 
@@ -36,15 +27,8 @@ def assert_counts_agree(kernels):
     assert counted == {name: each[0] for name, each in zip(kernels, measured, strict=True)}
 
 
-@pytest.mark.parametrize(
-    "cases",
-    [
-        pytest.param([case for case in CASES if case != CP_ASYNC_MISMATCH], id="modelled"),
-        pytest.param([CP_ASYNC_MISMATCH], id="cp.async of 64-byte rows", marks=XFAIL_CP_ASYNC),
-    ],
-)
-def test_every_kernels_total_equals_nsight_computes(cases):
-    assert_counts_agree({case: (load_case(case), CASES[case]) for case in cases})
+def test_every_kernels_total_equals_nsight_computes():
+    assert_counts_agree({case: (load_case(case), CASES[case]) for case in CASES})
 
 
 @pytest.mark.parametrize(

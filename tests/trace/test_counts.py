@@ -1,6 +1,5 @@
 """These compare totals with Nsight Compute's on an H100, and check the layouts offered."""
 
-import gzip
 import json
 import re
 
@@ -8,13 +7,11 @@ import numpy as np
 import pytest
 
 import swizgen
-from tests.support import DATA, load_cpp
+from tests.support import load_cpp
 from tests.traces import (
     CASES,
-    CP_ASYNC_MISMATCH,
     FIXABLE,
     RECORDED,
-    XFAIL_CP_ASYNC,
     count_total,
     load_case,
     paste_macros,
@@ -25,12 +22,9 @@ from tests.traces import (
 pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("trace")]
 
 COUNTS = json.loads(RECORDED.read_text())
-SOURCES = DATA / "h100-sources.jsonl.gz"
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(x, marks=XFAIL_CP_ASYNC) if x == CP_ASYNC_MISMATCH else x for x in CASES]
-)
+@pytest.mark.parametrize("case", CASES)
 def test_the_total_equals_nsight_computes(case):
     assert count_total(load_case(case), CASES[case]) == COUNTS[case]
 
@@ -105,14 +99,55 @@ def test_elements_of_12_bytes_get_no_layout_but_a_reason():
     assert "12 bytes" in array.obstacle
 
 
-def test_the_model_is_a_lower_bound_for_cp_async_and_exact_for_whole_lines_and_popc():
-    exact = 0
-    for request in map(json.loads, gzip.decompress(SOURCES.read_bytes()).splitlines()):
-        op, size = request["op"], request["bytes"]
-        modelled = swizgen.wavefronts(op.replace("atom.popc", "st"), size, request["dst"])
-        sides = {"cp.async.ca": ["src"], "cp.async.cg": ["src", "dst"], "atom.popc": []}[op]
-        lines = (np.reshape(request[side], (-1, 128 // size)) // 128 for side in sides)
-        whole = all((each == each[:, :1]).all() for each in lines)
-        assert modelled == request["wavefronts"] if whole else modelled <= request["wavefronts"]
-        exact += whole
-    assert exact > 100
+COPY = """
+__global__ void copy(const uint4* in, const int* rows, int pitch, uint4* out) {
+  __shared__ uint4 before[BEFORE], tile[64][13];
+  for (int k = threadIdx.x; k < 64 * 12; k += 128) {
+    const unsigned target = __cvta_generic_to_shared(&tile[k / 12][k % 12]);
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 ::"r"(target), "l"(SOURCE + k % 12), "r"(BYTES));
+  }
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  before[threadIdx.x % BEFORE] = tile[0][0];
+  __syncthreads();
+  *out = before[(threadIdx.x + 1) % BEFORE];
+}"""
+
+
+def trace_copy(folder, source, args, before=8, size=16, **options):
+    (folder / "copy.cu").write_text(COPY)
+    defines = {"SOURCE": source, "BEFORE": before, "BYTES": size}
+    trace = swizgen.trace(folder / "copy.cu", block=128, args=args, defines=defines, **options)
+    [copy] = (each for each in trace.accesses if each.op == "cp.async.cg")
+    return trace, copy
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_a_copy_takes_what_an_h100_counted_for_its_source(arch, tmp_path):
+    trace, copy = trace_copy(tmp_path, "in + k / 12 * pitch", {"pitch": 3072 // 8}, arch=arch)
+    assert (copy.wavefronts, copy.accuracy) == (304, "exact")
+    assert any("taken to be a multiple of 128" in note for note in trace.notes)
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [("in + k / 12 * pitch", "Give --arg pitch=VALUE"), ("in + rows[k / 12]", "swizgen record")],
+)
+def test_a_copy_from_an_unknown_source_is_counted_on_its_shared_side(source, advice, tmp_path):
+    trace, copy = trace_copy(tmp_path, source, {})
+    assert (copy.wavefronts, copy.accuracy, trace.complete) == (128, "lower bound", True)
+    assert any(advice in note for note in trace.notes)
+
+
+def test_lanes_that_write_zeros_take_the_wavefronts_of_a_store_besides(tmp_path):
+    _, copy = trace_copy(tmp_path, "in + k / 12 * 12", {}, size="(k < 40) * 16")
+    targets = [16 * (k // 12 * 13 + k % 12) for k in range(64 * 12)]
+    sources = [16 * k if k < 40 else None for k in range(64 * 12)]
+    warps = (np.s_[k : k + 32] for k in range(0, 64 * 12, 32))
+    each = [swizgen.wavefronts("cp.async", 16, targets[warp], sources[warp]) for warp in warps]
+    assert copy.wavefronts == sum(each) != 288
+
+
+def test_a_copy_into_an_array_that_starts_in_the_middle_of_a_line_gets_no_layout(tmp_path):
+    trace, _ = trace_copy(tmp_path, "in + k / 12 * 12", {}, before=3, solve=True)
+    assert "alignas(128)" in trace.arrays[1].obstacle

@@ -134,7 +134,7 @@ def describe_gather_tile(dtype: DType, capacity: int, threads: int, spacing: int
     index = f"{line} * iteration + lane % {OCTET} * {line // OCTET} + lane / {OCTET} % {vector}"
     loop = {"iteration": range(min(capacity // line, OCTET))}
     accesses = (
-        row_walk("fill", "cp.async.cg", tile, vector, threads),
+        replace(row_walk("fill", "cp.async.cg", tile, vector, threads), source="index"),
         Access("gather", parse_op("ld"), dtype.bytes, {"index": index}, loop),
     )
     return Description(dtype, (1, capacity), threads=(threads, 1, 1), accesses=accesses)
@@ -217,12 +217,13 @@ def _first_block_accesses(problem: Problem, kernel: Gather, box: Any) -> Iterato
     position = f"({item} % {per_run} * {source_vector} - (int)({run_start} % {2 * source_vector}))"
     needed = f"{item} < {vectors} && {position} > -{source_vector} && {position} < {read_length}"
     index = f"{run_start} + {position}"
+    source = f"(int){offset('read_runs', 'source', f'({item} / {per_run})')} + {position}"
     out_of_bounds = "0"
     if (box.highest + start + 1) % source_vector and box.highest < 2**30:
-        source = f"(int){offset('read_runs', 'source', f'({item} / {per_run})')} + {position}"
         out_of_bounds = f"{source} + {source_vector - 1} > {box.highest}"
     when = f"{needed} && !({out_of_bounds})"
-    yield Access("fill", parse_op("cp.async.cg"), VECTOR_BYTES, {"index": index}, loop, when)
+    fill = Access("fill", parse_op("cp.async.cg"), VECTOR_BYTES, {"index": index}, loop, when)
+    yield replace(fill, source=f"{start}ll + {source}")
     if out_of_bounds != "0":
         when, loop = f"{needed} && {out_of_bounds}", loop | {"k": range(source_vector)}
         element = f"(max(-{position}, 0) + k)"
