@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from swizgen.api.bench import Benchmark, bench
     from swizgen.api.emit import Emission, emit
     from swizgen.api.prove import prove
+    from swizgen.api.record import record
     from swizgen.api.show import Picture, show
     from swizgen.api.solve import Solution, solve
     from swizgen.api.trace import trace
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from swizgen.banks.model import wavefronts
     from swizgen.emit.build import ProofError
     from swizgen.proof.result import Proof
+    from swizgen.record.report import Recording
     from swizgen.trace.report import Trace
 
 __version__ = "0.1.0"
@@ -30,6 +32,7 @@ __all__ = [
     "Picture",
     "Proof",
     "ProofError",
+    "Recording",
     "Solution",
     "SwizgenError",
     "Trace",
@@ -41,6 +44,7 @@ __all__ = [
     "generated",
     "ops",
     "prove",
+    "record",
     "show",
     "solve",
     "trace",
@@ -54,6 +58,7 @@ _MODULES = {
     "api.bench": ("Benchmark", "bench"),
     "api.emit": ("Emission", "emit"),
     "api.prove": ("prove",),
+    "api.record": ("record",),
     "api.show": ("Picture", "show"),
     "api.solve": ("Solution", "solve"),
     "api.trace": ("trace",),
@@ -61,12 +66,13 @@ _MODULES = {
     "banks.model": ("wavefronts",),
     "emit.build": ("ProofError",),
     "proof.result": ("Proof",),
+    "record.report": ("Recording",),
     "trace.report": ("Trace",),
 }
 
 # These packages are named after public functions. Python binds a package to its name here only on
 # its first import, so that is done now and undone, and the name is left to the function.
-for _package in ("emit", "trace"):
+for _package in ("emit", "record", "trace"):
     import_module(f"swizgen.{_package}")
     globals().pop(_package, None)
 

@@ -96,7 +96,7 @@ def test_the_flags_are_those_that_were_released_and_each_is_a_keyword(command):
     flags = sorted(flag for each in parameters for flag in each.opts if flag.startswith("-"))
     assert flags == PUBLIC["flags"][command]
     names = {each.name for each in parameters} - {"json", "check"}
-    assert names == set(keywords_of(getattr(swizgen, command)))
+    assert names == set(keywords_of(getattr(swizgen, command))) - {"progress"}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from io import TextIOWrapper
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -29,7 +29,7 @@ app = click.Group(
 )
 click.version_option(swizgen.__version__, message="swizgen %(version)s")(app)
 
-Command = Callable[..., tuple[Result, bool]]  # the result, and whether its checks passed
+Command = Callable[..., tuple[Result, int]]  # the result, and the exit status
 
 _INTERRUPTED = 130  # the exit status after Ctrl-C, as a shell gives it
 
@@ -49,7 +49,21 @@ def main() -> None:
         status = _report_failed_write(error)
     finally:
         gc.freeze()
+    if status < 0:  # a signal ended the command that was recorded, so it ends this too
+        _die_of(-status)
     sys.exit(status)
+
+
+def _die_of(number: int) -> None:
+    import resource  # Windows has no such module, and no `record`
+
+    resource.setrlimit(
+        resource.RLIMIT_CORE, (0, 0)
+    )  # a dump of swizgen could replace the command's
+    with suppress(OSError):  # SIGKILL has no handler to reset
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    sys.exit(128 + number)
 
 
 def _dispatch() -> int:
@@ -76,14 +90,17 @@ def _report_failed_write(error: OSError) -> int:
 
 
 def _command(
-    report: str, on_kernel_file: bool = False, **own: Flag
+    report: str, operand: Literal["description", "file", "command"] = "description", **own: Flag
 ) -> Callable[[Command], Command]:
-    """Register a function that takes these flags, and those of a description or a kernel's file.
+    """Register a function that takes these flags, and those that go with its operand.
 
     `report` names the function that renders its result, which is imported only if it is used.
     """
     panels = {"Options": {**own, "json": JSON}}
-    if on_kernel_file:
+    if operand == "command":
+        file = click.Argument(["command"], nargs=-1, metavar="-- COMMAND...")
+        about = "The report goes to standard error, and the exit status is that of COMMAND."
+    elif operand == "file":
         file, about = click.Argument(["file"]), "FILE is a .cu, .ptx or .cubin file."
         panels |= {"Launch": options.LAUNCH, "Compiling": options.COMPILING}
     else:
@@ -93,21 +110,25 @@ def _command(
 
     def register(function: Command) -> Command:
         def run(**given: Any) -> None:
-            raise click.exceptions.Exit(_run(function, report, given.pop("json"), given))
+            raise click.exceptions.Exit(
+                _run(function, report, given.pop("json"), given, operand == "command")
+            )
 
         summary = function.__doc__
         texts = {"help": f"{summary}\n\n{about}", "short_help": summary}
-        app.add_command(
-            options.PanelCommand(function.__name__, file, panels, callback=run, **texts)
-        )
+        command = options.PanelCommand(function.__name__, file, panels, callback=run, **texts)
+        command.allow_interspersed_args = operand != "command"  # its flags are its own
+        app.add_command(command)
         return function
 
     return register
 
 
-def _run(function: Command, report: str, as_json: bool, given: dict[str, Any]) -> int:
+def _run(
+    function: Command, report: str, as_json: bool, given: dict[str, Any], to_stderr: bool
+) -> int:
     try:
-        result, passed = function(**options.keywords(given))
+        result, status = function(**options.keywords(given))
     except swizgen.SwizgenError as error:
         if as_json and isinstance(error, swizgen.ProofError):
             print(json.dumps(_refutation(error.proof, function.__name__)))
@@ -119,8 +140,8 @@ def _run(function: Command, report: str, as_json: bool, given: dict[str, Any]) -
     if as_json:
         print(json.dumps(result.to_dict()))
     else:
-        print_lines(resolve_name(f"swizgen.cli.{report}")(result))
-    return 0 if passed else 1
+        print_lines(resolve_name(f"swizgen.cli.{report}")(result), to_stderr)
+    return status
 
 
 def _refutation(proof: swizgen.Proof, command: str) -> dict[str, Any]:
@@ -134,33 +155,47 @@ def _refutation(proof: swizgen.Proof, command: str) -> dict[str, Any]:
 
 @_command(
     "traces:lines",
-    on_kernel_file=True,
-    solve=Flag("--solve", None, "Find the best layout for each array that has conflicts."),
-    arrays=Flag(
-        "--array",
-        "NAME=T:SHAPE[@BYTES]",
-        "Reshape an array, or name a part of dynamic memory.",
-        repeats=True,
-    ),
-    check=Flag("--check", None, "Exit 1 on any conflict, or any access that is unknown."),
+    "file",
+    **options.BY_ARRAY,
 )
-def trace(check: bool, **given: Any) -> tuple[swizgen.Trace, bool]:
+def trace(check: bool, **given: Any) -> tuple[swizgen.Trace, int]:
     """Count the conflicts of an existing kernel by source line, and find layouts that fix them."""
     result = swizgen.trace(**given)
-    return result, result.conflict_free or not check
+    return result, int(check and not result.conflict_free)
+
+
+@_command(
+    "recordings:lines",
+    "command",
+    kernel=Flag("--kernel", "REGEX", "Record only the kernels whose names match, as in grep -E."),
+    blocks=Flag("--blocks", "N|all", "How many blocks of a launch to record. One by default."),
+    **options.BY_ARRAY,
+    out=Flag("-o --out", "FILE.json", "Save the recording."),
+    force=FORCE,
+    buffer=Flag("--buffer", "MIB", "GPU memory for a launch's distinct requests. 64 by default."),
+)
+def record(
+    check: bool, command: tuple[str, ...] = (), **given: Any
+) -> tuple[swizgen.Recording, int]:
+    """On a GPU, run any program, and count the conflicts of every kernel that it launches."""
+    from swizgen.cli.recordings import show_progress
+
+    with show_progress() as progress:
+        result = swizgen.record(command, **given, progress=progress)
+    return result, result.returncode or int(check and not result.conflict_free)
 
 
 @_command("report:analysis_lines", check=Flag("--check", None, "Exit 1 on any conflict."))
-def analyze(check: bool, **given: Any) -> tuple[swizgen.Analysis, bool]:
+def analyze(check: bool, **given: Any) -> tuple[swizgen.Analysis, int]:
     """Check the layout in use, count each access's wavefronts, and name the lanes that conflict."""
     analysis = swizgen.analyze(**given)
-    return analysis, analysis.conflict_free if check else analysis.proof.proved
+    return analysis, int(not (analysis.conflict_free if check else analysis.proof.proved))
 
 
 @_command("report:solution_lines")
-def solve(**given: Any) -> tuple[swizgen.Solution, bool]:
+def solve(**given: Any) -> tuple[swizgen.Solution, int]:
     """Find the best layout for the accesses, and say how sure that is and what still clashes."""
-    return swizgen.solve(**given), True
+    return swizgen.solve(**given), 0
 
 
 @_command(
@@ -170,19 +205,19 @@ def solve(**given: Any) -> tuple[swizgen.Solution, bool]:
     request=Flag("--request", "N", "Which of its requests, from 0. By default the worst."),
     force=FORCE,
 )
-def show(**given: Any) -> tuple[swizgen.Picture, bool]:
+def show(**given: Any) -> tuple[swizgen.Picture, int]:
     """Draw the tile by bank, with one request's lanes marked, before and after solving."""
-    return swizgen.show(**given), True
+    return swizgen.show(**given), 0
 
 
 @_command(
     "report:proof_lines",
     against=Flag("--against", "LAYOUT", "Another layout. Exit 1 unless it is the same map."),
 )
-def prove(**given: Any) -> tuple[swizgen.Proof, bool]:
+def prove(**given: Any) -> tuple[swizgen.Proof, int]:
     """Prove that a layout loses no data, or name the elements that break it; list equivalents."""
     proof = swizgen.prove(**given)
-    return proof, bool(proof)
+    return proof, int(not proof)
 
 
 @_command(
@@ -192,19 +227,19 @@ def prove(**given: Any) -> tuple[swizgen.Proof, bool]:
     arch=Flag("--arch", "ARCH", "Whose shared memory it must fit, and PTX's. sm_90 by default."),
     force=FORCE,
 )
-def emit(**given: Any) -> tuple[swizgen.Emission, bool]:
+def emit(**given: Any) -> tuple[swizgen.Emission, int]:
     """Prove a layout, then write it for one target, with --kernel inside a whole kernel."""
-    return swizgen.emit(**given), True
+    return swizgen.emit(**given), 0
 
 
 @_command("report:verification_lines", target=RUN_TARGET)
-def verify(**given: Any) -> tuple[swizgen.Verification, bool]:
+def verify(**given: Any) -> tuple[swizgen.Verification, int]:
     """On a GPU, time a tile's accesses against the prediction, or check kernels against NumPy."""
     verification = swizgen.verify(**given)
-    return verification, verification.passed
+    return verification, int(not verification.passed)
 
 
 @_command("report:benchmark_lines", target=RUN_TARGET)
-def bench(**given: Any) -> tuple[swizgen.Benchmark, bool]:
+def bench(**given: Any) -> tuple[swizgen.Benchmark, int]:
     """On a GPU, time a kernel row-major, padded and swizzled, beside a copy, CuPy and PyTorch."""
-    return swizgen.bench(**given), True
+    return swizgen.bench(**given), 0

@@ -31,7 +31,7 @@ TILE: Panel = {
         "--access",
         "PRESET",
         "How warps access the tile: rows, columns, fill (cp.async), ldmatrix, stmatrix, tma or "
-        "wgmma, as in columns:st:8. By default rows and columns.",
+        "wgmma, as in columns:st:8 or fill:source_pitch=4096. By default rows and columns.",
         repeats=True,
     ),
     "threads": Flag("--threads --block", "X,Y,Z", "The block's size. 32 by default."),
@@ -67,6 +67,16 @@ KERNEL: Panel = {
     "axes": Flag("--axes", "0,2,1", "Their order in permute's output. Reversed by default."),
 }
 
+BY_ARRAY: Panel = {
+    "solve": Flag("--solve", None, "Find the best layout for each array that has conflicts."),
+    "arrays": Flag(
+        "--array",
+        "NAME=T:SHAPE[@BYTES]",
+        "Reshape an array, or name a part of dynamic memory.",
+        repeats=True,
+    ),
+    "check": Flag("--check", None, "Exit 1 on any conflict, or any access that is unknown."),
+}
 LAUNCH: Panel = {
     "kernel": Flag("--kernel", "NAME", "One in the file, such as 'reduce<256>', or mangled."),
     "block": Flag("--block --threads", "X,Y,Z", "The block's size."),
@@ -88,7 +98,7 @@ _NEXT_ASSIGNMENT = re.compile(r",(?=\s*[\w.+\[\]]+\s*=(?!=))")
 
 
 class PanelCommand(click.Command):
-    """This is a command that takes one file, and lists its flags under headings in `--help`."""
+    """This is a command that has one argument, and lists its flags under headings in `--help`."""
 
     def __init__(
         self, name: str, file: click.Argument, panels: dict[str, Panel], **more: Any

@@ -88,7 +88,7 @@ def current_arch() -> Arch:
 
 def _no_gpu(cause: str) -> UnavailableError:
     return UnavailableError(
-        f"no GPU: {cause}.\nOf the commands, only `verify` and `bench` need one."
+        f"no GPU: {cause}.\nOf the commands, only `record`, `verify` and `bench` need one."
     )
 
 

@@ -1,0 +1,1 @@
+"""`swizgen record`: the shared accesses of every kernel that a running program launches."""

@@ -1,0 +1,171 @@
+"""This module turns a capture into access logs, and has them counted and solved as traces are."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields, replace
+from functools import lru_cache, partial
+from math import prod
+from pathlib import Path
+from threading import Lock
+from typing import NamedTuple
+
+import numpy as np
+
+from swizgen.arch import INACTIVE, WARP
+from swizgen.arithmetic import Array
+from swizgen.errors import InputError
+from swizgen.record.capture import CapturedKernel, FirstLaunch
+from swizgen.record.report import RecordedKernel
+from swizgen.sass.binary import Cubin, read_cubin, start_disassembly
+from swizgen.sass.decoder import Instruction, decode_listing
+from swizgen.sass.flow import describe_access, list_units
+from swizgen.sass.log import SHARED_ADDRESS_MASK, AccessLog, Logged
+from swizgen.sass.opcodes import TABLE
+from swizgen.text import pluralize
+from swizgen.trace.arrays import add_views
+from swizgen.trace.program import Build, Kernel, Program
+from swizgen.trace.report import Trace, TracedAccess
+from swizgen.trace.symbols import Declarations, short_name
+from swizgen.trace.tracing import note_uncounted, report_log
+
+_MAX_WORKERS = 16
+_NO_LAUNCH = FirstLaunch(0, "unknown", None, (0, 0, 0), (0, 0, 0), (0, 0, 0), None, None)
+_REMOTE = "it accesses another block of the cluster, which the bank model has no rule for"
+_UNMATCHED = "the bank model has no rule for its instruction"
+
+
+class Options(NamedTuple):
+    blocks: int  # that the recorder was asked for
+    solve: bool = False
+    arrays: Sequence[str] = ()
+
+
+def count_kernels(
+    kernels: Sequence[CapturedKernel], options: Options, on_counted: Callable[[], None]
+) -> list[RecordedKernel]:
+    """Count each kernel. Most of the time is nvdisasm's, so several run at once."""
+    read, lock = lru_cache(_MAX_WORKERS)(lambda path: read_cubin(path.read_bytes())), Lock()
+
+    def load_cubin(path: Path) -> Cubin:
+        with lock:
+            return read(path)
+
+    def count(kernel: CapturedKernel) -> RecordedKernel:
+        recorded = _count_kernel(load_cubin, options, kernel)
+        on_counted()
+        return recorded
+
+    by_module = sorted(kernels, key=lambda each: (each.launch or _NO_LAUNCH).cubin or "")
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_WORKERS))
+    try:
+        counted = dict(zip((x.path for x in by_module), pool.map(count, by_module), strict=True))
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the rest
+    return [counted[each.path] for each in kernels]
+
+
+def _count_kernel(
+    load_cubin: Callable[[Path], Cubin], options: Options, captured: CapturedKernel
+) -> RecordedKernel:
+    launch, failure, units = captured.launch or _NO_LAUNCH, captured.failure, list[str]()
+    trace = Trace(short_name(captured.symbol), launch.arch, None, launch.block, (), (), ())
+    if captured.functions and not launch.cubin:
+        failure = "it accesses shared memory, and was launched with none"
+    elif launch.cubin and not failure:
+        try:
+            cubin = load_cubin(captured.path.with_name(launch.cubin))
+            trace, units = _trace_requests(captured, cubin, launch, options)
+        except (InputError, OSError) as error:  # the other kernels are still worth having
+            failure = f"its code could not be read: {' '.join(str(error).split()).rstrip('.')}"
+    return RecordedKernel(
+        **{each.name: getattr(trace, each.name) for each in fields(trace)},
+        symbol=captured.symbol,
+        grid=launch.grid,
+        cluster=launch.cluster if prod(launch.cluster) > 1 else None,
+        shared_bytes=launch.shared_bytes,
+        arguments=None if launch.arguments is None else tuple(launch.arguments),
+        blocks=0 if failure else min(options.blocks, prod(launch.grid)),
+        launches=captured.launches,
+        launched_blocks=captured.launched_blocks,
+        uncounted=tuple(units),
+        dropped=captured.dropped,
+        failure=failure,
+    )
+
+
+def _trace_requests(
+    captured: CapturedKernel, cubin: Cubin, launch: FirstLaunch, options: Options
+) -> tuple[Trace, list[str]]:
+    """Return the trace, and what the kernel has that accesses shared memory and is not counted."""
+    entry = next((each for each in cubin.entries if each.symbol == captured.symbol), None)
+    if entry is None:
+        raise InputError("its module has no kernel of that name")
+    symbols = dict.fromkeys([captured.symbol, *(each.symbol for each in captured.functions)])
+    functions = dict(zip(symbols, map(partial(_decode_function, cubin), symbols), strict=True))
+    code = [instr for each in functions.values() for instr in each]
+    kernel = Kernel(
+        Program(Build(cubin.content), cubin, None), entry, Declarations([], {}), code, {}
+    )
+
+    at_pc = {x.start + y.address: y for x in captured.functions for y in functions[x.symbol]}
+    log = AccessLog({instr: access for instr in code if (access := describe_access(instr))})
+    unmatched = _fill_log(log, captured.read_requests(), at_pc)
+    units = list_units(code, with_mbarriers=True)
+    notes = [*note_uncounted(units), *_note_dropped(captured)]
+    if not captured.functions and any(not each.generic for each in log.accesses.values()):
+        notes.append(
+            "It has shared accesses, and none ran in the recorded blocks. Try more --blocks."
+        )
+    try:
+        arrays = add_views(kernel.arrays, options.arrays)
+    except InputError as error:  # --array may be meant for another kernel
+        arrays, notes = kernel.arrays, [*notes, f"--array does not fit this kernel: {error}"]
+    trace = report_log(
+        kernel, log, arrays, launch.block, options.solve and not captured.dropped, notes
+    )
+    if unmatched:
+        other = TracedAccess("other", "unknown", 0, None, None, None, (), unknown=_UNMATCHED)
+        trace = replace(trace, accesses=(*trace.accesses, other))
+    return trace, units
+
+
+def _decode_function(cubin: Cubin, symbol: str) -> list[Instruction]:
+    """Decode only what accesses shared memory, which is much the same on every architecture."""
+    if symbol not in cubin.functions:
+        raise InputError(f"its module has no function {symbol}")
+    rows = {k: x for k, x in TABLE.select(cubin.arch).items() if x.shared or x.unit or x.mbarrier}
+    listing = start_disassembly(cubin.content, cubin.functions[symbol]).result()
+    return decode_listing(listing, symbol, rows, only_rows=True)[0]
+
+
+def _fill_log(log: AccessLog, requests: Array, at_pc: dict[int, Instruction]) -> bool:
+    """Log the requests, and return whether any was made by an instruction that is not known."""
+    # Their order in the buffer depends on timing, and the worst request is the first of its cost.
+    addresses = _mask_lanes(requests["addresses"], requests["mask"])
+    keys = *requests["sources"].T, *addresses.T, requests["warp"], requests["pc"]
+    order, unmatched = np.lexsort(keys), False
+    pcs, starts = np.unique(requests["pc"][order], return_index=True)
+    for pc, which in zip(pcs.tolist(), np.split(order, starts[1:]), strict=False):
+        instr, own, lanes = at_pc.get(pc), requests[which], addresses[which]
+        if instr is None or instr not in log.accesses:
+            unmatched |= instr is None or not (instr.opcode.unit or instr.opcode.mbarrier)
+        elif own["remote"].any():
+            log.unknown[instr] = _REMOTE
+        else:
+            lanes = np.where(lanes == INACTIVE, INACTIVE, lanes & SHARED_ADDRESS_MASK)
+            sources = (
+                _mask_lanes(own["sources"], own["sourced"]) if log.accesses[instr].source else None
+            )
+            log.add(instr, Logged(lanes, own["warp"], own["repeats"].astype(np.int64), sources))
+    return unmatched
+
+
+def _mask_lanes(addresses: Array, masks: Array) -> Array:
+    return np.where(masks[:, None] >> np.arange(WARP) & 1, addresses.astype(np.int64), INACTIVE)
+
+
+def _note_dropped(captured: CapturedKernel) -> Iterator[str]:
+    if captured.dropped:
+        requests = pluralize(captured.dropped, "request")
+        yield f"The buffer filled, so {requests} are left out. Raise --buffer, or lower --blocks."

@@ -1,0 +1,19 @@
+import tarfile
+
+import pytest
+
+from swizgen import UnavailableError
+from swizgen.sass.binary import find_nvdisasm
+from tests.record.support import CAPTURE
+
+
+@pytest.fixture
+def capture(tmp_path):
+    """The stored capture, unpacked."""
+    try:
+        find_nvdisasm()
+    except UnavailableError as error:
+        pytest.skip(str(error))
+    with tarfile.open(CAPTURE) as archive:
+        archive.extractall(tmp_path / "capture", filter="data")
+    return tmp_path / "capture"
