@@ -11,7 +11,10 @@ for name in (
     "tensor_cores",
     "compute",
     "emitted",
+    "copies",
+    "record counts",
+    "record cost",
     "solver",
     "trace",
 ):
-    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+    subprocess.run([sys.executable, "-m", *f"benchmarks.{name}".split()], check=True)

@@ -1,4 +1,4 @@
-"""Tables in docs/performance.md, each between two comments of which the first has its name."""
+"""Tables in docs/, each between two comments of which the first has its name."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,8 +7,8 @@ from pathlib import Path
 DOCS = Path(__file__).parent.parent / "docs"
 
 
-def rewrite(tables: Mapping[str, str]) -> None:
-    page = DOCS / "performance.md"
+def rewrite(tables: Mapping[str, str], file: str = "performance.md") -> None:
+    page = DOCS / file
     text = page.read_text("utf-8")
     for name, content in tables.items():
         print(content, end="\n\n", flush=True)
