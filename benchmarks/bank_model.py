@@ -51,7 +51,7 @@ def profile_requests(seed: int) -> list[Request]:
 def compare_requests(requests: list[Request]) -> str:
     total, equal = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for each in requests:
-        op = re.sub("min|inc|dec", "add", each["op"])  # as the emulator and the recorder do
+        op = each["op"]
         key = ("atomics", "irregular") if op.startswith("atom") else (f"`{op}`", each["kind"])
         key = key[0], key[1].partition(" by ")[0]
         total[key] += 1

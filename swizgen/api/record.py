@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -69,8 +70,15 @@ def record(
     kernels.sort(key=lambda each: -each.estimated_excess)
     notes = _note_run(kernels, settings)
     recording = Recording(tuple(words), returncode, tuple(kernels), tuple(errors), tuple(notes))
-    if path:
+    return _save(recording, path) if path else recording
+
+
+def _save(recording: Recording, path: Path) -> Recording:
+    """A failure goes among the errors, so that the results of a long run are still returned."""
+    try:
         write_files(path.parent, {path.name: json.dumps(recording.to_dict()) + "\n"}, force=True)
+    except InputError as error:
+        return replace(recording, errors=(*recording.errors, f"it was not saved: {error}"))
     return recording
 
 

@@ -74,7 +74,8 @@ def explain_bypassing(targets: Array, sources: Array) -> str:
     if len(set(zip(routes[active], sources[active], strict=True))) < active.sum():
         return f"lanes {_format_lanes(active)} copy a source to several targets in one line"
     if (count := len(set(routes[lanes]))) == 1:
-        return f"lanes {_format_lanes(active)} read from {len(readers)} different 128-byte lines"
+        lines = f"{len(readers)} different 128-byte lines"
+        return f"lanes {_format_lanes(active)} read from {lines}, whatever the layout"
     return f"lanes {_format_lanes(lanes)} read one 128-byte line, and write it in {count} parts"
 
 
@@ -84,7 +85,8 @@ def explain_cached(size: int, targets: Array, sources: Array) -> str:
     lane = int(conflicts.sum(axis=1).argmax())
     lanes = lane - lane % conflicts.shape[1] + np.flatnonzero(conflicts[lane])
     others = format_ranges(lanes[lanes != lane].tolist())
-    return f"lane {lane} has the source bank or the target bank of lanes {others}"
+    noun = "lanes" if len(lanes) > 2 else "lane"
+    return f"lane {lane} has the source bank or the target bank of {noun} {others}"
 
 
 def _find_routes(targets: Array, sources: Array) -> Array:

@@ -47,7 +47,7 @@ class Instruction:
             raise InputError(f"{self.name} moves {allowed} bytes a lane, not {size}.")
 
 
-_INSTRUCTIONS = {
+INSTRUCTIONS = {
     instruction.name: instruction
     for instruction in [
         Instruction("ld", (1, 2, 4, 8, 16), pairs=True),
@@ -56,6 +56,10 @@ _INSTRUCTIONS = {
         Instruction("cp.async.ca", (4, 8, 16), merges=False),
         Instruction("cp.async.cg", (16,), merges=False),
         Instruction("atom.add", (4, 8), merges=False),
+        *(
+            Instruction(f"atom.{name}", (4,), merges=False)
+            for name in ("min", "max", "and", "or", "xor", "inc", "dec")
+        ),
         Instruction("atom.exch", (4, 8, 16), merges=False),
         Instruction("atom.popc", (4,)),
         Instruction("atom.cas", (4, 8, 16), merges=False, passes=2),
@@ -80,9 +84,9 @@ def parse_op(text: str) -> Instruction:
         raise InputError(f'{text!r:.60} has a type. Write op = "{name[:2]}", and give its bytes.')
     name = re.sub(r"^wgmma\..*", "wgmma", re.sub(r"^cp\.async\.bulk\.tensor\b.*", "tma", name))
     name = name.removesuffix(".b16")
-    if name not in _INSTRUCTIONS:
-        raise unknown_name_error("op", text, _INSTRUCTIONS)
-    return _INSTRUCTIONS[name]
+    if name not in INSTRUCTIONS:
+        raise unknown_name_error("op", text, INSTRUCTIONS)
+    return INSTRUCTIONS[name]
 
 
 def hardware_units(instructions: Iterable[Instruction]) -> tuple[str, ...]:
@@ -172,8 +176,10 @@ def count_ideal(
     """Return what each request would cost if only equal addresses ever conflicted."""
     if sources is not None and instruction.bypasses_l1(size):
         # It has no phases, so lanes that are scattered over the warp may need fewer.
-        phases = count_ideal(instruction, size, copies.find_readers(addresses, sources))
-        reads = np.minimum(phases, bound_by_sources(instruction, size, addresses, sources))
+        readers = copies.find_readers(addresses, sources)
+        lines = -(-(readers != INACTIVE).sum(axis=1) * size // LINE)
+        least = np.maximum(lines, bound_by_sources(instruction, size, addresses, sources))
+        reads = np.minimum(count_ideal(instruction, size, readers), least)
         fills = count_ideal(instruction, size, addresses) * copies.has_zero_fill(addresses, sources)
         return np.asarray(reads + fills)
     keys = _sorted_keys(instruction, size, addresses)

@@ -128,7 +128,8 @@ def explain_request(layout: Layout, requests: Requests, request: int) -> Request
     if requests.sources is not None:
         sources = requests.sources[request]
         [wavefronts] = count_wavefronts(instruction, size, addresses[None], sources[None])
-        if wavefronts != shared_side:
+        has_excess = wavefronts > requests.ideals[request]
+        if wavefronts != shared_side or (has_excess and instruction.bypasses_l1(size)):
             reason = explain_sources(instruction, size, addresses, sources)
     return RequestCost(
         request,

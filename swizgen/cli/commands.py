@@ -99,7 +99,10 @@ def _command(
     panels = {"Options": {**own, "json": JSON}}
     if operand == "command":
         file = click.Argument(["command"], nargs=-1, metavar="-- COMMAND...")
-        about = "The report goes to standard error, and the exit status is that of COMMAND."
+        about = (
+            "The exit status is that of COMMAND. The report goes to standard error; or with --json "
+            "it is the last line of standard output, after what COMMAND prints."
+        )
     elif operand == "file":
         file, about = click.Argument(["file"]), "FILE is a .cu, .ptx or .cubin file."
         panels |= {"Launch": options.LAUNCH, "Compiling": options.COMPILING}
@@ -180,9 +183,16 @@ def record(
     """On a GPU, run any program, and count the conflicts of every kernel that it launches."""
     from swizgen.cli.recordings import show_progress
 
-    with show_progress() as progress:
-        result = swizgen.record(command, **given, progress=progress)
-    return result, result.returncode or int(check and not result.conflict_free)
+    # Once the command has ended, SIGTERM stops the counting as Ctrl-C does, and leaves no files.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with show_progress() as progress:
+            result = swizgen.record(command, **given, progress=progress)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return result, result.returncode or int(
+        bool(result.errors) or (check and not result.conflict_free)
+    )
 
 
 @_command("report:analysis_lines", check=Flag("--check", None, "Exit 1 on any conflict."))

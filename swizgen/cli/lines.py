@@ -26,7 +26,7 @@ def clean_verdict(accuracies: Iterable[str | None]) -> tuple[str, str]:
     """Return the verdict and its colour, for accesses that all have their ideal."""
     if set(accuracies) <= {"exact"}:
         return "no conflicts", "green"
-    return "no conflicts, but for any from the sources of cp.async", "yellow"
+    return "no conflicts on the shared side; the source of cp.async is not known", "yellow"
 
 
 def written(files: Sequence[Path], unchanged: Sequence[Path]) -> Iterator[Line]:

@@ -12,7 +12,7 @@ from swizgen.api.record import Progress as Callback
 from swizgen.cli import traces
 from swizgen.cli.lines import BLANK, Line, last_notes, notes, print_lines, table, text
 from swizgen.record.report import RecordedKernel, Recording
-from swizgen.text import format_shape, pluralize
+from swizgen.text import pluralize
 from swizgen.trace.symbols import abbreviate
 
 _NAME_WIDTH, _HEADING_WIDTH = 56, 200
@@ -49,9 +49,17 @@ def show_progress() -> Iterator[Callback]:
 def lines(recording: Recording) -> Iterator[Line]:
     listed = [x for x in recording.kernels if x.accesses or x.notes or not x.complete]
     yield from (BLANK, _headline(recording, listed))
-    yield from (text(f"The recorder failed: {each}", "red") for each in recording.errors)
+    yield from (text(f"error: {each}", "red") for each in recording.errors)
     if listed:
-        numbers = ["launches", "blocks", "wavefronts", "ideal", "excess in the run", "not counted"]
+        numbers = [
+            "block",
+            "launches",
+            "recorded",
+            "wavefronts",
+            "ideal",
+            "excess in the run",
+            "not counted",
+        ]
         yield from (BLANK, table(["", "kernel"], numbers, map(_row, enumerate(listed, 1))))
     for rank, kernel in enumerate(listed, 1):
         if not kernel.conflict_free or len(listed) <= _FEW_KERNELS:
@@ -94,8 +102,9 @@ def _row(ranked: tuple[int, RecordedKernel]) -> list[object]:
     return [
         rank,
         abbreviate(kernel.symbol, _NAME_WIDTH),
+        traces.format_block(kernel),
         f"{kernel.launches:,}",
-        kernel.blocks,
+        pluralize(kernel.blocks, "block"),
         *rest,
     ]
 
@@ -105,14 +114,18 @@ def _describe_kernel(rank: int, kernel: RecordedKernel) -> Iterator[Line]:
     if kernel.failure:
         yield text(f"{name}: NOT RECORDED, since {kernel.failure}.", "yellow")
         return
-    block = format_shape(kernel.block).removesuffix("x1").removesuffix("x1")
     verdict, colour = traces.verdict(kernel)
     if kernel.dropped:
         verdict, colour = "INCOMPLETE, since the buffer filled", "yellow"
+    elif not (kernel.accesses or kernel.uncounted):
+        verdict, colour = "no shared access ran", "yellow"
     elif kernel.uncounted and kernel.conflict_free:
         verdict = f"{'no conflicts' if kernel.accesses else 'no other accesses'}, leaving out "
         verdict, colour = verdict + ", ".join(kernel.uncounted), "yellow"
     blocks = pluralize(kernel.blocks, "block")
-    yield text(f"{name}, {blocks} of {block} on {kernel.arch}: {verdict}", f"bold {colour}")
+    yield text(
+        f"{name}, {blocks} of {traces.format_block(kernel)} on {kernel.arch}: {verdict}",
+        f"bold {colour}",
+    )
     yield from traces.details(kernel, _ROWS_SHOWN)
     yield from notes(kernel.notes)

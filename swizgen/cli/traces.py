@@ -13,13 +13,18 @@ _ELEMENTS_SHOWN = 3
 
 
 def lines(trace: Trace) -> Iterator[Line]:
-    block = format_shape(trace.block).removesuffix("x1").removesuffix("x1")
     words, colour = verdict(trace)
-    yield text(f"{trace.kernel}, one block of {block} on {trace.arch}: {words}", colour)
+    yield text(
+        f"{trace.kernel}, one block of {format_block(trace)} on {trace.arch}: {words}", colour
+    )
     yield from details(trace)
     if is_unsolved(trace):
         yield from (BLANK, text(SOLVE_HINT))
     yield from last_notes(trace.notes)
+
+
+def format_block(trace: Trace) -> str:
+    return format_shape(trace.block).removesuffix("x1").removesuffix("x1")
 
 
 def is_unsolved(trace: Trace) -> bool:

@@ -80,6 +80,11 @@ def _read_access(entry: object, name: str, description: Description) -> Access:
     else:
         access = _preset(values.text(given["preset"]), op, size, description)
 
+    if access.instruction.retries:
+        raise InputError(
+            f"{access.instruction.name} is one try of a loop. Describe the loop as atom.cas, which "
+            "costs about as much as all its tries."
+        )
     weight = given.get("weight", 1)
     if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 <= weight < inf:
         raise InputError(f"weight: expected a number that is not negative, found {weight!r:.60}.")
@@ -168,6 +173,8 @@ def _parse_shorthand(text: str) -> dict[str, str]:
     keys = {"preset": name}
     for part in options:
         key, equals, value = (each.strip() for each in part.partition("="))
+        if equals and key.lower() == "weight":
+            raise InputError("a weight goes in an [[access]] table, and not after a preset.")
         keys |= {key: value} if equals else {"bytes" if part[:1].isdigit() else "op": part}
     if len(keys) <= len(options):
         raise InputError(f"expected PRESET[:OP][:BYTES][:source_pitch=N], found {text!r:.60}.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from swizgen.arch import DEFAULT_ARCH, HOPPER, STATIC_SHARED_BYTES, VECTOR_BYTES, WORD, Arch
+from swizgen.arch import DEFAULT_ARCH, HOPPER, LINE, STATIC_SHARED_BYTES, VECTOR_BYTES, WORD, Arch
 from swizgen.banks.report import AccessCost, count_accesses, total_wavefronts
 from swizgen.description.model import Description
 from swizgen.errors import InputError, SwizgenError
@@ -77,7 +77,9 @@ class Build:
         # Vectors wider than a chunk can still run across the ends of uneven rows.
         uneven = tile.rows > 1 and tile.cols % tile.dtype.elements_in(VECTOR_BYTES)
         chunk = tile.dtype.bytes_in(self.description.vector)
-        return max(VECTOR_BYTES if uneven else WORD, chunk, self.layout.address_alignment)
+        # A copy's count assumes that the tile starts on a line.
+        line = LINE if any(each.source for each in self.description.accesses) else WORD
+        return max(VECTOR_BYTES if uneven else WORD, chunk, line, self.layout.address_alignment)
 
     @property
     def tensor_map(self) -> TensorMap | None:
@@ -176,7 +178,7 @@ def assumption_notes(
     if plan:
         return plan.notes
     if description.accesses or not description.requests:
-        return tuple(_note_sources(costs, description))
+        return (*_note_sources(costs, description), *_note_atomics(costs, description))
     size = description.requests[0].bytes
     return (
         "No access is given, so accesses along rows and down columns are assumed, "
@@ -192,6 +194,15 @@ def _note_sources(costs: Sequence[AccessCost], description: Description) -> Iter
             f"{'a lower bound' if is_bound else 'an estimate'}. Give {copies[0].name!r} the "
             f"pitch of its matrix in elements, as in source_pitch={description.tile.cols}."
         )
+
+
+def _note_atomics(costs: Sequence[AccessCost], description: Description) -> Iterator[str]:
+    for cost in (each for each in costs if each.op == "atom.add"):
+        if cost.bytes > WORD or description.element.name.startswith(("f", "bf")):
+            yield (
+                f"On an H100, an atomic add of a float or of 8 bytes is a loop around a "
+                f"compare-and-swap. For such a type, describe {cost.name!r} as atom.cas."
+            )
 
 
 def _no_tile_error() -> InputError:

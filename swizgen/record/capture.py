@@ -26,7 +26,7 @@ REQUEST = np.dtype(
     ]
 )
 
-_UNFINISHED = "the program ended before its first launch was saved"
+_UNFINISHED = "the program ended, or reset the GPU, before its first launch was saved"
 
 
 class Function(NamedTuple):

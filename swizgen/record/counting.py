@@ -32,7 +32,12 @@ from swizgen.trace.tracing import note_uncounted, report_log
 _MAX_WORKERS = 16
 _NO_LAUNCH = FirstLaunch(0, "unknown", None, (0, 0, 0), (0, 0, 0), (0, 0, 0), None, None)
 _REMOTE = "it accesses another block of the cluster, which the bank model has no rule for"
+_DEVICE_LAUNCH = "it launches kernels from the device, whose requests are mixed with its own"
 _UNMATCHED = "the bank model has no rule for its instruction"
+
+
+class _NotRecordedError(Exception):
+    """Its message completes "not recorded, since"."""
 
 
 class Options(NamedTuple):
@@ -71,11 +76,13 @@ def _count_kernel(
     launch, failure, units = captured.launch or _NO_LAUNCH, captured.failure, list[str]()
     trace = Trace(short_name(captured.symbol), launch.arch, None, launch.block, (), (), ())
     if captured.functions and not launch.cubin:
-        failure = "it accesses shared memory, and was launched with none"
+        failure = _DEVICE_LAUNCH
     elif launch.cubin and not failure:
         try:
             cubin = load_cubin(captured.path.with_name(launch.cubin))
             trace, units = _trace_requests(captured, cubin, launch, options)
+        except _NotRecordedError as error:
+            failure = str(error)
         except (InputError, OSError) as error:  # the other kernels are still worth having
             failure = f"its code could not be read: {' '.join(str(error).split()).rstrip('.')}"
     return RecordedKernel(
@@ -102,6 +109,8 @@ def _trace_requests(
     if entry is None:
         raise InputError("its module has no kernel of that name")
     symbols = dict.fromkeys([captured.symbol, *(each.symbol for each in captured.functions)])
+    if any(each.symbol in symbols and each is not entry for each in cubin.entries):
+        raise _NotRecordedError(_DEVICE_LAUNCH)
     functions = dict(zip(symbols, map(partial(_decode_function, cubin), symbols), strict=True))
     code = [instr for each in functions.values() for instr in each]
     kernel = Kernel(
@@ -114,9 +123,12 @@ def _trace_requests(
     units = list_units(code, with_mbarriers=True)
     notes = [*note_uncounted(units), *_note_dropped(captured)]
     if not captured.functions and any(not each.generic for each in log.accesses.values()):
-        notes.append(
-            "It has shared accesses, and none ran in the recorded blocks. Try more --blocks."
-        )
+        has_memory = entry.shared or launch.shared_bytes != 0
+        if has_memory and options.blocks < prod(launch.grid):  # the others may have any conflicts
+            raise _NotRecordedError(
+                "its shared accesses did not run in these blocks. Give more --blocks"
+            )
+        notes.append("It has shared accesses, and none ran in its first launch.")
     try:
         arrays = add_views(kernel.arrays, options.arrays)
     except InputError as error:  # --array may be meant for another kernel

@@ -5,10 +5,11 @@ import os
 import re
 import shutil
 import signal
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
-from subprocess import Popen
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from threading import current_thread, main_thread
 from typing import NamedTuple
 
@@ -18,8 +19,7 @@ ALL_BLOCKS = 2**64 - 1
 
 _INJECTION = "CUDA_INJECTION64_PATH"
 _FORWARDED = "SIGHUP SIGINT SIGQUIT SIGTERM SIGUSR1 SIGUSR2"
-_POLL_SECONDS = 0.05
-_SI_KERNEL = 0x80  # the `si_code` of a signal from the terminal
+_POLL_SECONDS, _WITNESS_SECONDS = 0.05, 0.2
 _REG_EXTENDED, _REGEX_T_BYTES = 1, 256
 
 
@@ -71,7 +71,7 @@ def run_command(
         "SWIZGEN_RECORD_KERNEL": settings.pattern or "",
     }
     arrived: list[int] = []
-    with _catching_signals(arrived) as caught:
+    with _catching_signals(arrived), closing(_GroupWitness()) as witness:
         try:
             process = Popen(command, env=environment, close_fds=False)
         except OSError as error:
@@ -79,16 +79,43 @@ def run_command(
         with process:
             while process.poll() is None:
                 on_poll()
-                # The terminal signals the command too, so its signals are not passed on.
-                sent = signal.sigtimedwait(caught, _POLL_SECONDS)
-                arrived += [sent.si_signo] if sent and sent.si_code != _SI_KERNEL else []
-                while arrived:
-                    process.send_signal(arrived.pop(0))
+                time.sleep(_POLL_SECONDS)
+                if arrived:
+                    is_for_group = witness.was_signalled()
+                    numbers, arrived[:] = dict.fromkeys(arrived), []
+                    for number in () if is_for_group else numbers:
+                        process.send_signal(number)
     return process.returncode
 
 
+class _GroupWitness:
+    """A signal to the whole process group, as from Ctrl-C, has reached the command already.
+
+    Nothing in a signal says that it was sent so. But it also ends this idle member of the group.
+    """
+
+    def __init__(self) -> None:
+        self._start()
+
+    def _start(self) -> None:
+        script = f"trap exit {_FORWARDED.replace('SIG', '')}; read line"
+        self._process = Popen(["/bin/sh", "-c", script], stdin=PIPE, stdout=DEVNULL)
+
+    def was_signalled(self) -> bool:
+        try:
+            self._process.wait(_WITNESS_SECONDS)
+        except TimeoutExpired:
+            return False
+        self.close()
+        self._start()
+        return True
+
+    def close(self) -> None:
+        self._process.communicate()
+
+
 @contextmanager
-def _catching_signals(arrived: list[int]) -> Iterator[list[int]]:
+def _catching_signals(arrived: list[int]) -> Iterator[None]:
     """Catch those that would end this process. One that is ignored, as by nohup, stays so."""
     numbers = [signal.Signals[name] for name in _FORWARDED.split()]
     numbers = numbers if current_thread() is main_thread() else []  # only it may set a handler
@@ -96,7 +123,7 @@ def _catching_signals(arrived: list[int]) -> Iterator[list[int]]:
     for number in before:
         signal.signal(number, lambda number, _: arrived.append(number))
     try:
-        yield list(before)
+        yield
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

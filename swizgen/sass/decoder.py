@@ -85,7 +85,6 @@ class SharedOp(NamedTuple):
 
     name: str
     bytes: int  # for each lane
-    costs_as: str | None  # the op in the bank model; None if its cost has not been measured
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from swizgen.arch import ConstantBank
+from swizgen.banks.model import INSTRUCTIONS
 from swizgen.banks.model import Instruction as BankInstruction
-from swizgen.banks.model import parse_op
 from swizgen.sass.decoder import Control, Instruction, Operand
 from swizgen.sass.machine import HARDWIRED, can_emulate
 
@@ -34,8 +34,8 @@ def describe_access(instr: Instruction) -> SharedAccess | None:
     row = instr.opcode
     if not row.shared or instr.guard == Operand("predicate", "PT", "!"):
         return None
-    op, size, costs_as = row.shared(instr.modifiers)
-    model = parse_op(costs_as) if costs_as else None
+    op, size = row.shared(instr.modifiers)
+    model = INSTRUCTIONS.get(op)
     address, *others = (each for each in instr.inputs if each.kind == "memory")
     if not (model and model.is_copy):
         return SharedAccess(op, model, size, address, row.generic)

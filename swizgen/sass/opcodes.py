@@ -44,11 +44,6 @@ _REDUCTIONS: dict[str, tuple[np.ufunc, int]] = {  # each with its identity
     "MAX": (np.maximum, -WORD_MASK),
 }
 _ACCESS_BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "S64": 8, "F64": 8, "128": 16}
-# Each atomic costs the same as this op of the bank model.
-_ATOMICS = {
-    f"atom.{op}": "atom.add" for op in ("add", "min", "max", "and", "or", "xor", "inc", "dec")
-}
-_ATOMICS |= {f"atom.{op}": f"atom.{op}" for op in ("exch", "popc", "cas", "cast")}
 _CALLER_SAVED = (
     *(f"R{k}" for k in (0, *range(3, 16), 20, 21)),
     *(f"UR{k}" for k in range(63)),
@@ -204,17 +199,17 @@ def _count_matrices(modifiers: Sequence[str]) -> int:
 
 def _plain_op(name: str, modifiers: Sequence[str]) -> SharedOp:
     sizes = [_ACCESS_BYTES[each] for each in modifiers if each in _ACCESS_BYTES]
-    return SharedOp(name, max(sizes, default=4), name)
+    return SharedOp(name, max(sizes, default=4))
 
 
 def _matrix_op(name: str, modifiers: Sequence[str]) -> SharedOp:
     name += f".x{_count_matrices(modifiers)}{'.trans' if 'MT88' in modifiers else ''}"
-    return SharedOp(name, 16, name)
+    return SharedOp(name, 16)
 
 
 def _atomic_op(modifiers: Sequence[str]) -> SharedOp:
     name = "atom." + next(each for each in modifiers if each != "E").lower()
-    return _plain_op(name, modifiers)._replace(costs_as=_ATOMICS.get(name))
+    return _plain_op(name, modifiers)
 
 
 def _async_copy_op(modifiers: Sequence[str]) -> SharedOp:

@@ -154,7 +154,8 @@ class _ClashFinder:
         if copy := next((x for x in group if x.weight and x.source_bound > x.ideal), None):
             return (
                 f"The sources of {copy.name!r} need at least {copy.source_bound} wavefronts, not "
-                f"{copy.ideal}, whatever the layout. Each phase should read one 128-byte line."
+                f"{copy.ideal}, whatever the layout. Each run of 128 bytes should come from one "
+                "aligned line: use wider rows, or a pitch that is a multiple of 128 bytes."
             )
         if limited := self.find_bank_limited(group):
             return (

@@ -90,7 +90,11 @@ class ArraySolver:
             traced = _solve_tile(array, tiled, traced, macro)
         except InputError as error:  # its message completes "there is no swizzle, since ..."
             return replace(traced, obstacle=str(error).partition("\n")[0])
-        notes = *self._note_vectors(array, own, traced), *self._note_macro(traced, macro)
+        notes = (
+            *_note_alignment(array, own),
+            *self._note_vectors(array, own, traced),
+            *self._note_macro(traced, macro),
+        )
         return replace(traced, notes=notes)
 
     def _require_all_accesses(self, array: SharedArray, own: Sequence[AccessGroup]) -> None:
@@ -136,12 +140,19 @@ class ArraySolver:
             yield f"It replaces the {macro.name} that is there, which every use must go through."
         if "<" in short_name(self.kernel.entry.symbol):
             yield "It is for this instance of the template."
+        if traced.name in ("static", "dynamic") and traced.type is None:
+            yield f"Write the name of the first such array in place of `{traced.name}`."
         if traced.shape is None:
             yield f"It holds for the {traced.layout.size} elements that this block reaches."
         if traced.type is None:
             yield "The type is not known, so it gives an address, which you must cast."
         if traced.shape is None or traced.type is None:
             yield "For another type or shape, or for several arrays in one, use --array."
+
+
+def _note_alignment(array: SharedArray, own: Sequence[AccessGroup]) -> Iterator[str]:
+    if array.start % LINE and any(x.requests and x.requests.sources is not None for x in own):
+        yield f"cp.async fills it, so give it alignas({LINE}). Other layouts' counts assume it."
 
 
 def _list_lines(code: Iterable[Instruction]) -> str:
@@ -166,10 +177,6 @@ def _describe_tile(array: SharedArray, own: Sequence[AccessGroup], min_chunk: in
     dims = array.dims or (round_up(max(int(each.max()) for each in offsets) + 1, widest) // size,)
     # A copy's cost depends on where its targets are in their lines, and not only on their banks.
     period = LINE if any(each.sources is not None for each in traced) else VECTOR_BYTES
-    if period == LINE and array.start % LINE:
-        raise InputError(
-            f"cp.async fills it, and it is not aligned. Give it alignas({LINE}) first."
-        )
     span = size * prod(dims[-2:])
     if span % period == 0 and all(_stays_in_one_slice(each, span) for each in offsets):
         dims = dims[-2:]
@@ -202,7 +209,8 @@ def _solve_tile(
     best = _count_cost(tiled, solved.layout)
     if best >= _count_cost(tiled, row_major(workload.tile)):
         verb = "is" if solved.optimal else "was found that is"
-        obstacle = f"none {verb} better, among {solved.family}."
+        scope = "" if solved.family == "any layout" else f", among {solved.family}"
+        obstacle = f"none {verb} better{scope.replace('any layout that keeps', 'those that keep')}."
         return replace(traced, padding=_find_padding(array, tiled), obstacle=obstacle)
     proof = prove_layout(solved.layout, workload.vector)
     if proof.proved and workload.tile.dtype.bits < array.dtype.bits:

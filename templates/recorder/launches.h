@@ -5,8 +5,8 @@
 
 namespace swizgen {
 
-constexpr u64 racing_warps =
-    1 << 16;  // slots for those that pass the check of a full buffer at once
+// Spare slots, for the warps that all find at once that the buffer is not yet full.
+constexpr u64 racing_warps = 1 << 16;
 
 inline std::shared_ptr<Kernel> find_kernel(const Sanitizer_LaunchData& data) {
   const Lock lock(state->mutex);
@@ -54,6 +54,17 @@ inline SanitizerResult take_buffer(Batch& batch, Sanitizer_StreamHandle stream) 
   return sanitizerMemcpyHostToDeviceAsync(batch.buffer, &settings, sizeof settings, stream);
 }
 
+// No stream can be created during a launch, so this is done when a graph is instantiated.
+inline void create_setup_stream(CUcontext context) {
+  if (!context || locked([&] { return state->contexts[context].setup_stream; })) return;
+  const ContextScope scope(context);
+  CUstream stream;
+  Sanitizer_StreamHandle handle;
+  if (DRIVER(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING)) return;
+  if (sanitizerGetStreamHandle(context, stream, &handle)) return;
+  locked([&] { state->contexts[context].setup_stream = handle; });
+}
+
 // Returns the batch that this thread's current call has begun in a context, if there is one.
 inline Batch* find_batch(CUcontext context) {
   if (!begun) return nullptr;
@@ -65,7 +76,13 @@ inline Batch* find_batch(CUcontext context) {
 
 inline SanitizerResult begin_recording(const Launch& launch) {
   const Sanitizer_LaunchData& data = launch.data;
-  const Sanitizer_StreamHandle stream = launch.graph ? data.hApiStream : data.hStream;
+  // A graph's branches run on other streams, which do not wait for what is enqueued now. So its
+  // buffer is set up at once, if possible on a stream that is not behind the program's work.
+  Sanitizer_StreamHandle stream = data.hStream;
+  if (launch.graph) {
+    stream = locked([&] { return state->contexts[data.context].setup_stream; });
+    if (!stream) stream = data.hApiStream;
+  }
   if (!find_batch(data.context)) {
     Batch batch{data.context, launch.graph ? data.apiStream : data.stream};
     if (const auto status = take_buffer(batch, stream)) return status;
@@ -77,6 +94,7 @@ inline SanitizerResult begin_recording(const Launch& launch) {
     u64* entry = batch.buffer->grid_ids + batch.launches.size();
     if (const auto status = sanitizerMemcpyHostToDeviceAsync(entry, &id, sizeof id, stream))
       return status;
+    if (const auto status = sanitizerStreamSynchronize(stream)) return status;
   }
   batch.launches.push_back(launch);
   return SANITIZER_SUCCESS;

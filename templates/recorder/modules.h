@@ -28,15 +28,15 @@ inline bool is_wanted(const std::string& symbol) {
   return found;
 }
 
-// The driver has just loaded this cubin, so its sections are in bounds.
-inline std::vector<std::string> list_functions(const std::string& cubin) {
+// Returns what follows `prefix` in the names of sections. The driver has just loaded this cubin, so
+// they are in bounds.
+inline std::vector<std::string> list_sections(const std::string& cubin, std::string_view prefix) {
   std::vector<std::string> names;
   if (cubin.compare(0, SELFMAG, ELFMAG)) return names;
   const auto* header = reinterpret_cast<const Elf64_Ehdr*>(cubin.data());
   const auto* sections = reinterpret_cast<const Elf64_Shdr*>(cubin.data() + header->e_shoff);
   const u64 count = header->e_shnum ? header->e_shnum : sections[0].sh_size;
   const u32 strings = header->e_shstrndx == SHN_XINDEX ? sections[0].sh_link : header->e_shstrndx;
-  constexpr std::string_view prefix = ".text.";
   for (u64 k = 0; k < count; ++k) {
     const std::string_view name = cubin.data() + sections[strings].sh_offset + sections[k].sh_name;
     if (name.substr(0, prefix.size()) == prefix) names.emplace_back(name.substr(prefix.size()));
@@ -64,7 +64,8 @@ inline void on_module_loaded(const Sanitizer_ResourceModuleData& data) {
   const auto module = std::make_shared<Module>();
   module->handle = data.module;
   if (data.pCubin) module->cubin.assign(data.pCubin, data.cubinSize);
-  module->functions = list_functions(module->cubin);
+  module->functions = list_sections(module->cubin, ".text.");
+  module->shared_users = list_sections(module->cubin, ".nv.shared.");
   if (std::none_of(module->functions.begin(), module->functions.end(), is_wanted)) return;
   module->file = digest(module->cubin) + ".cubin";
   if (const auto status = patch_module(data.context, data.module)) {

@@ -19,6 +19,7 @@ void on_call_returning(Sanitizer_CallbackId id, const Sanitizer_CallbackData& ca
   if (const CUgraphExec updated = find_updated_graph(id, call.functionParams))
     forget_graph(updated);
   if (const auto data = std::exchange(instantiated, {}); data.graphExec) {
+    create_setup_stream(call.context);
     FirstNodes nodes;
     read_graph(data.graph, nodes);
     locked([&] { state->graphs[data.graphExec] = std::move(nodes); });

@@ -19,7 +19,9 @@ inline void save_launch(const Launch& launch, const std::optional<Arguments>& ar
   const Module& module = *launch.kernel->module;
   int static_bytes = 1;
   DRIVER(cuFuncGetAttribute, &static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, data.function);
-  const bool has_shared = static_bytes || !arguments || arguments->shared_bytes;
+  const auto& users = module.shared_users;
+  const bool has_shared = static_bytes || !arguments || arguments->shared_bytes ||
+                          std::count(users.begin(), users.end(), launch.kernel->symbol);
   if (has_shared && !state->capture.has(module.file))
     state->capture.write(module.file, module.cubin);
 

@@ -23,7 +23,8 @@ struct Module {
   std::string cubin;
   std::string file;  // its name in the capture
   std::vector<std::string> functions;
-  std::string failure;  // why it is not patched
+  std::vector<std::string> shared_users;  // the functions that declare shared memory
+  std::string failure;                    // why it is not patched
   std::atomic<bool> is_loaded{true};
 };
 
@@ -52,6 +53,7 @@ struct Context {
   std::string arch;
   bool has_patches = false;
   std::vector<Buffer*> spare_buffers;
+  Sanitizer_StreamHandle setup_stream = nullptr;  // once it has a graph
 };
 
 struct State {

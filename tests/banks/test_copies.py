@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import re
 
 import numpy as np
 import pytest
@@ -32,11 +31,10 @@ def test_requests_recorded_on_an_h100_are_reproduced_unless_cg_repeats_a_source(
     name, count, misses
 ):
     requests = recorded(name)
-    ops = [re.sub("min|inc|dec", "add", r["op"]) for r in requests]
     wrong = [
-        (op, r["kind"])
-        for op, r in zip(ops, requests, strict=True)
-        if wavefronts(op, r["bytes"], r["dst"], r.get("src")) != r["wavefronts"]
+        (r["op"], r["kind"])
+        for r in requests
+        if wavefronts(r["op"], r["bytes"], r["dst"], r.get("src")) != r["wavefronts"]
     ]
     assert (len(requests), wrong) == (count, [("cp.async.cg", "repeated sources")] * misses)
 
@@ -184,8 +182,23 @@ def test_the_solver_is_no_worse_than_any_cute_swizzle_and_its_bound_holds(seed):
     assert solved.optimal == (solved.wavefronts == solved.lower_bound)
 
 
-@pytest.mark.parametrize(("op", "before", "after"), [("atom.cas", 2048, 64), ("atom.cast", 64, 64)])
-def test_the_solver_weighs_an_atomic_as_the_model_counts_it(op, before, after):
-    solved = swizgen.solve(dtype="u32", tile="32x32", access=f"columns:{op}")
-    assert (solved.row_major.wavefronts, solved.wavefronts) == (before, after)
-    assert (solved.lower_bound, solved.optimal) == (after, True)
+def test_the_solver_weighs_a_compare_and_swap_as_the_model_counts_it():
+    solved = swizgen.solve(dtype="u32", tile="32x32", access="columns:atom.cas")
+    assert (solved.row_major.wavefronts, solved.wavefronts, solved.lower_bound) == (2048, 64, 64)
+
+
+def test_an_atomic_on_a_float_is_pointed_to_compare_and_swap():
+    assert "atom.cas" in swizgen.analyze(dtype="f32", tile="32x32", access="rows:atom.add").notes[0]
+    with pytest.raises(InputError, match="one try of a loop"):
+        swizgen.analyze(dtype="f32", tile="32x32", access="columns:atom.cast")
+
+
+def test_a_row_that_is_copied_to_every_row_has_no_conflict():
+    assert fill(64, "row-major", source_pitch=0).conflict_free
+
+
+@pytest.mark.parametrize("target", ["cuda", "cute"])
+def test_a_tile_with_a_source_asks_for_the_alignment_that_its_count_assumes(target, tmp_path):
+    access = "fill:source_pitch=64,ldmatrix"
+    emitted = swizgen.emit(dtype="f16", tile="64x64", access=access, target=target, out=tmp_path)
+    assert "alignment = 128" in emitted.files[0].read_text()

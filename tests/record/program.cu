@@ -145,6 +145,26 @@ void run_graph() {
   }
 }
 
+// Each kernel is a root, so they run on different streams. One is replaced after the first launch.
+void run_branches() {
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  cudaGraphNode_t node;
+  int stride = 1;
+  void* arguments[] = {&stride};
+  cudaKernelNodeParams launch{nullptr, 1, 32, 4096, arguments};
+  CHECK(cudaGraphCreate(&graph, 0));
+  for (auto kernel : {strided<5>, strided<6>, strided<7>}) {
+    launch.func = (void*)kernel, stride *= 2;
+    CHECK(cudaGraphAddKernelNode(&node, graph, nullptr, 0, &launch));
+  }
+  CHECK(cudaGraphInstantiate(&executable, graph));
+  CHECK(cudaGraphLaunch(executable, new_stream()));
+  launch.func = (void*)strided<8>, stride *= 2;
+  CHECK(cudaGraphExecKernelNodeSetParams(executable, node, &launch));
+  CHECK(cudaGraphLaunch(executable, new_stream()));
+}
+
 template <int id>
 void run_thread() {
   const cudaStream_t stream = id % 2 ? new_stream() : cudaStreamPerThread;
@@ -164,6 +184,8 @@ void run(const std::string& part, const char* program) {
     scattered<<<1, 32>>>(5000);
   } else if (part == "graph") {
     run_graph();
+  } else if (part == "branches") {
+    run_branches();
   } else if (part == "threads") {
     std::thread threads[] = {std::thread(run_thread<10>), std::thread(run_thread<11>),
                              std::thread(run_thread<12>), std::thread(run_thread<13>)};

@@ -72,6 +72,16 @@ def test_each_node_of_a_graph_is_recorded_apart_from_the_others(program):
     }
 
 
+def test_every_branch_of_a_graph_is_recorded_and_so_is_a_kernel_that_an_update_brings(program):
+    found = by_name(swizgen.record([program, "branches"]))
+    assert {k: (x.wavefronts, x.launches, x.arguments) for k, x in found.items()} == {
+        "strided<5>": (4, 2, ("02000000",)),
+        "strided<6>": (8, 2, ("04000000",)),
+        "strided<7>": (16, 1, ("08000000",)),
+        "strided<8>": (32, 1, None),
+    }
+
+
 def test_threads_on_their_own_streams_do_not_mix(program):
     found = by_name(swizgen.record([program, "threads"]))
     expected = {f"strided<{k}>": (2 << k % 4, 50) for k in range(10, 14)} | {"strided<9>": (4, 200)}

@@ -38,12 +38,12 @@ def test_kernels_are_ranked_by_their_excess_over_all_launches(capture):
 
 
 def test_a_recorded_kernel_has_the_accesses_that_trace_finds(capture):
-    [recorded] = swizgen.record(replay(capture, ["padded_copy"])).kernels
+    [recorded] = swizgen.record(replay(capture, ["transpose"]), solve=True).kernels
     [cubin] = capture.glob("*.cubin")
-    traced = swizgen.trace(cubin, kernel="padded_copy", block=128)
-    assert [x.line for x in recorded.accesses] == [x.line for x in traced.accesses]
-    assert recorded.accesses[0].line == line_of("cp.async.cg.shared")
-    assert recorded.accesses[1] == traced.accesses[1]
+    traced = swizgen.trace(cubin, kernel="transpose", block=(32, 8), solve=True)
+    assert recorded.accesses == traced.accesses
+    assert [x.to_dict() for x in recorded.arrays] == [x.to_dict() for x in traced.arrays]
+    assert any("in place of `static`" in note for note in recorded.arrays[0].notes)
 
 
 def test_atomics_take_what_nsight_compute_counted(capture):
@@ -57,7 +57,7 @@ def test_the_macro_for_a_recorded_array_removes_its_conflicts(capture, tmp_path)
     [kernel] = swizgen.record(command, solve=True, arrays="tile=f32:32x32@static+0").kernels
     [array] = kernel.arrays
     assert (array.name, array.wavefronts, array.solved) == ("tile", 1056, 64)
-    source = f"""float tile[32][32];\n{array.paste.replace("&static", "&tile")}
+    source = f"""float tile[32][32];\n{array.paste}
         extern "C" int at(int y, int x) {{ return &tile_at(y, x) - tile[0]; }}"""
     at = load_cpp(tmp_path, source).at
     offsets = np.array([[at(y, x) for x in range(32)] for y in range(32)])
@@ -127,7 +127,7 @@ def test_a_crash_between_two_files_loses_only_that_kernel(capture, lost):
     for suffix in lost:
         files_of(capture, "transpose")(suffix).unlink()
     found = by_name(swizgen.record(replay(capture, ["transpose", "strided<4>"])))
-    assert "ended before" in found["transpose"].failure
+    assert "before its first launch was saved" in found["transpose"].failure
     assert (found["transpose"].wavefronts, found["strided<4>"].wavefronts) == (None, 64)
 
 
@@ -148,11 +148,18 @@ def test_the_order_of_the_buffer_makes_no_difference_and_a_stray_request_is_not_
     assert swizgen.record(command).kernels[0].wavefronts is None
 
 
-def test_a_kernel_whose_accesses_never_ran_says_so(capture):
+@pytest.mark.parametrize(
+    ("blocks", "status", "words"),
+    [(1, 1, "Give more --blocks"), ("all", 0, "none ran in its first")],
+)
+def test_accesses_that_never_ran_fail_the_check_if_other_blocks_may_have_run_them(
+    capture, blocks, status, words
+):
     files = files_of(capture, "transpose")
     files(".requests").write_bytes(b"")
     files(".result").write_text('{"dropped": 0, "functions": []}')
-    assert "none ran in the recorded blocks" in invoke(*replay(capture, ["transpose"])).stderr
+    result = invoke("--check", "--blocks", blocks, *replay(capture, ["transpose"]))
+    assert (result.exit_code, words in result.stderr) == (status, True)
 
 
 @pytest.mark.parametrize(

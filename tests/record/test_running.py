@@ -27,12 +27,11 @@ RECORD = [sys.executable, "-c", LAUNCHER, "record"]
 COUNT_SIGNALS = """
 import signal, sys, time
 seen = []
-for number in signal.SIGINT, signal.SIGTERM:
-    signal.signal(number, lambda number, _: seen.append(number))
+signal.signal(signal.SIGINT, lambda number, _: seen.append(number))
 print("ready", flush=True)
 while not seen:
     time.sleep(0.01)
-time.sleep(0.3)
+time.sleep(0.6)
 print(seen)
 sys.exit(5)
 """
@@ -57,15 +56,18 @@ def test_the_signal_that_ends_the_command_ends_swizgen_after_its_report(capture,
     assert (tmp_path / "r.json").exists()
 
 
-@pytest.mark.parametrize("sender", ["process", "terminal"])
+@pytest.mark.parametrize("sender", ["process", "group", "terminal"])
 def test_the_command_gets_each_signal_once(sender, capture):
     terminal, its_end = pty.openpty()
     command = [tool("setsid"), "--ctty", *RECORD, sys.executable, "-c", COUNT_SIGNALS]
     streams = {"stdin": its_end, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=ROOT, text=True, **streams) as process:
         assert process.stdout.readline() == "ready\n"
-        process.terminate() if sender == "process" else os.write(terminal, b"\x03")
-        assert process.stdout.read() == ("[15]\n" if sender == "process" else "[2]\n")
+        if sender == "terminal":
+            os.write(terminal, b"\x03")
+        else:
+            (os.killpg if sender == "group" else os.kill)(process.pid, signal.SIGINT)
+        assert process.stdout.read() == "[2]\n"
     assert process.returncode == 5
 
 
@@ -98,6 +100,14 @@ def test_a_recording_replaces_an_earlier_one(capture, tmp_path, monkeypatch):
     for command in "true", "false":
         swizgen.record(command, out=tmp_path / "r.json")
     assert '"returncode": 1' in (tmp_path / "r.json").read_text()
+
+
+def test_a_file_that_cannot_be_saved_loses_neither_the_report_nor_the_status(capture, tmp_path):
+    for status, expected in (7, 7), (0, 1):
+        path = tmp_path / f"{status}.json"
+        command = [*RECORD, "-o", path, "sh", "-c", f'mkdir "$0"; exit {status}', path]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        assert (done.returncode, "error: it was not saved" in done.stderr) == (expected, True)
 
 
 def test_with_no_gpu_the_command_is_not_run(tmp_path):

@@ -148,6 +148,6 @@ def test_lanes_that_write_zeros_take_the_wavefronts_of_a_store_besides(tmp_path)
     assert copy.wavefronts == sum(each) != 288
 
 
-def test_a_copy_into_an_array_that_starts_in_the_middle_of_a_line_gets_no_layout(tmp_path):
+def test_a_copy_into_an_array_that_starts_in_the_middle_of_a_line_is_told_so(tmp_path):
     trace, _ = trace_copy(tmp_path, "in + k / 12 * 12", {}, before=3, solve=True)
-    assert "alignas(128)" in trace.arrays[1].obstacle
+    assert "alignas(128)" in trace.arrays[1].notes[0]
