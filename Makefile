@@ -33,7 +33,8 @@ lint: $(READY)
 # The oldest PyTorch pins the oldest NVRTC, 12.4.
 test-cuda12:
 	$(MAKE) test VENV=.venv-cuda12 EXTRA=cuda12 TOOLS=dev BESIDE=torch==2.6.0 \
-		ARGS="tests/kernels/test_compile*.py tests/trace/test_platforms.py tests/ops/test_torch_on_cpu.py"
+		ARGS="tests/kernels/test_compile*.py tests/trace/test_platforms.py tests/ops/test_torch_on_cpu.py \
+		tests/record/test_running.py"
 
 test-pytorch:
 	$(MAKE) test VENV=.venv-torch-$(PYTORCH) EXTRA=nvrtc TOOLS=dev BESIDE=torch==$(PYTORCH) \

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import tomllib
 from pathlib import Path
 
@@ -75,7 +76,7 @@ def test_examples_on_a_gpu_hold_their_own_assertions(block):
         pytest.importorskip(module)
     emit_as_on_the_page_of(block)
     Path("example.py").write_text(block)
-    python("example.py", env=os.environ | {"PYTHONPATH": str(ROOT)})
+    python("example.py", env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])})
 
 
 def test_the_cpp_examples_compile():

@@ -150,7 +150,7 @@ stray = cupy.RawKernel('extern "C" __global__ void k() { *(volatile int*)16 = 1;
 def run_stray(*_):
     stray((1,), (1,), ())
     cupy.cuda.Device().synchronize()
-swizgen.api.verify.check_copy = run_stray
+swizgen.api.verify.check_case = run_stray
 print(swizgen.verify(kernel="transpose", dtype="f32", design="classic").checks[0].faults)
 """
     assert "CUDA failed, and the check stopped: cudaErrorIllegal" in python("-c", code, cwd=ROOT)
