@@ -18,8 +18,10 @@ from tests.support import ROOT, load_cpp, nvrtc_architectures, run, tool
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="record runs only on Linux")
 
 LAUNCHER = """
+import signal
 from tests.record.support import pretend_to_have_a_gpu
 from swizgen.cli.commands import main
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 pretend_to_have_a_gpu()
 main()
 """
@@ -29,7 +31,8 @@ import signal, sys, time
 seen = []
 signal.signal(signal.SIGINT, lambda number, _: seen.append(number))
 print("ready", flush=True)
-while not seen:
+deadline = time.monotonic() + 20
+while not seen and time.monotonic() < deadline:
     time.sleep(0.01)
 time.sleep(0.6)
 print(seen)
