@@ -50,7 +50,7 @@ def record(
     settings = running.Settings(
         _parse_blocks(blocks), _parse_buffer(buffer), _parse_pattern(kernel)
     )
-    views = [check_view(each) for each in ([arrays] if isinstance(arrays, str) else arrays)]
+    views = [check_view(each) for each in values.as_list(arrays)]
     path = None if out is None else values.path(out, "out")
     if path:  # before a long run, and not after it
         _check_output(path, force)

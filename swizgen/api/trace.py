@@ -35,7 +35,7 @@ def trace(
     `args` are by name, or by position from 0. Only those that shared accesses depend on are needed.
     An access that depends on memory does not raise: look at `.complete`. It needs no GPU.
     """
-    folders = [values.path(each, "include") for each in _as_list(include)]
+    folders = [values.path(each, "include") for each in values.as_list(include)]
     for folder in folders:
         if not os.path.isdir(folder):
             raise InputError(f"include: {folder} is not a folder.")
@@ -43,7 +43,7 @@ def trace(
         macros = dict(starmap(_check_macro, values.table(defines or {}).items()))
     with error_context("args"):
         args = values.table(args or {})
-    flags = [*map(str, _as_list(compiler_flags))]
+    flags = [*map(str, values.as_list(compiler_flags))]
     path = values.input_path(file, "file", ".cu", ".ptx", ".cubin")
     if {"-G", "--device-debug"} & set(flags):
         raise InputError("compiler_flags: code built with -G cannot be traced. Leave it out.")
@@ -55,14 +55,8 @@ def trace(
         if arch and found.program.cubin.arch != parse_arch(arch).number:
             raise InputError(f"it is for sm_{found.program.cubin.arch}, so leave out --arch.")
         return trace_kernel(
-            found, block, args, grid, block_index, solve, [*map(str, _as_list(arrays))], steps
+            found, block, args, grid, block_index, solve, [*map(str, values.as_list(arrays))], steps
         )
-
-
-def _as_list(given: Any) -> list[Any]:
-    if isinstance(given, Iterable) and not isinstance(given, str):
-        return list(given)
-    return [] if given is None else [given]
 
 
 def _check_macro(name: object, value: object) -> tuple[str, str]:

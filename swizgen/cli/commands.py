@@ -57,9 +57,8 @@ def main() -> None:
 def _die_of(number: int) -> None:
     import resource  # Windows has no such module, and no `record`
 
-    resource.setrlimit(
-        resource.RLIMIT_CORE, (0, 0)
-    )  # a dump of swizgen could replace the command's
+    # A core dump of swizgen could replace the command's.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError):  # SIGKILL has no handler to reset
         signal.signal(number, signal.SIG_DFL)
     os.kill(os.getpid(), number)

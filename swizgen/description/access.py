@@ -46,9 +46,7 @@ class Access:
     loop: Loops = field(default_factory=dict)
     when: str = "1"
     weight: float = 1
-    source: str | None = (
-        None  # a cp.async's element in global memory. It may use row, col and index
-    )
+    source: str | None = None  # a cp.async's element in global memory; it may use _POSITION
 
 
 def expand_accesses(

@@ -4,7 +4,7 @@ import keyword
 import os
 import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from math import prod
 from numbers import Integral
@@ -99,6 +99,13 @@ def normalize_keys(
                 raise InputError(f"{key} is given twice.")
             result[key] = item
     return result
+
+
+def as_list(given: Any) -> list[Any]:
+    """Read one value, several, or None."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
 
 
 def text(value: object) -> str:

@@ -39,7 +39,6 @@ class Entry:
     """An entry is what a cubin records about one kernel."""
 
     symbol: str
-    symbol_index: int
     parameters: tuple[Parameter, ...]
     shared: range  # the addresses of its static shared memory
     required_block: Threads | None
@@ -82,13 +81,13 @@ def _read_elf(content: bytes, elf: Any) -> Cubin:
         if has_code:
             functions[symbol.name] = index
         if st_other[index] & _STO_CUDA_ENTRY and has_code:
-            entries.append(_read_entry(sections, symbol.name, index, find_spec(arch).shared_base))
+            entries.append(_read_entry(sections, symbol.name, find_spec(arch).shared_base))
         elif symbol["st_info"]["type"] == "STT_FUNC" and symbol.name not in _DRIVER_FUNCTIONS:
             has_external_functions |= has_code or symbol["st_shndx"] == "SHN_UNDEF"
     return Cubin(content, arch, tuple(entries), has_external_functions, functions)
 
 
-def _read_entry(sections: dict[str, Any], symbol: str, index: int, shared_base: int) -> Entry:
+def _read_entry(sections: dict[str, Any], symbol: str, shared_base: int) -> Entry:
     info, shared, literals = (
         sections.get(f".nv.{kind}.{symbol}") for kind in ("info", "shared", "constant2")
     )
@@ -107,7 +106,7 @@ def _read_entry(sections: dict[str, Any], symbol: str, index: int, shared_base: 
     parameters = tuple(Parameter(base + offset, size) for _, offset, size in sorted(fields))
     addresses = range(shared_base, max(shared["sh_size"] if shared else 0, shared_base))
     constants = literals.data() if literals else b""
-    return Entry(symbol, index, parameters, addresses, required_block, max_threads, constants)
+    return Entry(symbol, parameters, addresses, required_block, max_threads, constants)
 
 
 def _read_attributes(info: bytes) -> Iterator[tuple[int, bytes]]:

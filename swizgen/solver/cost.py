@@ -15,8 +15,8 @@ import numpy as np
 
 from swizgen.arch import BANKS, INACTIVE, WARP, WORD
 from swizgen.arithmetic import Array, ceil_log2
-from swizgen.banks.model import count_wavefronts, lanes_per_phase
-from swizgen.banks.requests import BATCH, Requests, batches, deduplicate
+from swizgen.banks.model import lanes_per_phase
+from swizgen.banks.requests import Requests, batches, deduplicate
 from swizgen.layout.gf2 import IDENTITY, echelon_basis
 from swizgen.layout.layout import row_major
 from swizgen.layout.strides import Strides
@@ -230,27 +230,23 @@ class CostModel:
         space, total = self.space, 0
         swizzle = space.to_swizzle(tuple(bases.tolist()))
         constant = int(space.xor_constants(bases[None])[0]) * space.granule
+
+        def move(offsets: Array) -> Array:
+            return np.asarray(swizzle(offsets) ^ constant)
+
         for weight, requests in self._placed_copies:
-            offsets = swizzle(requests.indices.clip(0)) ^ constant
-            request = (
-                requests.instruction,
-                requests.bytes,
-                requests.addresses(requests.indices, offsets),
-            )
-            added = count_wavefronts(*request, requests.sources) - count_wavefronts(*request)
+            added = requests.count(move) - replace(requests, sources=None).count(move)
             total += weight * int(added @ requests.repeats)
         return total
 
     @cached_property
     def _placed_copies(self) -> list[tuple[int, Requests]]:
-        """Return the copies in batches, with offsets in the placement in place of indices."""
+        """Return the copies with offsets in the placement in place of indices."""
         placed = []
         for weight, requests in self.copies:
-            for start in range(0, len(requests.indices), BATCH):
-                part = requests.select(np.s_[start : start + BATCH])
-                offsets = self.space.placement.offsets_at(part.indices.clip(0))
-                indices = np.where(part.indices == INACTIVE, INACTIVE, offsets)
-                placed.append((weight, replace(part, indices=indices)))
+            offsets = self.space.placement.offsets_at(requests.indices.clip(0))
+            indices = np.where(requests.indices == INACTIVE, INACTIVE, offsets)
+            placed.append((weight, replace(requests, indices=indices)))
         return placed
 
     @property

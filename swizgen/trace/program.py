@@ -101,7 +101,7 @@ class Program:
         except InputError as error:
             messages = filter(None, [str(error), build.instantiation_error])
             raise InputError("\n".join(messages)) from None
-        listing = self.listing or start_disassembly(cubin.content, entry.symbol_index)
+        listing = self.listing or start_disassembly(cubin.content, cubin.functions[entry.symbol])
         symbols = [each.symbol for each in parse_variables(build.ptx)]
         declarations = read_declarations(build.debug_ptx, entry.symbol, symbols)
         rows, rename_file = TABLE.select(cubin.arch), partial(_restore_path, build.aliases)

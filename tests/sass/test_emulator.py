@@ -204,7 +204,8 @@ def parse_life_ranges(listing):
 
 def check_writes(kernel, folder):
     (folder / "k.cubin").write_bytes(kernel.program.cubin.content)
-    options = "-c", "-plr", "-lrm", "narrow", "-fun", str(kernel.entry.symbol_index), "k.cubin"
+    index = kernel.program.cubin.functions[kernel.entry.symbol]
+    options = "-c", "-plr", "-lrm", "narrow", "-fun", str(index), "k.cubin"
     listing = run_tool(find_nvdisasm(), *options, cwd=folder)
     theirs = parse_life_ranges(
         listing.partition(f"{kernel.entry.symbol} ---")[2].partition("\n//-----")[0]
