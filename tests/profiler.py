@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from swizgen.trace.symbols import bind_arguments, list_fields
+from swizgen.trace.arguments import bind_arguments, list_fields
 from tests.support import ROOT, profiled
 from tests.traces import CASES, RECORDED, load_case
 
@@ -31,7 +31,7 @@ def make_job(kernel, launch):
         value = None if points else value if isinstance(value, bytes) else bytes(each.size)
         values.append((each.offset, value))
     return (
-        kernel.program.cubin.content,
+        kernel.cubin.content,
         symbol,
         launch["block"],
         launch.get("shared", 0),

@@ -52,8 +52,8 @@ def trace(
         kernel = None if kernel is None else values.text(kernel)
     with error_context(str(path)):
         found = load_program(path, options, kernel).load_kernel(kernel)
-        if arch and found.program.cubin.arch != parse_arch(arch).number:
-            raise InputError(f"it is for sm_{found.program.cubin.arch}, so leave out --arch.")
+        if arch and found.cubin.arch != parse_arch(arch).number:
+            raise InputError(f"it is for sm_{found.cubin.arch}, so leave out --arch.")
         return trace_kernel(
             found, block, args, grid, block_index, solve, [*map(str, values.as_list(arrays))], steps
         )

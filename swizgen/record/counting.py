@@ -18,15 +18,18 @@ from swizgen.errors import InputError
 from swizgen.record.capture import CapturedKernel, FirstLaunch
 from swizgen.record.report import RecordedKernel
 from swizgen.sass.binary import Cubin, read_cubin, start_disassembly
-from swizgen.sass.decoder import Instruction, decode_listing
+from swizgen.sass.decoder import Instruction
 from swizgen.sass.flow import describe_access, list_units
+from swizgen.sass.listing import decode_listing
 from swizgen.sass.log import SHARED_ADDRESS_MASK, AccessLog, Logged
 from swizgen.sass.opcodes import TABLE
 from swizgen.text import pluralize
 from swizgen.trace.arrays import add_views
-from swizgen.trace.program import Build, Kernel, Program
+from swizgen.trace.build import Build
+from swizgen.trace.declarations import Declarations
+from swizgen.trace.kernel import Kernel
 from swizgen.trace.report import Trace, TracedAccess
-from swizgen.trace.symbols import Declarations, short_name
+from swizgen.trace.symbols import short_name
 from swizgen.trace.tracing import note_uncounted, report_log
 
 _MAX_WORKERS = 16
@@ -113,9 +116,7 @@ def _trace_requests(
         raise _NotRecordedError(_DEVICE_LAUNCH)
     functions = dict(zip(symbols, map(partial(_decode_function, cubin), symbols), strict=True))
     code = [instr for each in functions.values() for instr in each]
-    kernel = Kernel(
-        Program(Build(cubin.content), cubin, None), entry, Declarations([], {}), code, {}
-    )
+    kernel = Kernel(Build(cubin.content), cubin, entry, Declarations([], {}), code, {})
 
     at_pc = {x.start + y.address: y for x in captured.functions for y in functions[x.symbol]}
     log = AccessLog({instr: access for instr in code if (access := describe_access(instr))})

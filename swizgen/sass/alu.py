@@ -52,14 +52,14 @@ def size_of_conversion(prefixes: tuple[str, ...], modifiers: Sequence[str]) -> i
     return 8 if types and types[0].endswith("64") else 4
 
 
-@op("MOV UMOV S2R S2UR", dst="R", src="R R?", modifiers="32")
+@op("MOV UMOV S2R S2UR", dst="R", src="R R?", modifiers="32", bitwise=[0])
 @op("CS2R", dst="R", src="R", modifiers="32", dst_size=lambda mods: 4 if "32" in mods else 8)
 def _move(_: Instruction, value: Array, *_byte_mask: Array) -> Results:
     return (value,)
 
 
-@op("IADD3 UIADD3", dst="R P? P?", src="R R R P? P?", modifiers="X")
-@op("VIADD", dst="R", src="R R", arch=SINCE_HOPPER)
+@op("IADD3 UIADD3", dst="R P? P?", src="R R R P? P?", modifiers="X", polynomial=range(5))
+@op("VIADD", dst="R", src="R R", arch=SINCE_HOPPER, polynomial=[0, 1])
 def _add(_: Instruction, *terms: Array) -> Results:
     """Add the terms, which with .X include carries. A carry of 2 sets both predicates."""
     total: Any = sum(terms[1:], terms[0])
@@ -72,6 +72,7 @@ def _add(_: Instruction, *terms: Array) -> Results:
     src="R R R P?",
     modifiers="MOV IADD SHL U32 WIDE HI X",
     expand=lambda instr: widen_last_input(instr, "WIDE", "HI"),
+    polynomial=range(4),
 )
 def _multiply_add(instr: Instruction, a: Array, b: Array, c: Array, *carry: Array) -> Results:
     if instr.inputs[2].size == 4:
@@ -83,7 +84,7 @@ def _multiply_add(instr: Instruction, a: Array, b: Array, c: Array, *carry: Arra
     return (total >> 32 if "HI" in instr.modifiers else total).view(np.int64), overflows
 
 
-@op("LEA ULEA", dst="R P?", src="R R R R? P?", modifiers="HI X SX32")
+@op("LEA ULEA", dst="R P?", src="R R R R? P?", modifiers="HI X SX32", polynomial=[0, 1])
 def _shift_add(instr: Instruction, a: Array, b: Array, *rest: Array) -> Results:
     """Shift `a` and add `b`. A sign on `a` applies after the shift, so it is first undone."""
     flip = {"-": 2**32, "~": WORD_MASK}.get(instr.inputs[0].sign)
@@ -97,7 +98,14 @@ def _shift_add(instr: Instruction, a: Array, b: Array, *rest: Array) -> Results:
     return total, total >> 32 > 0
 
 
-@op("SHF USHF", dst="R", src="R R R", modifiers="L R W HI U32 S32 U64 S64", dst_size=lambda _: 4)
+@op(
+    "SHF USHF",
+    dst="R",
+    src="R R R",
+    modifiers="L R W HI U32 S32 U64 S64",
+    dst_size=lambda _: 4,
+    bitwise=[0, 2],
+)
 def _funnel_shift(instr: Instruction, low: Array, count: Array, high: Array) -> Results:
     modifiers = set(instr.modifiers)
     limit = 64 if modifiers & {"U64", "S64"} else 32
@@ -122,13 +130,13 @@ def _apply_lut(lut: Array, a: Array, b: Array, c: Array) -> Array:
     return result
 
 
-@op("LOP3 ULOP3", dst="P? R", src="R R R R P", modifiers="LUT")
+@op("LOP3 ULOP3", dst="P? R", src="R R R R P", modifiers="LUT", bitwise=[0, 1, 2])
 def _bitwise_logic(_: Instruction, a: Array, b: Array, c: Array, lut: Array, p: Array) -> Results:
     result = _apply_lut(lut, a, b, c) & WORD_MASK
     return result, (result != 0) | p
 
 
-@op("PLOP3 UPLOP3", dst="P P", src="P P P R R", modifiers="LUT")
+@op("PLOP3 UPLOP3", dst="P P", src="P P P R R", modifiers="LUT", bitwise=[0, 1, 2])
 def _predicate_logic(_: Instruction, a: Array, b: Array, c: Array, *luts: Array) -> Results:
     return tuple(_apply_lut(lut, a, b, c) for lut in luts)
 
@@ -168,8 +176,7 @@ def _absolute(_: Instruction, a: Array) -> Results:
     return (abs(sign_extend(a)),)
 
 
-@op("PRMT", dst="R", src="R R R", partial_inputs=True)
-@op("UPRMT", dst="R", src="R R R")
+@op("PRMT UPRMT", dst="R", src="R R R", partial_inputs=True, bitwise=[0, 2])
 def _permute_bytes(_: Instruction, low: Array, selector: Array, high: Array) -> Results:
     both, result = high << 32 | low, np.zeros(1, np.int64)
     for k in range(4):
@@ -204,7 +211,7 @@ def _find_leading_one(instr: Instruction, a: Array) -> Results:
     return np.where((bit >= 0) & ("SH" in instr.modifiers), 31 - bit, bit), bit >= 0
 
 
-@op("SGXT USGXT", dst="R", src="R R", modifiers="U32")
+@op("SGXT USGXT", dst="R", src="R R", modifiers="U32", bitwise=[0])
 def _extend(instr: Instruction, a: Array, bits: Array) -> Results:
     size = 1 << np.minimum(bits, 32)
     half = size >> 1 if "U32" not in instr.modifiers else 0
@@ -224,7 +231,7 @@ def _list_predicates(instr: Instruction) -> Operands:
     return tuple(Operand("predicate", f"{prefix}{k}") for k in range(7) if bits >> k & 1)
 
 
-@op("R2P", dst="", src="R R R", expand=lambda x: (_list_predicates(x), x.inputs[1:]))
+@op("R2P", dst="", src="R R R", expand=lambda x: (_list_predicates(x), x.inputs[1:]), bitwise=[0])
 def _unpack_predicates(_: Instruction, word: Array, mask: Array) -> Results:
     return tuple(word >> k & 1 != 0 for k in range(7) if int(mask[0]) >> k & 1)
 
@@ -235,6 +242,7 @@ def _unpack_predicates(_: Instruction, word: Array, mask: Array) -> Results:
     src="R R R",
     modifiers="B1 B2 B3",
     expand=lambda instr: (instr.outputs, instr.inputs[1:] + _list_predicates(instr)),
+    bitwise=[0, *range(2, 9)],
 )
 def _pack_predicates(instr: Instruction, word: Array, mask: Array, *bits: Array) -> Results:
     start = 8 * int(instr.modifiers[0][1]) if instr.modifiers else 0
@@ -248,8 +256,13 @@ def _pack_predicates(instr: Instruction, word: Array, mask: Array, *bits: Array)
 # floating-point instructions that it uses for that, and for loading constants.
 
 
-def _as_float(word: Array) -> Array:
-    return word.astype(np.uint32).view(np.float32)
+def _read_floats(instr: Instruction, *words: Array) -> list[Array]:
+    floats = []
+    for operand, word in zip(instr.inputs, words, strict=False):
+        number = word.astype(np.uint32).view(np.float32)
+        number = abs(number) if "|" in operand.sign else number
+        floats.append(-number if "-" in operand.sign else number)
+    return floats
 
 
 def _round_to_word(instr: Instruction, exact: Array) -> Array:
@@ -288,7 +301,7 @@ def _convert_to_float(instr: Instruction, a: Array) -> Results:
     floating=True,
 )
 def _convert_to_integer(instr: Instruction, a: Array) -> Results:
-    number = np.nan_to_num(_as_float(a).astype(np.float64))
+    number = np.nan_to_num(_read_floats(instr, a)[0].astype(np.float64))
     whole = np.trunc(number) if "TRUNC" in instr.modifiers else np.rint(number)
     if "U64" in instr.modifiers:
         return (np.where(whole < 2**64, whole.clip(0).astype(np.uint64), 2**64 - 1).view(np.int64),)
@@ -298,7 +311,8 @@ def _convert_to_integer(instr: Instruction, a: Array) -> Results:
 
 @op("FMUL", dst="R", src="R R", modifiers="RZ", floating=True)
 def _multiply_floats(instr: Instruction, a: Array, b: Array) -> Results:
-    return (_round_to_word(instr, _as_float(a).astype(np.float64) * _as_float(b)),)
+    x, y = _read_floats(instr, a, b)
+    return (_round_to_word(instr, x.astype(np.float64) * y),)
 
 
 @op(
@@ -309,14 +323,14 @@ def _multiply_floats(instr: Instruction, a: Array, b: Array) -> Results:
     floating=True,
 )
 def _compare_floats(instr: Instruction, a: Array, b: Array, p: Array) -> Results:
-    (test, logic), x, y = instr.modifiers, _as_float(a), _as_float(b)
+    (test, logic), (x, y) = instr.modifiers, _read_floats(instr, a, b)
     holds = np.where(np.isnan(x) | np.isnan(y), test.endswith("U"), _COMPARISONS[test[:2]](x, y))
     return _LOGIC[logic](holds, p), _LOGIC[logic](~holds, p)
 
 
 @op("MUFU", dst="R", src="R", modifiers="RCP", floating=True, approximate=True)
 def _reciprocal(instr: Instruction, a: Array) -> Results:
-    return (_round_to_word(instr, 1 / _as_float(a)),)
+    return (_round_to_word(instr, 1 / _read_floats(instr, a)[0]),)
 
 
 def _is_constant_pair(instr: Instruction) -> bool:

@@ -1,34 +1,31 @@
-"""This module decodes nvdisasm's listing into instructions, by the rows of an opcode table."""
+"""This module decodes a line of SASS into an instruction, by the rows of an opcode table."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cache, cached_property
-from pathlib import PurePath
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-_LINE = re.compile(
-    r'\s*(?://## File "(?P<file>.*?)", line (?P<line>\d+)'
-    r"|/\*(?P<address>[0-9a-f]+)\*/\s+(?P<text>.*?)\s*;|(?P<label>\S+):$)"
-)
-# A path's characters are escaped as UTF-8 in octal. ptxas turns the last backslash into "/".
-_MORE = r"(?:[\\/]2[0-7][0-7])"
-_ESCAPED = re.compile(rf"\\3(?:[0-3][0-7]{_MORE}|[45][0-7]{_MORE}{{2}}|6[0-4]{_MORE}{{3}})")
-_OPCODE = re.compile(r"^(?:@\S+\s+)?(\w+).*")
+from swizgen.arithmetic import Array
+from swizgen.sass.lines import SourceLine, find_user_lines
+
 _REGISTER = re.compile(r"(U?[RP](?:\d+|Z|T)|B\d+)((?:\.\w+)*)")
 _ADDRESS = re.compile(r"(?:c\[(0x\w+)\]|\w*desc\[\w+\])?\[([^]]*)\]((?:\.\w+)*)")
 _FLOAT = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?|[-+]INF")
 _INTEGER = re.compile(r"-?0x[0-9a-f]+")
 # Most instructions write their leading predicates, one register, and any carry after it.
 _USUAL_OUTPUTS = re.compile("(P{0,2}(?:RP{0,2}(?!P*$)|R)?).*")
-# These are the headers of the CUDA toolkit (from NVIDIA, conda or pip), of NVRTC and of Triton.
-_TOOLKIT = re.compile(
-    r"/targets/[\w-]+/include/|/nvidia/\w+/include/|/cuda[\d.-]*/include/|^__nv_"
-    r"|/CUDA/v[\d.]+/|/Library/include/|/triton/language/"
-)
+
+# These say what an integer operand's suffix does to its word.
+SUFFIXES: dict[str, Callable[[Array], Array]] = {
+    **{f"B{k}": partial(lambda k, word: word >> 8 * k & 0xFF, k) for k in range(4)},
+    **{f"X{k}": partial(np.multiply, k) for k in (4, 8, 16)},
+    "H1": lambda word: word >> 16,
+    "SIGN": lambda word: word >> 31 != 0,
+}
 
 Operands = tuple["Operand", ...]
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -37,20 +34,6 @@ Control = Enum(
     "Control",
     "BRANCH INDIRECT_BRANCH CALL RETURN EXIT KILL TRAP RECONVERGE SYNC_WARP LEAVE_BARRIER JUMP",
 )
-
-
-class SourceLine(NamedTuple):
-    file: str
-    line: int
-
-    @property
-    def short(self) -> str:
-        return f"{PurePath(self.file).name}:{self.line}"
-
-    @property
-    def posix_path(self) -> str:
-        """This is the file with forward slashes, even if the code was built on Windows."""
-        return re.sub(r"\\+", "/", self.file)
 
 
 class Operand(NamedTuple):
@@ -106,10 +89,15 @@ class Opcode:
 
     execute: Callable[..., Any] | None = None  # takes the instruction and its inputs' data
     masked: bool = False  # `execute` takes the active mask and Values, and tracks unknowns itself
-    floating: bool = False  # the signs on its operands are those of floats
+    floating: bool = False  # `execute` gets raw bits, and applies its operands' signs and suffixes
     accepts: Callable[["Instruction"], bool] | None = None  # replaces the check of its operands
     approximate: bool = False  # `execute` may differ from the hardware in the last bit
     partial_inputs: bool = False  # it may be given a register that has not been written yet
+    # These are positions of inputs that may be known only in part. Each bit of a result depends on
+    # at most one bit of each `bitwise` input. Without .HI, its register is a sum of products of the
+    # `polynomial` inputs, so that its low bits depend only on theirs.
+    bitwise: Sequence[int] = ()
+    polynomial: Sequence[int] = ()
 
     control: Control | None = None
     loads: bool = False  # its result comes from memory
@@ -190,7 +178,7 @@ class Instruction:
     @cached_property
     def user_lines(self) -> tuple[SourceLine, ...]:
         """These are its lines outside the toolkit's headers, the innermost first."""
-        return tuple(x for x in self.lines if not _TOOLKIT.search(x.posix_path)) or self.lines
+        return find_user_lines(self.lines)
 
     @property
     def location(self) -> str:
@@ -198,36 +186,19 @@ class Instruction:
         return self.user_lines[0].short if self.lines else f"{self.address:#06x}"
 
 
-def decode_listing(
-    listing: str,
-    kernel: str,
-    rows: Mapping[str, Opcode],
-    rename_file: Callable[[str], str] = str,
-    only_rows: bool = False,
-) -> tuple[list[Instruction], dict[str, int]]:
-    """Return a kernel's code with its subroutines, and each label's index in that code.
-
-    With `only_rows`, instructions that have no row are left out.
-    """
-    body = listing.partition(f"\t.text.{kernel},")[2].partition("\n//-----")[0]
-    resolve = cache(lambda file: rename_file(_ESCAPED.sub(_unescape, file)))
-    code: list[Instruction] = []
-    labels, lines, new_lines = {}, tuple[SourceLine, ...](), []
-    for found in filter(None, map(_LINE.match, body.splitlines())):
-        if found["label"]:
-            labels[found["label"]] = len(code)
-        elif found["line"]:
-            new_lines.append(SourceLine(resolve(found["file"]), int(found["line"])))
-        else:
-            lines, new_lines = tuple(new_lines) or lines, []
-            if not only_rows or _OPCODE.sub(r"\1", found["text"]) in rows:
-                code.append(decode(found["text"], rows, int(found["address"], 16), lines))
-    return code, labels
-
-
-def _unescape(character: re.Match[str]) -> str:
-    octals = re.findall(r"\d+", character[0])
-    return bytes(int(octal, 8) for octal in octals).decode(errors="replace")
+def can_emulate(instr: Instruction) -> bool:
+    """Return whether the opcode's row gives a meaning to these modifiers and operands."""
+    row = instr.opcode
+    if not (
+        row.execute and instr.fits_signature and {*instr.modifiers} <= {*row.modifiers.split()}
+    ):
+        return False
+    if row.accepts:
+        return row.accepts(instr)
+    if row.floating:
+        return not any(x.suffixes or "~" in x.sign for x in instr.inputs)
+    signs = "", "-", "~", "!"
+    return all(x.sign in signs and set(x.suffixes) <= SUFFIXES.keys() for x in instr.inputs)
 
 
 def decode(

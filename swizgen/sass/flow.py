@@ -9,8 +9,8 @@ from typing import NamedTuple
 from swizgen.arch import ConstantBank
 from swizgen.banks.model import INSTRUCTIONS
 from swizgen.banks.model import Instruction as BankInstruction
-from swizgen.sass.decoder import Control, Instruction, Operand
-from swizgen.sass.machine import HARDWIRED, can_emulate
+from swizgen.sass.decoder import Control, Instruction, Operand, can_emulate
+from swizgen.sass.machine import HARDWIRED
 
 END = -1  # the exit node of a kernel or of a subroutine
 

@@ -11,7 +11,7 @@ import numpy as np
 from swizgen.arch import WARP, ConstantBank, Threads
 from swizgen.arithmetic import Array
 from swizgen.description.access import thread_ids
-from swizgen.sass.decoder import Instruction, Operand
+from swizgen.sass.decoder import SUFFIXES, Instruction, Operand
 
 WORD_MASK = 2**32 - 1
 SHARED_WINDOW = 0x7F00_5A5A  # the high word of a generic pointer to shared memory; any would do
@@ -62,13 +62,6 @@ HARDWIRED |= {name: Value.known(True) for name in ("PT", "UPT")}
 _UNWRITTEN = Cause("a register that was never written")
 _UNSET = Cause("a constant that the driver or the host sets")
 
-_SUFFIXES: dict[str, Callable[[Array], Array]] = {
-    **{f"B{k}": partial(lambda k, word: word >> 8 * k & 0xFF, k) for k in range(4)},
-    **{f"X{k}": partial(np.multiply, k) for k in (4, 8, 16)},
-    "H1": lambda word: word >> 16,
-    "SIGN": lambda word: word >> 31 != 0,
-}
-
 
 def derive(data: Array, sources: Iterable[Value]) -> Value:
     """Return `data` as a value that is known only in the threads where all `sources` are."""
@@ -105,19 +98,6 @@ def ballot(threads: Array) -> Array:
 
 def any_in_warp(threads: Array) -> Array:
     return np.asarray(threads.reshape(-1, WARP).any(axis=1).repeat(WARP))
-
-
-def can_emulate(instr: Instruction) -> bool:
-    """Return whether the opcode's row gives a meaning to these modifiers and operands."""
-    row = instr.opcode
-    if not (
-        row.execute and instr.fits_signature and {*instr.modifiers} <= {*row.modifiers.split()}
-    ):
-        return False
-    if row.accepts:
-        return row.accepts(instr)
-    signs = ("", "|", "!") if row.floating else ("", "-", "~", "!")
-    return all(x.sign in signs and set(x.suffixes) <= _SUFFIXES.keys() for x in instr.inputs)
 
 
 @dataclass(frozen=True)
@@ -224,11 +204,9 @@ class Machine:
 
     def compile_operand(self, operand: Operand) -> Reader:
         read_plain, sign = self._compile_plain_operand(operand), operand.sign
-        steps = [_SUFFIXES[suffix] for suffix in operand.suffixes if suffix in _SUFFIXES]
+        steps = [SUFFIXES[suffix] for suffix in operand.suffixes if suffix in SUFFIXES]
         if sign == "!" or (sign and operand.size == 8):
             steps.append(np.negative if sign == "-" else np.invert)
-        elif sign == "|":
-            steps.append(partial(np.bitwise_and, WORD_MASK >> 1))
         elif sign:
             steps.append(partial(np.subtract, 2**32 if sign == "-" else WORD_MASK))
 
@@ -276,8 +254,13 @@ class Machine:
 
     def _compile_results(self, instr: Instruction) -> Callable[[Array], list[Value]]:
         """Return a function that computes a value for each register that the instruction writes."""
-        row, readers = instr.opcode, [self.compile_operand(each) for each in instr.inputs]
-        execute = row.execute
+        row, execute = instr.opcode, instr.opcode.execute
+        readers = [
+            self._compile_plain_operand(each)
+            if row.floating and each.kind != "predicate"
+            else self.compile_operand(each)
+            for each in instr.inputs
+        ]
         assert execute is not None
         if row.partial_inputs:
             for name in instr.reads:

@@ -14,7 +14,8 @@ from swizgen.description import values
 from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.layout.dtypes import C_NAMES, DType, type_bytes
 from swizgen.sass.binary import Entry
-from swizgen.trace.symbols import CType, Declarations, demangle
+from swizgen.trace.declarations import CType, Declarations
+from swizgen.trace.symbols import demangle
 
 _PTX_VARIABLE = re.compile(
     r"(?m)^[ \t]*(\.extern\s+)?(?:\.\w+\s+)?\.shared\s+(?:\.align\s+(\d+)\s+)?"

@@ -10,8 +10,9 @@ from swizgen.arch import INACTIVE, MAX_SHARED_BYTES
 from swizgen.banks.report import explain_request, find_accuracy, request_wavefronts
 from swizgen.banks.requests import Requests, concatenate
 from swizgen.layout.layout import row_major
-from swizgen.sass.decoder import Instruction, SourceLine
+from swizgen.sass.decoder import Instruction
 from swizgen.sass.flow import SharedAccess
+from swizgen.sass.lines import SourceLine
 from swizgen.sass.log import AccessLog
 from swizgen.trace.arrays import SharedArray
 from swizgen.trace.report import TracedAccess

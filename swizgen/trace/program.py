@@ -5,39 +5,30 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import NamedTuple
 
-from swizgen.arch import HOPPER, TRACED, ConstantBank, Threads, find_spec
+from swizgen.arch import HOPPER, TRACED
 from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.resources import TEMPLATES
 from swizgen.runtime.compiler import assemble, compile_ptx, compiler_version, load_nvrtc, run_nvrtc
 from swizgen.sass.binary import (
     Cubin,
-    Entry,
     find_tool,
     read_cubin,
     run_tool,
     shorten_log,
     start_disassembly,
 )
-from swizgen.sass.decoder import Instruction, decode_listing
-from swizgen.sass.flow import ControlFlowGraph, find_shared_accesses
-from swizgen.sass.machine import Launch
-from swizgen.sass.opcodes import TABLE
 from swizgen.text import decode_file
-from swizgen.trace.arrays import SharedArray, locate_arrays, parse_variables
-from swizgen.trace.symbols import (
-    Declarations,
-    bind_arguments,
-    find_entry,
-    list_fields,
-    qualify,
-    read_declarations,
-)
+from swizgen.trace.arrays import parse_variables
+from swizgen.trace.build import Build
+from swizgen.trace.declarations import read_declarations
+from swizgen.trace.kernel import Kernel, decode_kernel
+from swizgen.trace.symbols import find_entry, qualify
 
 _SMALL_CUBIN_BYTES = 2**19  # disassembling all of it takes little longer than starting nvdisasm
 _OTHER_FILES = {
@@ -73,78 +64,36 @@ class Options(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Build:
-    cubin: bytes
-    compiler: str | None = None
-    ptx: str = ""  # what ptxas was given
-    debug_ptx: str = ""  # from a second build, for its names and types
-    aliases: Mapping[str, str] = field(default_factory=dict)  # paths as the compiler knew them
-    instance: str | None = None  # the symbol of the template instance that was asked for
-    instantiation_error: str | None = None
-    sources: Mapping[str, str] = field(default_factory=dict)  # the file and its headers, by path
-
-    @property
-    def source(self) -> str:
-        return "\n".join(self.sources.values())
-
-
-@dataclass(frozen=True)
 class Program:
     build: Build
     cubin: Cubin
     listing: Future[str] | None  # of all its kernels, if it is small
 
-    def load_kernel(self, name: str | None) -> "Kernel":
+    def load_kernel(self, name: str | None) -> Kernel:
         build, cubin = self.build, self.cubin
         try:
             entry = find_entry(cubin.entries, build.instance or name, build.source)
         except InputError as error:
             messages = filter(None, [str(error), build.instantiation_error])
             raise InputError("\n".join(messages)) from None
-        listing = self.listing or start_disassembly(cubin.content, cubin.functions[entry.symbol])
         symbols = [each.symbol for each in parse_variables(build.ptx)]
-        declarations = read_declarations(build.debug_ptx, entry.symbol, symbols)
-        rows, rename_file = TABLE.select(cubin.arch), partial(_restore_path, build.aliases)
-        code, labels = decode_listing(listing.result(), entry.symbol, rows, rename_file)
-        return Kernel(self, entry, declarations, code, labels)
+        declarations = build.declarations or read_declarations(
+            build.debug_ptx, entry.symbol, symbols
+        )
+        rename_file = partial(_restore_path, build.aliases)
+        return decode_kernel(build, cubin, entry, declarations, self._disassemble, rename_file)
 
-
-@dataclass(frozen=True)
-class Kernel:
-    program: Program
-    entry: Entry
-    declarations: Declarations
-    code: list[Instruction]
-    labels: dict[str, int]
-
-    @property
-    def constant_bank(self) -> ConstantBank:
-        bank = find_spec(self.program.cubin.arch).constant_bank
-        assert bank is not None  # every architecture that can be traced has one
-        return bank
-
-    @cached_property
-    def graph(self) -> ControlFlowGraph:
-        has_externals = self.program.cubin.has_external_functions
-        accesses = find_shared_accesses(self.code, self.constant_bank, has_externals)
-        return ControlFlowGraph(self.code, self.labels, accesses)
-
-    @property
-    def arrays(self) -> list[SharedArray]:
-        build = self.program.build
-        return locate_arrays(self.entry, build.ptx, self.declarations, build.source)
-
-    def prepare_launch(
-        self, block: Threads, grid: Threads, index: Threads, args: Mapping[str | int, object]
-    ) -> Launch:
-        parameters = self.entry.parameters
-        arguments = bind_arguments(parameters, list_fields(parameters, self.declarations), args)
-        return Launch(block, grid, index, arguments, self.entry.literals, self.constant_bank)
+    def _disassemble(self, symbol: str) -> str:
+        cubin = self.cubin
+        return (self.listing or start_disassembly(cubin.content, cubin.functions[symbol])).result()
 
 
 def load_program(path: Path, options: Options, kernel: str | None = None) -> Program:
     """Compile or read a file. If `kernel` names a template instance, that is instantiated."""
-    build = _compile_file(path, options, kernel)
+    return open_build(_compile_file(path, options, kernel))
+
+
+def open_build(build: Build) -> Program:
     # nvdisasm is slow to start, so it runs while the ELF and DWARF are read.
     listing = start_disassembly(build.cubin) if len(build.cubin) < _SMALL_CUBIN_BYTES else None
     cubin = read_cubin(build.cubin)

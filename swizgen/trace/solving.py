@@ -31,7 +31,7 @@ from swizgen.solver.solution import solve_workload
 from swizgen.text import format_first
 from swizgen.trace.arrays import SharedArray
 from swizgen.trace.counting import AccessGroup, format_lines
-from swizgen.trace.program import Kernel
+from swizgen.trace.kernel import Kernel
 from swizgen.trace.report import Padding, TracedArray
 from swizgen.trace.symbols import short_name
 
@@ -317,7 +317,7 @@ def _substitute(expr: Expr, row: Expr | None, col: Expr) -> Expr:
 
 def _find_macro(array: SharedArray, kernel: Kernel) -> Macro:
     """Return the macro that the kernel's lines use for the array, or else an unused name."""
-    stem, sources = f"{array.name.replace('.', '_')}_at", kernel.program.build.sources
+    stem, sources = f"{array.name.replace('.', '_')}_at", kernel.build.sources
     texts = {
         file: _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), text)
         for file, text in sources.items()

@@ -21,7 +21,7 @@ from swizgen.trace.counting import (
     group_accesses,
     reported_lines,
 )
-from swizgen.trace.program import Kernel
+from swizgen.trace.kernel import Kernel
 from swizgen.trace.report import MAX_STEPS, Sizes, Trace, TracedArray, sum_known
 from swizgen.trace.solving import ArraySolver
 from swizgen.trace.symbols import short_name
@@ -75,8 +75,8 @@ def report_log(
         elif array.view_offset is not None:
             notes.append(f"No access reaches {array.name}, which --array gives.")
     notes += _note_coverage(log, groups)
-    name, arch = short_name(kernel.entry.symbol), f"sm_{kernel.program.cubin.arch}"
-    compiler = kernel.program.build.compiler
+    name, arch = short_name(kernel.entry.symbol), f"sm_{kernel.cubin.arch}"
+    compiler = kernel.build.compiler
     return Trace(name, arch, compiler, threads, accesses, tuple(traced), tuple(notes))
 
 
@@ -133,7 +133,7 @@ def _require_arguments(log: EmulatedLog) -> None:
 
 
 def _note_assumptions(kernel: Kernel, log: EmulatedLog, has_grid: bool) -> Iterator[str]:
-    build, executed = kernel.program.build, log.reached & kernel.graph.backward_slice
+    build, executed = kernel.build, log.reached & kernel.graph.backward_slice
     if not has_grid and reads_constants(executed, kernel.constant_bank.grid_dim, 12):
         yield "The kernel reads gridDim, and this block is taken to be the last. Give --grid."
     yield from note_uncounted(list_units(log.reached, with_mbarriers=True))

@@ -33,7 +33,7 @@ def test_a_missing_disassembler_names_the_extra():
 
 @pytest.mark.usefixtures("tools")
 def test_a_truncated_cubin_is_bad_input():
-    content = load_case("scores_triton.ptx scores").program.cubin.content
+    content = load_case("scores_triton.ptx scores").cubin.content
     for length in (20, 64, 1000, len(content) // 2):
         with pytest.raises(InputError, match="damaged or truncated"):
             read_cubin(content[:length])

@@ -203,8 +203,8 @@ def parse_life_ranges(listing):
 
 
 def check_writes(kernel, folder):
-    (folder / "k.cubin").write_bytes(kernel.program.cubin.content)
-    index = kernel.program.cubin.functions[kernel.entry.symbol]
+    (folder / "k.cubin").write_bytes(kernel.cubin.content)
+    index = kernel.cubin.functions[kernel.entry.symbol]
     options = "-c", "-plr", "-lrm", "narrow", "-fun", str(index), "k.cubin"
     listing = run_tool(find_nvdisasm(), *options, cwd=folder)
     theirs = parse_life_ranges(

@@ -6,10 +6,11 @@ from itertools import combinations
 import pytest
 
 from swizgen.arch import ARCHITECTURES, TRACED, find_spec
-from swizgen.sass.decoder import OpcodeTable, decode
-from swizgen.sass.machine import can_emulate
+from swizgen.sass.decoder import OpcodeTable, can_emulate, decode
 from swizgen.sass.opcodes import TABLE
 from tests.support import ROOT
+
+TABLE_MODULES = "alu", "floats", "memory_ops", "opcodes", "warp_ops"
 
 
 def test_the_rows_of_one_opcode_have_no_architecture_in_common():
@@ -53,7 +54,7 @@ def test_no_module_but_the_table_names_an_opcode():
     for path in [*package.glob("sass/*.py"), *package.glob("trace/*.py")]:
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
         strings = {node.value for node in nodes if isinstance(node, ast.Constant)}
-        assert path.name in ("alu.py", "opcodes.py") or not names & strings, path.name
+        assert path.stem in TABLE_MODULES or not names & strings, path.name
 
 
 def test_every_traceable_architecture_has_its_constant_bank_mapped():

@@ -66,7 +66,7 @@ def test_a_template_that_is_never_instantiated_with_headers_and_macros(
 
 def test_a_cubin_alone_is_enough_and_can_be_told_its_arrays(tmp_path):
     (path := tmp_path / "k.cubin").write_bytes(
-        load_case("transposes.cu deinterleave").program.cubin.content
+        load_case("transposes.cu deinterleave").cubin.content
     )
     options = "--kernel=transpose<float,0>", "--block=32x8", "--arg=2=64", "--arg=3=64", "--solve"
     status, found = trace(path, *options, "--array=tile=f32:32x32@static+0", "--json")
@@ -105,7 +105,7 @@ def test_headers_keep_their_names_in_any_script(tmp_path, monkeypatch, by):
 def test_ptx_is_assembled_by_the_linker_where_there_is_no_ptxas(tmp_path, monkeypatch):
     kernel = load_case("reductions.cu reduce_strided")
     hide_tool(monkeypatch, "ptxas")
-    (tmp_path / "k.ptx").write_text(kernel.program.build.ptx)
+    (tmp_path / "k.ptx").write_text(kernel.build.ptx)
     found = swizgen.trace(tmp_path / "k.ptx", kernel="reduce_strided", block=512)
     assert (found.compiler, found.wavefronts) == ("nvJitLink", 302)
 

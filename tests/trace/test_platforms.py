@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 import swizgen
-from swizgen.sass.decoder import SourceLine, decode
+from swizgen.sass.decoder import decode
+from swizgen.sass.lines import SourceLine
 from swizgen.trace import program as front_end
 from tests.support import tool
 from tests.traces import CASES, KERNELS, RECORDED

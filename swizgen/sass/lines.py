@@ -1,0 +1,29 @@
+"""This module tells a user's own source lines from those of libraries."""
+
+import re
+from pathlib import PurePath
+from typing import NamedTuple
+
+# These are the headers of the CUDA toolkit (from NVIDIA, conda or pip), of NVRTC and of Triton.
+_TOOLKIT = re.compile(
+    r"/targets/[\w-]+/include/|/nvidia/\w+/include/|/cuda[\d.-]*/include/|^__nv_"
+    r"|/CUDA/v[\d.]+/|/Library/include/|/triton/language/"
+)
+
+
+class SourceLine(NamedTuple):
+    file: str
+    line: int
+
+    @property
+    def short(self) -> str:
+        return f"{PurePath(self.file).name}:{self.line}"
+
+    @property
+    def posix_path(self) -> str:
+        """This is the file with forward slashes, even if the code was built on Windows."""
+        return re.sub(r"\\+", "/", self.file)
+
+
+def find_user_lines(lines: tuple[SourceLine, ...]) -> tuple[SourceLine, ...]:
+    return tuple(x for x in lines if not _TOOLKIT.search(x.posix_path)) or lines

@@ -1,0 +1,49 @@
+"""This module reads functions, labels and source lines from nvdisasm's listing."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+
+from swizgen.sass.decoder import Instruction, Opcode, decode
+from swizgen.sass.lines import SourceLine
+
+_LINE = re.compile(
+    r'\s*(?://## File "(?P<file>.*?)", line (?P<line>\d+)'
+    r"|/\*(?P<address>[0-9a-f]+)\*/\s+(?P<text>.*?)\s*;|(?P<label>\S+):$)"
+)
+# A path's characters are escaped as UTF-8 in octal. ptxas turns the last backslash into "/".
+_MORE = r"(?:[\\/]2[0-7][0-7])"
+_ESCAPED = re.compile(rf"\\3(?:[0-3][0-7]{_MORE}|[45][0-7]{_MORE}{{2}}|6[0-4]{_MORE}{{3}})")
+_OPCODE = re.compile(r"^(?:@\S+\s+)?(\w+).*")
+
+
+def decode_listing(
+    listing: str,
+    kernel: str,
+    rows: Mapping[str, Opcode],
+    rename_file: Callable[[str], str] = str,
+    only_rows: bool = False,
+) -> tuple[list[Instruction], dict[str, int]]:
+    """Return a kernel's code with its subroutines, and each label's index in that code.
+
+    With `only_rows`, instructions that have no row are left out.
+    """
+    body = listing.partition(f"\t.text.{kernel},")[2].partition("\n//-----")[0]
+    resolve = cache(lambda file: rename_file(_ESCAPED.sub(_unescape, file)))
+    code: list[Instruction] = []
+    labels, lines, new_lines = {}, tuple[SourceLine, ...](), []
+    for found in filter(None, map(_LINE.match, body.splitlines())):
+        if found["label"]:
+            labels[found["label"]] = len(code)
+        elif found["line"]:
+            new_lines.append(SourceLine(resolve(found["file"]), int(found["line"])))
+        else:
+            lines, new_lines = tuple(new_lines) or lines, []
+            if not only_rows or _OPCODE.sub(r"\1", found["text"]) in rows:
+                code.append(decode(found["text"], rows, int(found["address"], 16), lines))
+    return code, labels
+
+
+def _unescape(character: re.Match[str]) -> str:
+    octals = re.findall(r"\d+", character[0])
+    return bytes(int(octal, 8) for octal in octals).decode(errors="replace")

@@ -1,0 +1,111 @@
+"""This module names a kernel's arguments, and binds them to values."""
+
+import re
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+from numbers import Integral
+from typing import NamedTuple
+
+from swizgen.description import values
+from swizgen.errors import InputError, error_context, unknown_name_error
+from swizgen.sass.binary import Parameter
+from swizgen.sass.machine import BankContents, Cause
+from swizgen.trace.declarations import CType, Declarations
+
+_POINTERS_APART = 2**40 + 2**20  # the assumed addresses of those that are not given
+_MAX_NAMED_ELEMENTS = 64  # in an array among the parameters
+
+
+class Field(NamedTuple):
+    """A field is a scalar parameter, or a scalar inside a parameter."""
+
+    names: tuple[str, ...]  # the best first
+    offset: int  # in constant bank 0
+    size: int
+    kind: str | None  # as in CType; None where there are no types
+
+
+def list_fields(parameters: Sequence[Parameter], declarations: Declarations) -> list[Field]:
+    """List a kernel's fields. With no types, a struct's words are named by offset, as in `0+16`."""
+    declared, fields = declarations.parameters, []
+    has_types = [ctype.bytes for _, ctype in declared] == [each.size for each in parameters]
+    for position, (start, size) in enumerate(parameters):
+        if has_types:
+            name, ctype = declared[position]
+            for path, at, scalar in _list_scalars(ctype):
+                names = [f"{name}{path}"] if name else []
+                names += (
+                    [f"{position}{path}", path[1:]] if path[:1] == "." else [f"{position}{path}"]
+                )
+                fields.append(Field(tuple(names), start + at, scalar.bytes, scalar.kind))
+        elif size <= 8:
+            fields.append(Field((str(position),), start, size, None))
+        else:
+            for at in range(0, size, 4):
+                fields.append(Field((f"{position}+{at}",), start + at, min(4, size - at), None))
+    return fields
+
+
+def _list_scalars(
+    ctype: CType, path: str = "", offset: int = 0
+) -> Iterator[tuple[str, int, CType]]:
+    """Yield each scalar's path as C would write it, its offset and its type."""
+    if ctype.dims and prod(ctype.dims) <= _MAX_NAMED_ELEMENTS:
+        element = ctype._replace(dims=ctype.dims[1:])
+        for k in range(ctype.dims[0]):
+            yield from _list_scalars(element, f"{path}[{k}]", offset + k * element.bytes)
+    elif ctype.kind == "struct" and not ctype.dims:
+        for name, at, member in ctype.members:
+            yield from _list_scalars(member, f"{path}.{name}" if name else path, offset + at)
+    else:
+        yield path, offset, ctype
+
+
+def bind_arguments(
+    parameters: Sequence[Parameter], fields: Sequence[Field], given: Mapping[str | int, object]
+) -> BankContents:
+    """Return the arguments' part of constant bank 0. The padding between fields is zeros."""
+    packed = {}
+    for key, value in given.items():
+        field = _find_field(fields, str(key).strip())
+        with error_context(f"argument {key}"):
+            if field in packed:
+                raise InputError(f"{field.names[0]} is given twice.")
+            packed[field] = _pack(field, value)
+    start, end = (parameters[0].offset, sum(parameters[-1]) + 3) if parameters else (1, 1)
+    parts: dict[int, bytes | tuple[bytes, Cause]] = {start - 1: bytes(end - start + 1)}
+    for number, field in enumerate(fields, 1):
+        is_pointer = field.kind == "pointer" and field.size == 8
+        cause = Cause(f"the argument {field.names[0]}", field.names[0], is_assumed=is_pointer)
+        assumed = (number * _POINTERS_APART * is_pointer).to_bytes(field.size, "little")
+        parts[field.offset] = packed.get(field) or (assumed, cause)
+    return parts
+
+
+def _find_field(fields: Sequence[Field], key: str) -> Field:
+    found = [x for x in fields if key in x.names[:2]] or [x for x in fields if key in x.names]
+    inside = [x for x in fields if any(re.match(rf"{re.escape(key)}[.+\[]", n) for n in x.names)]
+    if len(found) == 1:
+        return found[0]
+    if found or inside:
+        names = ", ".join(each.names[0] for each in found or inside)
+        raise InputError(f"argument {key} is more than one number. Give any of {names}.")
+    raise unknown_name_error("argument", key, [each.names[0] for each in fields])
+
+
+def _pack(field: Field, value: object) -> bytes:
+    size, text = field.size, str(value).strip().lower()
+    text = {"true": "1", "false": "0", "null": "0", "nullptr": "0"}.get(text, text)
+    if field.kind == "float" or (field.kind is None and "." in text and size >= 4):
+        try:
+            return struct.pack("<f" if size == 4 else "<d", float(text.removesuffix("f")))
+        except (ValueError, OverflowError):
+            raise InputError(f"expected a number, found {value!r:.60}.") from None
+    if isinstance(value, Integral) or re.fullmatch(r"-?(0|[1-9]\d{0,30}|0x[0-9a-f]+)", text):
+        number = int(text, 0)
+    else:
+        number = values.integer(value, {})
+    if not -(256**size) // 2 <= number < 256**size:
+        raise InputError(f"{number} does not fit in its {size} bytes.")
+    return (number % (1 << 8 * size)).to_bytes(size, "little")
