@@ -11,7 +11,7 @@ import pytest
 
 from swizgen.arch import ARCHITECTURES
 from swizgen.runtime.compiler import compile_cubin, load_nvrtc
-from swizgen.sass.binary import find_nvdisasm
+from swizgen.sass.tools import find_nvdisasm
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"

@@ -16,7 +16,7 @@ from swizgen.errors import InputError, error_context
 from swizgen.record import capture, recorder, running
 from swizgen.record.counting import Options, count_kernels
 from swizgen.record.report import RecordedKernel, Recording
-from swizgen.sass.binary import find_nvdisasm
+from swizgen.sass.tools import find_nvdisasm
 from swizgen.text import join_words
 from swizgen.trace.arrays import check_view
 

@@ -17,12 +17,13 @@ from swizgen.arithmetic import Array
 from swizgen.errors import InputError
 from swizgen.record.capture import CapturedKernel, FirstLaunch
 from swizgen.record.report import RecordedKernel
-from swizgen.sass.binary import Cubin, read_cubin, start_disassembly
+from swizgen.sass.binary import Cubin, read_cubin
 from swizgen.sass.decoder import Instruction
 from swizgen.sass.flow import describe_access, list_units
 from swizgen.sass.listing import decode_listing
 from swizgen.sass.log import SHARED_ADDRESS_MASK, AccessLog, Logged
 from swizgen.sass.opcodes import TABLE
+from swizgen.sass.tools import start_disassembly
 from swizgen.text import pluralize
 from swizgen.trace.arrays import add_views
 from swizgen.trace.build import Build

@@ -17,7 +17,7 @@ from swizgen.errors import InputError, UnavailableError, missing_extra_error
 from swizgen.resources import TEMPLATES
 from swizgen.runtime.compiler import get_or_compile, run_nvrtc
 from swizgen.runtime.driver import CudaError, check_status, load_driver, query
-from swizgen.sass.binary import find_tool, run_tool
+from swizgen.sass.tools import find_tool, run_tool
 
 SOURCES = TEMPLATES / "recorder"
 

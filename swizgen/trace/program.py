@@ -15,14 +15,8 @@ from swizgen.arch import HOPPER, TRACED
 from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.resources import TEMPLATES
 from swizgen.runtime.compiler import assemble, compile_ptx, compiler_version, load_nvrtc, run_nvrtc
-from swizgen.sass.binary import (
-    Cubin,
-    find_tool,
-    read_cubin,
-    run_tool,
-    shorten_log,
-    start_disassembly,
-)
+from swizgen.sass.binary import Cubin, read_cubin
+from swizgen.sass.tools import find_tool, run_tool, shorten_log, start_disassembly
 from swizgen.text import decode_file
 from swizgen.trace.arrays import parse_variables
 from swizgen.trace.build import Build
@@ -112,11 +106,11 @@ def _compile_file(path: Path, options: Options, kernel: str | None) -> Build:
         raise InputError(f"trace takes a .cu, .ptx or .cubin file. {hint}")
     if content.startswith(b"\x7fELF") or path.suffix.lower() == ".cubin":
         return Build(content)
+    text = decode_file(content)
+    if path.suffix.lower() == ".ptx":
+        return assemble_ptx(text, options.arch)
     with TemporaryDirectory(prefix="swizgen-") as name:
-        folder, text = Path(name), decode_file(content)
-        if path.suffix.lower() == ".ptx":
-            return _assemble_ptx(text, options.arch, folder)
-        build = partial(_compile_source, path.resolve(), text, options, folder)
+        build = partial(_compile_source, path.resolve(), text, options, Path(name))
         if not (kernel and "<" in kernel):
             return build(None)
         try:  # the file itself may never instantiate it
@@ -138,14 +132,16 @@ def _restore_path(aliases: Mapping[str, str], listed: str) -> str:
     return _resolve_aliases(aliases, listed)
 
 
-def _assemble_ptx(ptx: str, arch: str | None, folder: Path) -> Build:
+def assemble_ptx(ptx: str, arch: str | None) -> Build:
+    """Assemble PTX for `arch`, which by default is its own target."""
     target = re.search(r"(?m)^\s*\.target\s+(sm_(\d+)[af]?)", ptx)
     if not target:
         raise InputError("it has no .target line, so it is not PTX.")
     arch = arch or (target[1] if int(target[2]) >= TRACED[0] else HOPPER.name)
-    (folder / "k.ptx").write_text(ptx, "utf-8")
     if ptxas := find_tool("ptxas"):
-        with suppress(InputError):  # it may be older than the PTX
+        # It may be older than the PTX.
+        with suppress(InputError), TemporaryDirectory(prefix="swizgen-") as name:
+            ((folder := Path(name)) / "k.ptx").write_text(ptx, "utf-8")
             run_tool(ptxas, f"-arch={arch}", "-lineinfo", "k.ptx", "-o", "k.cubin", cwd=folder)
             return Build((folder / "k.cubin").read_bytes(), "ptxas", ptx)
     try:

@@ -3,7 +3,7 @@ import tarfile
 import pytest
 
 from swizgen import UnavailableError
-from swizgen.sass.binary import find_nvdisasm
+from swizgen.sass.tools import find_nvdisasm
 from tests.record.support import CAPTURE
 
 

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from swizgen import InputError, UnavailableError
-from swizgen.sass.binary import find_nvdisasm, find_tool, read_cubin, start_disassembly
+from swizgen.sass.binary import read_cubin
+from swizgen.sass.tools import find_nvdisasm, find_tool, start_disassembly
 from tests.traces import load_case
 
 

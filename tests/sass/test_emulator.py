@@ -7,9 +7,9 @@ import re
 import numpy as np
 import pytest
 
-from swizgen.sass.binary import find_nvdisasm, run_tool
 from swizgen.sass.decoder import Control
 from swizgen.sass.emulator import run_block
+from swizgen.sass.tools import find_nvdisasm, run_tool
 from swizgen.trace.program import Options, load_program
 from tests.support import load_cpp
 from tests.traces import KERNELS, program
