@@ -22,12 +22,26 @@ STATIC_SHARED_BYTES = 48 * 1024  # more must be dynamic, and requested before th
 MAX_SHARED_BYTES = 228 * 1024  # on any SM
 
 
+class ClusterBank(NamedTuple):
+    """The driver describes a launch's clusters at these byte offsets of constant bank 0."""
+
+    is_explicit: int  # 1 if the launch has clusters
+    dim: int  # a cluster's size in blocks, along x, y and z
+    reciprocals: int  # of those, as floats: %clusterid is the product with %ctaid, truncated
+    grid_dim: int  # the grid's size in clusters, along x, y and z
+    blocks: int  # in a cluster
+
+
 class ConstantBank(NamedTuple):
     """The driver puts these launch parameters at these byte offsets of constant bank 0."""
 
     block_dim: int
     grid_dim: int
     shared_window: int  # the generic address of shared memory
+    local_window: int  # the generic address of local memory
+    stack_pointer: int  # the top of a thread's stack, as an address in local memory
+    dynamic_shared_bytes: int
+    cluster: ClusterBank | None = None
 
 
 class ArchSpec(NamedTuple):
@@ -35,34 +49,56 @@ class ArchSpec(NamedTuple):
 
     shared_kib: int  # the most that a block can have
     ptx_version: str  # the first that can target it
+    constant_bank: ConstantBank
     features: frozenset[str] = frozenset()
-    traceable: bool = False  # whether `trace` can emulate its machine code
-    constant_bank: ConstantBank | None = None  # None where it has not been mapped
     shared_base: int = 0  # the address in SASS of a kernel's first byte of shared memory
 
 
+_TURING_BANK = ConstantBank(
+    block_dim=0x0,
+    grid_dim=0xC,
+    shared_window=0x18,
+    local_window=0x20,
+    stack_pointer=0x28,
+    dynamic_shared_bytes=0x2C,
+)
+_HOPPER_BANK = _TURING_BANK._replace(
+    cluster=ClusterBank(
+        is_explicit=0x140, dim=0x144, reciprocals=0x150, grid_dim=0x15C, blocks=0x188
+    )
+)
+# Blackwell reads the offsets from 0x2A0 to 0x2CC at 0xA0 * SR_CgaSize bytes lower down.
+_BLACKWELL_BANK = ConstantBank(
+    block_dim=0x360,
+    grid_dim=0x370,
+    shared_window=0x2F0,  # by analogy with local_window: compiled code reads SR_SWINHI
+    local_window=0x2F8,
+    stack_pointer=0x37C,
+    dynamic_shared_bytes=0x2AC,
+    cluster=ClusterBank(
+        is_explicit=0x36C, dim=0x2A0, reciprocals=0x2B0, grid_dim=0x2C0, blocks=0x2CC
+    ),
+)
 _HOPPER = frozenset({"stmatrix", "tma"})
-_AMPERE_BANK = ConstantBank(block_dim=0x0, grid_dim=0xC, shared_window=0x18)
 
 ARCHITECTURES = {
-    75: ArchSpec(64, "6.3"),
-    80: ArchSpec(163, "7.0", traceable=True, constant_bank=_AMPERE_BANK),
-    86: ArchSpec(99, "7.1", traceable=True, constant_bank=_AMPERE_BANK),
-    87: ArchSpec(163, "7.4", traceable=True, constant_bank=_AMPERE_BANK),
-    88: ArchSpec(99, "9.0", traceable=True, constant_bank=_AMPERE_BANK),
-    89: ArchSpec(99, "7.8", traceable=True, constant_bank=_AMPERE_BANK),
-    90: ArchSpec(227, "7.8", _HOPPER | {"wgmma"}, True, _AMPERE_BANK, shared_base=1024),
-    100: ArchSpec(227, "8.6", _HOPPER, shared_base=1024),
-    101: ArchSpec(227, "8.6", _HOPPER, shared_base=1024),  # CUDA 12's name for sm_110
-    103: ArchSpec(227, "8.8", _HOPPER, shared_base=1024),
-    107: ArchSpec(227, "9.4", _HOPPER, shared_base=1024),
-    110: ArchSpec(227, "9.0", _HOPPER, shared_base=1024),
-    120: ArchSpec(99, "8.7", _HOPPER, shared_base=1024),
-    121: ArchSpec(99, "8.8", _HOPPER, shared_base=1024),
+    75: ArchSpec(64, "6.3", _TURING_BANK),
+    80: ArchSpec(163, "7.0", _TURING_BANK),
+    86: ArchSpec(99, "7.1", _TURING_BANK),
+    87: ArchSpec(163, "7.4", _TURING_BANK),
+    88: ArchSpec(99, "9.0", _TURING_BANK),
+    89: ArchSpec(99, "7.8", _TURING_BANK),
+    90: ArchSpec(227, "7.8", _HOPPER_BANK, _HOPPER | {"wgmma"}, shared_base=1024),
+    100: ArchSpec(227, "8.6", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
+    101: ArchSpec(227, "8.6", _BLACKWELL_BANK, _HOPPER, shared_base=1024),  # sm_110, in CUDA 12
+    103: ArchSpec(227, "8.8", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
+    107: ArchSpec(227, "9.4", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
+    110: ArchSpec(227, "9.0", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
+    120: ArchSpec(99, "8.7", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
+    121: ArchSpec(99, "8.8", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
 }
 
-_TRACEABLE = [number for number, spec in ARCHITECTURES.items() if spec.traceable]
-TRACED = range(min(_TRACEABLE), max(_TRACEABLE) + 1)
+TRACED = range(min(ARCHITECTURES), max(ARCHITECTURES) + 1)  # those that `trace` can emulate
 
 
 def find_spec(number: int) -> ArchSpec:

@@ -5,7 +5,6 @@ from itertools import combinations
 
 import pytest
 
-from swizgen.arch import ARCHITECTURES, TRACED, find_spec
 from swizgen.sass.decoder import OpcodeTable, can_emulate, decode
 from swizgen.sass.opcodes import TABLE
 from tests.support import ROOT
@@ -55,9 +54,3 @@ def test_no_module_but_the_table_names_an_opcode():
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
         strings = {node.value for node in nodes if isinstance(node, ast.Constant)}
         assert path.stem in TABLE_MODULES or not names & strings, path.name
-
-
-def test_every_traceable_architecture_has_its_constant_bank_mapped():
-    assert all(find_spec(arch).traceable and find_spec(arch).constant_bank for arch in TRACED)
-    traceable = [arch for arch, spec in ARCHITECTURES.items() if spec.traceable]
-    assert traceable == [80, 86, 87, 88, 89, 90]
