@@ -13,7 +13,7 @@ import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from swizgen.errors import SwizgenError, UnavailableError, missing_extra_error
 
 OPTIONS = ("--std=c++17",)
 
-_NVJITLINK_INPUT_PTX = 2
+_NVJITLINK_INPUT_CUBIN, _NVJITLINK_INPUT_PTX = 1, 2
 _ZERO_FILL_PTX = "7.5"  # the first version in which cp.async takes an ignore-src predicate
 
 
@@ -134,8 +134,8 @@ def ptx_version(ptx: str) -> str:
     return str(re.findall(r"(?m)^\.version (\S+)", ptx)[0])
 
 
-def assemble(modules: list[str], arch: str, options: Sequence[str] = ()) -> bytes:
-    """Assemble and link modules of PTX into a cubin."""
+def assemble(modules: Sequence[str | bytes], arch: str, options: Sequence[str] = ()) -> bytes:
+    """Link modules into a cubin. Each is the text of PTX, or a relocatable cubin."""
     nvjitlink, linker = load_library("nvJitLink", "nvJitLink", "nvrtc"), ctypes.c_void_p()
 
     def read(output: str) -> bytes:
@@ -146,15 +146,22 @@ def assemble(modules: list[str], arch: str, options: Sequence[str] = ()) -> byte
         getattr(nvjitlink, f"nvJitLinkGet{output}")(linker, buffer)
         return buffer.raw[:-1]
 
+    def add(module: str | bytes) -> object:
+        kind, content, name = (
+            (_NVJITLINK_INPUT_PTX, module.encode(), b"ptx")
+            if isinstance(module, str)
+            else (_NVJITLINK_INPUT_CUBIN, module, b"cubin")
+        )
+        size = ctypes.c_size_t(len(content))
+        return nvjitlink.nvJitLinkAddData(linker, kind, content, size, name)
+
     flags = [each.encode() for each in (f"-arch={arch}", *options)]
     try:
         if nvjitlink.nvJitLinkCreate(
             ctypes.byref(linker), len(flags), (ctypes.c_char_p * len(flags))(*flags)
         ):
             raise UnavailableError(f"this nvJitLink does not know {arch}.")
-        add = partial(nvjitlink.nvJitLinkAddData, linker, _NVJITLINK_INPUT_PTX)
-        statuses = (add(x, ctypes.c_size_t(len(x)), b"ptx") for x in map(str.encode, modules))
-        if any(statuses) or nvjitlink.nvJitLinkComplete(linker):
+        if any(map(add, modules)) or nvjitlink.nvJitLinkComplete(linker):
             reason = read("ErrorLog").decode(errors="replace").strip("\0\n")
             raise SwizgenError(f"the PTX does not assemble for {arch}:\n{reason}")
         return read("LinkedCubin")

@@ -21,6 +21,9 @@ _PTX_VARIABLE = re.compile(
     r"(?m)^[ \t]*(\.extern\s+)?(?:\.\w+\s+)?\.shared\s+(?:\.align\s+(\d+)\s+)?"
     r"\.[a-z]+(\d+)\s+([\w$]+)((?:\[\d*\])*)\s*;"
 )
+_PTX_SYMBOL = re.compile(
+    r"(?m)^[ \t]*(?:\.\w+\s+)?\.(?:shared|const|global)\s+(?:\.[\w.()]+\s+(?:\d+\s+)?)+([\w$]+)"
+)
 _PTX_FUNCTION = re.compile(r"\.(entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^{;]*\{")
 _PTX_NAME = re.compile(r"(?<![.%\w$])[\w$]+")
 _BRACE = re.compile("[{}]")
@@ -71,6 +74,15 @@ def parse_variables(ptx: str) -> list[Variable]:
     return found
 
 
+def list_variable_symbols(ptx: str) -> list[str]:
+    """Return the symbols of a module's shared, constant and global variables.
+
+    >>> list_variable_symbols(".visible .const .align 8 .b8 scene[24];\\n.global .u32 n = 1;")
+    ['scene', 'n']
+    """
+    return _PTX_SYMBOL.findall(ptx)
+
+
 def _list_used_variables(kernel: str, ptx: str) -> list[Variable]:
     """List them as ptxas allocates them: the kernel's own, the module's, and then its callees'."""
     bodies, module = _split_scopes(ptx, kernel)
@@ -102,17 +114,20 @@ def _split_scopes(ptx: str, kernel: str) -> tuple[dict[str, str], str]:
 def locate_arrays(entry: Entry, ptx: str, types: Declarations, source: str) -> list[SharedArray]:
     """Allocate the arrays as ptxas does, since a cubin does not name them. Dynamic memory is last.
 
-    If their sizes do not add up to the cubin's, the static arrays are taken as one.
+    A linker's own addresses come first. If the arrays do not end where the cubin's static memory
+    does, they are taken as one.
     """
     static, dynamic, start, used = [], None, entry.shared.start, 0
-    for symbol, size, alignment in _list_used_variables(entry.symbol, ptx):
+    variables = _list_used_variables(entry.symbol, ptx)
+    variables.sort(key=lambda each: types.addresses.get(each.symbol, 0))
+    for symbol, size, alignment in variables:
         whole, is_part, _ = symbol.partition("_$_")  # the compiler may split a struct
         name = _restore_spelling(demangle(whole).rpartition("::")[2], source)
         ctype = types.find_type(symbol, size)
         if size is None:
             dynamic = dynamic or SharedArray(name, entry.shared.stop, *_element(ctype), None, name)
             continue
-        used = round_up(used, alignment)
+        used = types.addresses.get(symbol, start + round_up(used, alignment)) - start
         untyped = SharedArray(name, start + used, None, 1, (size,), None if is_part else name)
         static += _split_struct(name, start + used, ctype) if ctype else [untyped]
         used += size

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from io import BytesIO
 from math import prod
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from swizgen.trace.symbols import demangle
 
 _DW_ATE_FLOAT = 4
+_POINTER_DEPTH = 2  # the most pointers in a row to follow, since a type may point to itself
 
 Die = Any  # a debugging information entry, as pyelftools reads it
 
@@ -29,10 +30,11 @@ class CType(NamedTuple):
 
 
 class Declarations(NamedTuple):
-    """These are a kernel's parameters and its shared variables' types. Any may be missing."""
+    """These are a kernel's parameters and its module's variables. Any may be missing."""
 
     parameters: list[tuple[str, CType]]
-    variables: dict[str, set[CType]]  # by symbol, and by demangled name
+    variables: dict[str, set[CType]]  # shared, constant and global; by symbol and by demangled name
+    addresses: Mapping[str, int] = {}  # of the shared variables that a linker placed, by symbol
 
     def find_type(self, symbol: str, size: int | None) -> CType | None:
         """Return the only type that matches. Anonymous namespaces mangle anew in each build."""
@@ -45,7 +47,9 @@ def read_declarations(debug_ptx: str, kernel: str, symbols: Iterable[str]) -> De
     """Read the types of a kernel's parameters and of `symbols`, if the DWARF can be read."""
     from elftools.common.exceptions import DWARFError, ELFError  # slow to import, as is the rest
 
-    found, wanted = Declarations([], {}), set(map(demangle, symbols))
+    found, wanted = Declarations([], {}), dict[str, list[str]]()
+    for symbol in symbols:
+        wanted.setdefault(demangle(symbol), []).append(symbol)
     with suppress(DWARFError, ELFError, KeyError, ValueError):
         for die in _parse_dwarf(debug_ptx):
             variables = [(_full_name(die), die)] if die.tag == "DW_TAG_variable" else []
@@ -59,10 +63,15 @@ def read_declarations(debug_ptx: str, kernel: str, symbols: Iterable[str]) -> De
                     found.parameters[:] = [(_text(x), _read_type(x)) for x in children]
             for name, variable in variables:
                 if name in wanted:
-                    for key in (name, _linkage_name(variable) or name):
+                    for key in (name, *_match_symbols(variable, wanted[name])):
                         found.variables.setdefault(key, set()).add(_read_type(variable))
         return found
     return Declarations([], {})
+
+
+def _match_symbols(variable: Die, symbols: list[str]) -> list[str]:
+    """Return the symbol of a variable among those of its name, if that is certain."""
+    return symbols if len(symbols) == 1 else [x for x in symbols if x == _linkage_name(variable)]
 
 
 def _parse_dwarf(ptx: str) -> Iterator[Die]:
@@ -110,7 +119,7 @@ def _list_locals(scope: Die) -> Iterator[Die]:
         yield from [child] if child.tag == "DW_TAG_variable" else _list_locals(child)
 
 
-def _read_type(user: Die) -> CType:
+def _read_type(user: Die, depth: int = _POINTER_DEPTH) -> CType:
     """Return the type that an entry refers to."""
     if "DW_AT_type" not in user.attributes:
         return CType("void", 1, "other")
@@ -118,7 +127,11 @@ def _read_type(user: Die) -> CType:
     name, size = _text(die), _attribute(die, "byte_size", 0)
     match tag := str(die.tag).removeprefix("DW_TAG_"):
         case "pointer_type" | "reference_type" | "rvalue_reference_type":
-            return CType("pointer", 8, "pointer")
+            target = _read_type(die, depth - 1) if depth else None
+            is_known = target and target.size and target.name != "void"
+            return CType("pointer", 8, "pointer", pointee=target if is_known else None)
+        case "subroutine_type":
+            return CType("function", 0, "other")
         case "base_type" | "enumeration_type":
             is_float = _attribute(die, "encoding") == _DW_ATE_FLOAT
             return CType(name, size, "float" if is_float else "integer")
@@ -126,9 +139,9 @@ def _read_type(user: Die) -> CType:
             fields = (
                 x for x in die.iter_children() if "DW_AT_data_member_location" in x.attributes
             )
-            members = tuple((_text(x), _read_offset(x), _read_type(x)) for x in fields)
+            members = tuple((_text(x), _read_offset(x), _read_type(x, depth)) for x in fields)
             return CType(name, size, "other" if tag == "union_type" else "struct", (), members)
-    inner = _read_type(die)
+    inner = _read_type(die, depth)
     if tag == "array_type":
         ranges = die.iter_children()
         dims = (_attribute(x, "count", _attribute(x, "upper_bound", -1) + 1) for x in ranges)

@@ -18,10 +18,11 @@ from swizgen.runtime.compiler import assemble, compile_ptx, compiler_version, lo
 from swizgen.sass.binary import Cubin, read_cubin
 from swizgen.sass.tools import find_tool, run_tool, shorten_log, start_disassembly
 from swizgen.text import decode_file
-from swizgen.trace.arrays import parse_variables
+from swizgen.trace.arrays import list_variable_symbols
 from swizgen.trace.build import Build
 from swizgen.trace.declarations import read_declarations
 from swizgen.trace.kernel import Kernel, decode_kernel
+from swizgen.trace.linking import is_relocatable, link_cubin, read_shared_addresses
 from swizgen.trace.symbols import find_entry, qualify
 
 _SMALL_CUBIN_BYTES = 2**19  # disassembling all of it takes little longer than starting nvdisasm
@@ -62,6 +63,7 @@ class Program:
     build: Build
     cubin: Cubin
     listing: Future[str] | None  # of all its kernels, if it is small
+    addresses: Mapping[str, int]  # of its shared variables, if it had to be linked
 
     def load_kernel(self, name: str | None) -> Kernel:
         build, cubin = self.build, self.cubin
@@ -70,10 +72,11 @@ class Program:
         except InputError as error:
             messages = filter(None, [str(error), build.instantiation_error])
             raise InputError("\n".join(messages)) from None
-        symbols = [each.symbol for each in parse_variables(build.ptx)]
+        symbols = list_variable_symbols(build.ptx)
         declarations = build.declarations or read_declarations(
             build.debug_ptx, entry.symbol, symbols
         )
+        declarations = declarations._replace(addresses=self.addresses)
         rename_file = partial(_restore_path, build.aliases)
         return decode_kernel(build, cubin, entry, declarations, self._disassemble, rename_file)
 
@@ -88,13 +91,17 @@ def load_program(path: Path, options: Options, kernel: str | None = None) -> Pro
 
 
 def open_build(build: Build) -> Program:
+    addresses = {}
+    if is_relocatable(build.cubin):
+        build = replace(build, cubin=link_cubin(build.cubin))
+        addresses = read_shared_addresses(build.cubin)
     # nvdisasm is slow to start, so it runs while the ELF and DWARF are read.
     listing = start_disassembly(build.cubin) if len(build.cubin) < _SMALL_CUBIN_BYTES else None
     cubin = read_cubin(build.cubin)
     if cubin.arch not in TRACED:
         traced = f"sm_{TRACED[0]} to sm_{TRACED[-1]}"
         raise InputError(f"it is for sm_{cubin.arch}, and only {traced} can be traced.")
-    return Program(build, cubin, listing)
+    return Program(build, cubin, listing, addresses)
 
 
 def _compile_file(path: Path, options: Options, kernel: str | None) -> Build:

@@ -11,6 +11,8 @@ from itertools import accumulate
 from swizgen.errors import InputError, unknown_name_error
 from swizgen.sass.binary import Entry
 
+# Under -rdc, a static symbol starts with the length of a name for its file, and then that name.
+_RDC_STATIC = re.compile(r"__nv_static_(\d+)_")
 _SCOPE_TOKEN = re.compile(
     r"(?s)(?P<skipped>//[^\n]*|/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'.')"
     r"|\bnamespace\s+(?P<namespace>[\w:]+)\s*\{|[{}]"
@@ -21,6 +23,8 @@ _SCOPE_TOKEN = re.compile(
 @cache
 def demangle(symbol: str) -> str:
     """Demangle a C++ symbol, and leave any other as it is."""
+    if prefix := _RDC_STATIC.match(symbol):
+        symbol = symbol[prefix.end() + int(prefix[1]) + 1 :]
     if not (symbol.startswith("_Z") and (text := _run_demangler(symbol))):
         return symbol
     return re.sub(r"^void |\(anonymous namespace\)::|_INTERNAL_\w+::", "", text)
