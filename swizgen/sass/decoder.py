@@ -89,6 +89,7 @@ class Opcode:
 
     execute: Callable[..., Any] | None = None  # takes the instruction and its inputs' data
     masked: bool = False  # `execute` takes the active mask and Values, and tracks unknowns itself
+    stateful: bool = False  # `execute` takes the machine, the active mask and Values
     floating: bool = False  # `execute` gets raw bits, and applies its operands' signs and suffixes
     accepts: Callable[["Instruction"], bool] | None = None  # replaces the check of its operands
     approximate: bool = False  # `execute` may differ from the hardware in the last bit
@@ -105,6 +106,13 @@ class Opcode:
     generic: bool = False  # it takes a generic address, which may point to shared memory
     unit: str | None = None  # what accesses shared memory for it, with no address for each lane
     mbarrier: bool = False
+    # These are the state besides registers that it reads and that it writes: "shared", "local",
+    # "global" or "barrier".
+    uses: Sequence[str] = ()
+    defines: Sequence[str] = ()
+    # An instruction that synchronizes threads has this. It says from the modifiers whether the
+    # instruction signals other threads, rather than only waits for them.
+    arrives: Callable[[Sequence[str]], bool] | None = None
 
     @cached_property
     def signature(self) -> re.Pattern[str]:
