@@ -56,6 +56,7 @@ class Options(NamedTuple):
     includes: Sequence[Path] = ()
     defines: Mapping[str, str] | None = None
     flags: Sequence[str] = ()
+    compile_commands: Path | None = None  # the file, or the folder that has it
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,11 @@ class Program:
     cubin: Cubin
     listing: Future[str] | None  # of all its kernels, if it is small
     addresses: Mapping[str, int]  # of its shared variables, if it had to be linked
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        """These are the mangled names of all its kernels."""
+        return tuple(each.symbol for each in self.cubin.entries)
 
     def load_kernel(self, name: str | None) -> Kernel:
         build, cubin = self.build, self.cubin
