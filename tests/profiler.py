@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from swizgen.trace.arguments import bind_arguments, list_fields
+from swizgen.trace.arguments import bind_arguments
 from tests.support import ROOT, profiled
 from tests.traces import CASES, RECORDED, load_case
 
@@ -23,12 +23,12 @@ METRICS = "memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal"
 def make_job(kernel, launch):
     """Return what `launch` needs for one kernel. Each pointer is left as None."""
     parameters, symbol = kernel.entry.parameters, kernel.entry.symbol
-    fields = list_fields(parameters, kernel.declarations)
-    given, values = bind_arguments(parameters, fields, launch.get("args", {})), []
+    fields = kernel.fields
+    spans, values = bind_arguments(parameters, fields, launch.get("args", {})), []
+    given = {each.start: each for each in spans}
     for each in fields:
-        value = given[each.offset]
-        points = each.kind == "pointer" or (each.kind is None and each.size == 8)
-        value = None if points else value if isinstance(value, bytes) else bytes(each.size)
+        span = given[each.offset]
+        value = None if each.may_be_pointer else span.contents(np.arange(each.size)).tobytes()
         values.append((each.offset, value))
     return (
         kernel.cubin.content,

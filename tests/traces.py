@@ -2,11 +2,16 @@
 
 import re
 import tomllib
+from collections import defaultdict
 from functools import cache
 
 import pytest
 
 import swizgen
+from swizgen.sass.emulator import run_block
+from swizgen.sass.launch import Geometry
+from swizgen.sass.log import AccessLog
+from swizgen.trace.inputs import prepare_launch
 from swizgen.trace.program import Options, load_program
 from swizgen.trace.tracing import trace_kernel
 from tests.support import DATA, EXAMPLES, ROOT
@@ -31,6 +36,20 @@ def program(path, arch=None):
 def load_case(case, arch=None):
     file, name = case.split(" ", 1)
     return program(KERNELS / file, arch).load_kernel(name)
+
+
+class KeepingLog(AccessLog):
+    def __init__(self, accesses):
+        super().__init__(accesses)
+        self.batches = defaultdict(list)
+
+    def consume(self, instr, logged):
+        self.batches[instr].append(logged)
+
+
+def emulate(kernel, threads, args=None, inputs=None):
+    launch = prepare_launch(kernel, Geometry((threads, 1, 1)), args or {}, inputs)
+    return run_block(kernel.graph, launch, 10**6, lambda: KeepingLog(kernel.graph.accesses))
 
 
 def trace_launch(kernel, launch, **options):

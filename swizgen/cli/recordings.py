@@ -119,9 +119,6 @@ def _describe_kernel(rank: int, kernel: RecordedKernel) -> Iterator[Line]:
         verdict, colour = "INCOMPLETE, since the buffer filled", "yellow"
     elif not (kernel.accesses or kernel.uncounted):
         verdict, colour = "no shared access ran", "yellow"
-    elif kernel.uncounted and kernel.conflict_free:
-        verdict = f"{'no conflicts' if kernel.accesses else 'no other accesses'}, leaving out "
-        verdict, colour = verdict + ", ".join(kernel.uncounted), "yellow"
     blocks = pluralize(kernel.blocks, "block")
     yield text(
         f"{name}, {blocks} of {traces.format_block(kernel)} on {kernel.arch}: {verdict}",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from swizgen.cli.lines import BLANK, Line, clean_verdict, last_notes, table, text
-from swizgen.text import format_first, format_ranges, format_shape, pluralize
+from swizgen.text import format_first, format_ranges, format_shape, join_words, pluralize
 from swizgen.trace.report import Trace, TracedAccess, TracedArray, sum_known
 
 SOLVE_HINT = "--solve finds the best layout for each array."
@@ -63,19 +63,29 @@ def _counts(access: TracedAccess) -> tuple[object, object, object]:
 
 
 def verdict(trace: Trace) -> tuple[str, str]:
+    """Return the headline's words and colour. They say what the counts leave out, or rest on."""
+    words, colour = _summarize_counts(trace)
+    if trace.depends_on:
+        words += f"; this depends on {join_words(trace.depends_on)}"
+    if trace.uncounted:
+        words, colour = f"{words}; NOT COUNTED: {', '.join(trace.uncounted)}", "yellow"
+    return words, colour
+
+
+def _summarize_counts(trace: Trace) -> tuple[str, str]:
     wavefronts, ideal = trace.counted
     if not trace.accesses:
-        return "no shared accesses", "green"
+        return "no loads or stores" if trace.uncounted else "no shared accesses", "green"
     counts = f"{wavefronts} wavefronts, where {ideal} would do"
-    if trace.complete:
-        clean = clean_verdict(each.accuracy for each in trace.accesses)
-        return (counts, "yellow") if wavefronts > ideal else clean
-    missed = sum(bool(each.unknown) for each in trace.accesses)
-    rest = f"; the rest take {counts}" if wavefronts > ideal else "; the rest have no conflicts"
-    return (
-        f"{missed} of {len(trace.accesses)} accesses are UNKNOWN{rest if ideal else ''}",
-        "yellow",
-    )
+    if not trace.complete:
+        missed = sum(bool(each.unknown) for each in trace.accesses)
+        rest = f"; the rest take {counts}" if wavefronts > ideal else "; the rest have no conflicts"
+        unknown = f"{missed} of {len(trace.accesses)} accesses are UNKNOWN"
+        return unknown + (rest if ideal else ""), "yellow"
+    if wavefronts > ideal:
+        return counts, "yellow"
+    clean, colour = clean_verdict(each.accuracy for each in trace.accesses)
+    return f"{pluralize(wavefronts, 'wavefront')}, {clean}", colour
 
 
 def _excess(access: TracedAccess) -> int:

@@ -19,19 +19,21 @@ from swizgen.record.capture import CapturedKernel, FirstLaunch
 from swizgen.record.report import RecordedKernel
 from swizgen.sass.binary import Cubin, read_cubin
 from swizgen.sass.decoder import Instruction
-from swizgen.sass.flow import describe_access, list_units
+from swizgen.sass.flow import describe_access
+from swizgen.sass.launch import WINDOW_MASK
 from swizgen.sass.listing import decode_listing
-from swizgen.sass.log import SHARED_ADDRESS_MASK, AccessLog, Logged
+from swizgen.sass.log import AccessLog, Logged
 from swizgen.sass.opcodes import TABLE
 from swizgen.sass.tools import start_disassembly
 from swizgen.text import pluralize
 from swizgen.trace.arrays import add_views
 from swizgen.trace.build import Build
+from swizgen.trace.counting import CountingLog
 from swizgen.trace.declarations import Declarations
 from swizgen.trace.kernel import Kernel
 from swizgen.trace.report import Trace, TracedAccess
 from swizgen.trace.symbols import short_name
-from swizgen.trace.tracing import note_uncounted, report_log
+from swizgen.trace.tracing import report_log
 
 _MAX_WORKERS = 16
 _NO_LAUNCH = FirstLaunch(0, "unknown", None, (0, 0, 0), (0, 0, 0), (0, 0, 0), None, None)
@@ -77,14 +79,14 @@ def count_kernels(
 def _count_kernel(
     load_cubin: Callable[[Path], Cubin], options: Options, captured: CapturedKernel
 ) -> RecordedKernel:
-    launch, failure, units = captured.launch or _NO_LAUNCH, captured.failure, list[str]()
+    launch, failure = captured.launch or _NO_LAUNCH, captured.failure
     trace = Trace(short_name(captured.symbol), launch.arch, None, launch.block, (), (), ())
     if captured.functions and not launch.cubin:
         failure = _DEVICE_LAUNCH
     elif launch.cubin and not failure:
         try:
             cubin = load_cubin(captured.path.with_name(launch.cubin))
-            trace, units = _trace_requests(captured, cubin, launch, options)
+            trace = _trace_requests(captured, cubin, launch, options)
         except _NotRecordedError as error:
             failure = str(error)
         except (InputError, OSError) as error:  # the other kernels are still worth having
@@ -99,7 +101,6 @@ def _count_kernel(
         blocks=0 if failure else min(options.blocks, prod(launch.grid)),
         launches=captured.launches,
         launched_blocks=captured.launched_blocks,
-        uncounted=tuple(units),
         dropped=captured.dropped,
         failure=failure,
     )
@@ -107,8 +108,7 @@ def _count_kernel(
 
 def _trace_requests(
     captured: CapturedKernel, cubin: Cubin, launch: FirstLaunch, options: Options
-) -> tuple[Trace, list[str]]:
-    """Return the trace, and what the kernel has that accesses shared memory and is not counted."""
+) -> Trace:
     entry = next((each for each in cubin.entries if each.symbol == captured.symbol), None)
     if entry is None:
         raise InputError("its module has no kernel of that name")
@@ -120,10 +120,14 @@ def _trace_requests(
     kernel = Kernel(Build(cubin.content), cubin, entry, Declarations([], {}), code, {})
 
     at_pc = {x.start + y.address: y for x in captured.functions for y in functions[x.symbol]}
-    log = AccessLog({instr: access for instr in code if (access := describe_access(instr))})
+    notes = [*_note_dropped(captured)]
+    try:
+        arrays = add_views(kernel.arrays, options.arrays)
+    except InputError as error:  # --array may be meant for another kernel
+        arrays, notes = kernel.arrays, [*notes, f"--array does not fit this kernel: {error}"]
+    accesses = {instr: access for instr in code if (access := describe_access(instr))}
+    log = CountingLog(accesses, arrays, range(entry.shared.start))
     unmatched = _fill_log(log, captured.read_requests(), at_pc)
-    units = list_units(code, with_mbarriers=True)
-    notes = [*note_uncounted(units), *_note_dropped(captured)]
     if not captured.functions and any(not each.generic for each in log.accesses.values()):
         has_memory = entry.shared or launch.shared_bytes != 0
         if has_memory and options.blocks < prod(launch.grid):  # the others may have any conflicts
@@ -131,17 +135,13 @@ def _trace_requests(
                 "its shared accesses did not run in these blocks. Give more --blocks"
             )
         notes.append("It has shared accesses, and none ran in its first launch.")
-    try:
-        arrays = add_views(kernel.arrays, options.arrays)
-    except InputError as error:  # --array may be meant for another kernel
-        arrays, notes = kernel.arrays, [*notes, f"--array does not fit this kernel: {error}"]
     trace = report_log(
-        kernel, log, arrays, launch.block, options.solve and not captured.dropped, notes
+        kernel, log, launch.block, options.solve and not captured.dropped, code, notes
     )
     if unmatched:
         other = TracedAccess("other", "unknown", 0, None, None, None, (), unknown=_UNMATCHED)
         trace = replace(trace, accesses=(*trace.accesses, other))
-    return trace, units
+    return trace
 
 
 def _decode_function(cubin: Cubin, symbol: str) -> list[Instruction]:
@@ -167,7 +167,7 @@ def _fill_log(log: AccessLog, requests: Array, at_pc: dict[int, Instruction]) ->
         elif own["remote"].any():
             log.unknown[instr] = _REMOTE
         else:
-            lanes = np.where(lanes == INACTIVE, INACTIVE, lanes & SHARED_ADDRESS_MASK)
+            lanes = np.where(lanes == INACTIVE, INACTIVE, lanes & WINDOW_MASK)
             sources = (
                 _mask_lanes(own["sources"], own["sourced"]) if log.accesses[instr].source else None
             )

@@ -14,7 +14,7 @@ class RecordedKernel(Trace):
     """This is the trace of a kernel's first launch, summed over its recorded blocks."""
 
     _KEYS = f"""{Trace._KEYS} symbol grid cluster shared_bytes arguments blocks launches
-        launched_blocks estimated_excess uncounted dropped failure"""
+        launched_blocks estimated_excess dropped failure"""
     _SHOWN = f"{Trace._SHOWN} launches"
 
     symbol: str
@@ -25,7 +25,6 @@ class RecordedKernel(Trace):
     blocks: int  # how many were recorded
     launches: int
     launched_blocks: int  # over all its launches
-    uncounted: tuple[str, ...]  # what else in its code accesses shared memory, such as TMA
     dropped: int  # requests that did not fit in the buffer
     failure: str | None  # why nothing was recorded
 

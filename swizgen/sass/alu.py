@@ -13,7 +13,7 @@ import numpy as np
 from swizgen.arithmetic import Array
 from swizgen.expr.evaluate import reverse_bits
 from swizgen.sass.decoder import Instruction, OpcodeTable, Operand, Operands
-from swizgen.sass.machine import WORD_MASK, sign_extend
+from swizgen.sass.value import WORD_MASK, sign_extend
 
 TABLE = OpcodeTable()
 op = TABLE.define

@@ -12,11 +12,15 @@ from swizgen.errors import InputError
 
 _EM_CUDA = 190
 _ST_OTHER, _STO_CUDA_ENTRY = 5, 0x10  # a byte of an ELF symbol, and its bit that marks a kernel
-_DRIVER_FUNCTIONS = {"vprintf", "__assertfail", "malloc", "free"}  # none accesses shared memory
+DRIVER_FUNCTIONS = {"vprintf", "__assertfail", "malloc", "free"}  # none accesses shared memory
 
 # These are attributes in `.nv.info.KERNEL`, and the format of those that have a payload.
 _MAX_THREADS, _PARAM_CBANK, _REQNTID, _KPARAM_INFO, _KPARAM_INFO_V2 = 0x05, 0x0A, 0x10, 0x17, 0x45
-_EIFMT_SVAL = 4
+_CLUSTER_DIM, _EIFMT_SVAL = 0x3D, 4
+
+# The sections of a module's variables. Bank 4 is a table of the addresses of the global ones.
+_DATA_SECTIONS = ".nv.constant3", ".nv.constant4", ".nv.global", ".nv.global.init"
+_ADDRESS_RELOCATIONS = 2, 4  # R_CUDA_64 and R_CUDA_G64
 
 
 class Parameter(NamedTuple):
@@ -36,6 +40,18 @@ class Entry:
     required_block: Threads | None
     max_threads: int | None
     literals: bytes  # constant bank 2, which the compiler fills
+    cluster: Threads | None = None  # if it fixes their size
+
+
+class ModuleVariable(NamedTuple):
+    """This is a `__constant__` or `__device__` variable, or a table that the compiler made."""
+
+    symbol: str
+    bank: int | None  # None for global memory
+    offset: int  # in its bank
+    size: int
+    initial: bytes  # empty if it has no initializer
+    pointers: tuple[tuple[int, str, int], ...]  # in it: each one's offset, symbol and addend
 
 
 @dataclass(frozen=True)
@@ -45,6 +61,7 @@ class Cubin:
     entries: tuple[Entry, ...]
     has_external_functions: bool  # it has or links to code outside its callers' listings
     functions: Mapping[str, int]  # the symbol index of each that has a section of code
+    variables: tuple[ModuleVariable, ...]
 
 
 def read_cubin(content: bytes) -> Cubin:
@@ -63,27 +80,51 @@ def read_cubin(content: bytes) -> Cubin:
 def _read_elf(content: bytes, elf: Any) -> Cubin:
     flags = elf["e_flags"]
     arch = flags >> 8 & 0xFF if elf["e_ident"]["EI_ABIVERSION"] >= 8 else flags & 0xFF
-    sections = {section.name: section for section in elf.iter_sections()}
+    listed = list(elf.iter_sections())
+    sections = {section.name: section for section in listed}
+    numbers = {section.name: number for number, section in enumerate(listed)}
     table = sections[".symtab"]
     # pyelftools drops the processor-specific bits of `st_other`.
     st_other = table.data()[_ST_OTHER :: table["sh_entsize"]]
     entries, functions, has_external_functions = [], {}, False
-    for index, symbol in enumerate(table.iter_symbols()):
+    symbols = list(table.iter_symbols())
+    for index, symbol in enumerate(symbols):
         has_code = f".text.{symbol.name}" in sections
         if has_code:
             functions[symbol.name] = index
         if st_other[index] & _STO_CUDA_ENTRY and has_code:
             entries.append(_read_entry(sections, symbol.name, find_spec(arch).shared_base))
-        elif symbol["st_info"]["type"] == "STT_FUNC" and symbol.name not in _DRIVER_FUNCTIONS:
+        elif symbol["st_info"]["type"] == "STT_FUNC" and symbol.name not in DRIVER_FUNCTIONS:
             has_external_functions |= has_code or symbol["st_shndx"] == "SHN_UNDEF"
-    return Cubin(content, arch, tuple(entries), has_external_functions, functions)
+    variables = tuple(_read_variables(sections, numbers, symbols))
+    return Cubin(content, arch, tuple(entries), has_external_functions, functions, variables)
+
+
+def _read_variables(
+    sections: dict[str, Any], numbers: dict[str, int], symbols: list[Any]
+) -> Iterator[ModuleVariable]:
+    for name in filter(sections.get, _DATA_SECTIONS):
+        section, bank = sections[name], int(name[-1]) if name[-1].isdigit() else None
+        data = b"" if section["sh_type"] == "SHT_NOBITS" else section.data()
+        tables = (sections[x + name] for x in (".rel", ".rela") if x + name in sections)
+        pointers = [
+            (each["r_offset"], symbols[each["r_info_sym"]].name, each.entry.get("r_addend", 0))
+            for table in tables
+            for each in table.iter_relocations()
+            if each["r_info_type"] in _ADDRESS_RELOCATIONS
+        ]
+        own = (x for x in symbols if x["st_shndx"] == numbers[name] and x["st_size"])
+        places = [(x.name, x["st_value"], x["st_size"]) for x in own]
+        for symbol, start, size in [(name, 0, len(data))] if bank == 4 else places:
+            inside = tuple((at - start, *to) for at, *to in pointers if 0 <= at - start < size)
+            yield ModuleVariable(symbol, bank, start, size, data[start : start + size], inside)
 
 
 def _read_entry(sections: dict[str, Any], symbol: str, shared_base: int) -> Entry:
     info, shared, literals = (
         sections.get(f".nv.{kind}.{symbol}") for kind in ("info", "shared", "constant2")
     )
-    base, fields, required_block, max_threads = 0, [], None, None
+    base, fields, required_block, max_threads, cluster = 0, [], None, None, None
     for attribute, payload in _read_attributes(info.data() if info else b""):
         if attribute == _PARAM_CBANK:
             _, base, _ = struct.unpack("<IHH", payload)
@@ -93,12 +134,14 @@ def _read_entry(sections: dict[str, Any], symbol: str, shared_base: int) -> Entr
             fields.append((position, offset, size))
         elif attribute == _REQNTID:
             required_block = struct.unpack("<III", payload)
+        elif attribute == _CLUSTER_DIM:
+            cluster = struct.unpack("<III", payload)
         elif attribute == _MAX_THREADS:
             max_threads = prod(struct.unpack("<III", payload))
     parameters = tuple(Parameter(base + offset, size) for _, offset, size in sorted(fields))
     addresses = range(shared_base, max(shared["sh_size"] if shared else 0, shared_base))
     constants = literals.data() if literals else b""
-    return Entry(symbol, parameters, addresses, required_block, max_threads, constants)
+    return Entry(symbol, parameters, addresses, required_block, max_threads, constants, cluster)
 
 
 def _read_attributes(info: bytes) -> Iterator[tuple[int, bytes]]:

@@ -101,7 +101,6 @@ class Opcode:
     polynomial: Sequence[int] = ()
 
     control: Control | None = None
-    loads: bool = False  # its result comes from memory
     shared: Callable[[Sequence[str]], SharedOp] | None = None  # from the modifiers
     generic: bool = False  # it takes a generic address, which may point to shared memory
     unit: str | None = None  # what accesses shared memory for it, with no address for each lane

@@ -1,30 +1,30 @@
-"""This module emulates one thread block, and logs the addresses of its shared accesses.
+"""This module runs one thread block: it schedules the warps, and follows their branches.
 
-Warps run in lockstep for as long as they branch alike, since no value passes between them. Lanes
-that diverge stay diverged, as in the hardware, until a convergence barrier or a warp sync.
+Warps run in lockstep for as long as they branch alike. Lanes that diverge stay diverged, as in the
+hardware, until a convergence barrier or a warp sync. Barriers hold warps up only where a value that
+matters passes through memory.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from swizgen.arch import INACTIVE, LINE, WARP
 from swizgen.arithmetic import Array
 from swizgen.errors import InputError
-from swizgen.sass.decoder import Control, Instruction, parse_operand
-from swizgen.sass.flow import END, ControlFlowGraph, SharedAccess
-from swizgen.sass.log import SHARED_ADDRESS_MASK, AccessLog, Logged
-from swizgen.sass.machine import (
-    SHARED_WINDOW,
+from swizgen.sass.decoder import Control, Instruction
+from swizgen.sass.flow import END, ControlFlowGraph
+from swizgen.sass.launch import Launch
+from swizgen.sass.log import AccessLog
+from swizgen.sass.machine import Action, Machine, Reader
+from swizgen.sass.probes import Probes
+from swizgen.sass.slicing import find_backward_slice
+from swizgen.sass.value import (
+    TIMING,
     WORD_MASK,
-    Action,
     Cause,
     Causes,
-    Launch,
-    Machine,
-    Reader,
     Value,
     any_in_warp,
     ballot,
@@ -32,95 +32,12 @@ from swizgen.sass.machine import (
     sign_extend,
 )
 
-_LONG_LOOP_ITERATIONS = 100  # after this many, a loop with no shared access is skipped
+_LONG_LOOP_ITERATIONS = 100  # after this many, a loop is examined
 _LONG_LOOP = Cause("a long loop")
+_OTHER_BLOCKS = Cause("shared memory that other blocks of the cluster may write")
 _INSTRUCTION_BYTES = 16
 
-
-class EmulatedLog(AccessLog):
-    """This is the log of an emulated block, which also knows what each unknown depends on."""
-
-    def __init__(self, accesses: Mapping[Instruction, SharedAccess], warps: int) -> None:
-        super().__init__(accesses)
-        self.warps = warps
-        self.causes: dict[Instruction, Causes] = {}  # of each access that is unknown
-        self.source_causes: dict[Instruction, Causes] = {}  # of each copy whose source is
-        self.assumes_pointers = False  # some source rests on a pointer that was not given
-        self._subjects: dict[Instruction, str] = {}
-        self._counts: dict[Instruction, Counter[bytes]] = defaultdict(Counter)
-
-    def mark_unknown(self, instr: Instruction, what: str, causes: Causes) -> None:
-        self._subjects.setdefault(instr, what)
-        self.causes[instr] = self.causes.get(instr, causes) | causes
-
-    def compile_access(self, instr: Instruction, machine: Machine) -> Action:
-        """Return an action that logs the instruction's addresses."""
-        access = self.accesses[instr]
-        guard = machine.compile_operand(instr.guard) if instr.guard else None
-        read_address = machine.compile_address(access.address)
-        read_source = access.source and machine.compile_address(access.source)
-        read_reads = machine.compile_operand(access.reads or parse_operand("PT"))
-        lanes = access.model.lanes if access.model else WARP
-        gives_address = np.arange(self.warps * WARP) % WARP < lanes
-        # Only a generic address can point into another block of the cluster.
-        mask = WORD_MASK if access.generic else SHARED_ADDRESS_MASK
-
-        def record(threads: Array) -> None:
-            threads = threads & gives_address if lanes < WARP else threads
-            if guard:
-                condition = guard()
-                if causes := condition.causes_in(threads):
-                    return self.mark_unknown(instr, "whether it runs", causes)
-                threads = threads & condition.data
-            address = read_address()
-            if causes := address.causes_in(threads):
-                return self.mark_unknown(instr, "its address", causes)
-            if access.generic:
-                threads = threads & (address.data >> 32 == SHARED_WINDOW)
-            offsets = np.minimum(address.data & mask, SHARED_ADDRESS_MASK + 1)
-            key = np.where(threads, offsets, INACTIVE).astype(np.int32).tobytes()
-            if read_source:
-                key += self._reduce_sources(instr, read_source(), read_reads(), threads).tobytes()
-            self._counts[instr][key] += 1
-            return None
-
-        return record
-
-    def _reduce_sources(
-        self, instr: Instruction, source: Value, reads: Value, threads: Array
-    ) -> Array:
-        """Count the sources from the first one's line, so that a loop's requests stay equal."""
-        readers = threads & reads.data
-        every = reads.causes_in(threads) | source.causes_in(readers)
-        self.assumes_pointers |= any(each.is_assumed for each in every)
-        if causes := {each for each in every if not each.is_assumed}:
-            self.source_causes[instr] = self.source_causes.get(instr, Causes()) | causes
-        if instr in self.source_causes:
-            return np.zeros(len(threads), np.int32)
-        sources = np.broadcast_to(source.data, threads.shape)
-        origin = sources[readers.argmax()] // LINE * LINE
-        return np.where(readers, (sources - origin) & ~3, INACTIVE).astype(np.int32)
-
-    def finish(self) -> None:
-        for instr, causes in self.causes.items():
-            self.unknown[instr] = f"{self._subjects[instr]} depends on {describe_causes(causes)}"
-        for instr, counts in self._counts.items():
-            words = np.frombuffer(b"".join(counts), np.int32)
-            words = words.reshape(len(counts), -1, self.warps, WARP)
-            addresses, sources = words[:, 0].reshape(-1, WARP), None
-            if self.accesses[instr].source and instr not in self.source_causes:
-                signed = words[:, 1].reshape(-1, WARP).astype(np.int64)
-                sources = np.where(signed == INACTIVE, INACTIVE, signed & WORD_MASK)
-            warps = np.arange(len(addresses)) % self.warps
-            repeats = np.array(list(counts.values()), np.int64).repeat(self.warps)
-            self.add(instr, Logged(addresses, warps, repeats, sources))
-        self._counts.clear()
-
-
-def describe_causes(causes: Iterable[Cause]) -> str:
-    """Return the words that follow "depends on"."""
-    first, *others = sorted({cause.description for cause in causes})
-    return first + (f", and on {len(others)} more" if others else "")
+Log = TypeVar("Log", bound=AccessLog)
 
 
 class WarpSplit(NamedTuple):
@@ -137,33 +54,54 @@ class _Wait(NamedTuple):
     split: WarpSplit
 
 
-def run_block(graph: ControlFlowGraph, launch: Launch, max_steps: int) -> EmulatedLog:
+def run_block(
+    graph: ControlFlowGraph, launch: Launch, max_steps: int, create_log: Callable[[], Log]
+) -> "Emulator[Log]":
     """Emulate one block, or raise InputError if it takes more than `max_steps` instructions."""
+    create = partial(
+        Emulator, graph, find_backward_slice(graph, launch.has_global_contents), launch
+    )
     with np.errstate(all="ignore"):
-        log = _Emulator(graph, launch, max_steps, skip_long_loops=True).run()
-        if any(_LONG_LOOP in each for each in log.causes.values()):  # a skipped loop matters
-            log = _Emulator(graph, launch, max_steps, skip_long_loops=False).run()
-    return log
+        (emulator := create(create_log(), max_steps, skip_long_loops=True)).run()
+        if any(_LONG_LOOP in x for x in emulator.probes.causes.values()):  # a skipped loop matters
+            (emulator := create(create_log(), max_steps, skip_long_loops=False)).run()
+    return emulator
 
 
-class _Emulator:
+class Emulator(Generic[Log]):
     def __init__(
-        self, graph: ControlFlowGraph, launch: Launch, max_steps: int, skip_long_loops: bool
+        self,
+        graph: ControlFlowGraph,
+        backward_slice: set[Instruction],
+        launch: Launch,
+        log: Log,
+        max_steps: int,
+        skip_long_loops: bool,
     ) -> None:
-        self.graph, self.max_steps, self.skip_long_loops = graph, max_steps, skip_long_loops
+        self.graph, self.backward_slice, self.log = graph, backward_slice, log
+        self.max_steps, self.skip_long_loops = max_steps, skip_long_loops
         self.machine = Machine(launch)
-        self.log = EmulatedLog(graph.accesses, len(self.machine.alive) // WARP)
-        self.ready, self.waiting = [WarpSplit(0, (), self.machine.alive)], list[_Wait]()
+        self.probes = Probes(self.machine, log)
+        self.reached = set[Instruction]()
+        self.ready = [WarpSplit(0, (), self.machine.alive)]
+        self.waiting = list[_Wait]()  # for lanes of their own warps
+        self.parked = list[WarpSplit]()  # just after a barrier or an mbarrier
         self.actions: dict[int, list[Action]] = {}
         self.branch_readers: dict[Instruction, list[Reader]] = {}
         self.iterations = [0] * len(graph.blocks)
+        self.loop_states: dict[int, list[bytes]] = {}  # by the block after the loop
+        self.branch_dependences = [0] * len(graph.blocks)
+        self.join_dependences: dict[int, tuple[set[str], int]] = {}  # registers, and their bits
+        remote = (x.opcode for x in graph.code if x.opcode.generic or x.opcode.unit)
+        if launch.geometry.cluster != (1, 1, 1) and any("shared" in x.defines for x in remote):
+            self.machine.invalidate_memory(["shared"], Causes([_OTHER_BLOCKS]), for_good=True)
 
-    def run(self) -> EmulatedLog:
+    def run(self) -> None:
         """Run the split with the lowest address first, so that splits can merge again."""
         steps = 0
-        while self.ready or self.waiting:
-            if not self.ready:  # they wait for lanes that an unknown branch took elsewhere
-                self.schedule(self.waiting.pop(0).split)
+        while self.ready or self.waiting or self.parked:
+            if not self.ready:
+                self.resume()
             self.ready.sort(key=lambda split: -split.block)
             split = self.ready.pop()
             actions, last = self.compile_block(split.block), self.graph.blocks[split.block].code[-1]
@@ -172,37 +110,72 @@ class _Emulator:
                     f"the block is still running after {self.max_steps:,} steps, near "
                     f"{last.location}.\nGive it a smaller problem, or more --steps."
                 )
-            self.machine.converged = not (self.ready or self.waiting)
+            self.machine.converged = not (self.ready or self.waiting or self.parked)
+            self.loop_states.pop(split.block, None)
+            if split.block in self.join_dependences:
+                self.machine.add_dependences(*self.join_dependences[split.block], split.threads)
             for action in actions:
                 action(split.threads)
             self.branch(split, last)
             if self.waiting:
                 self.release_barriers()
-        self.log.finish()
-        return self.log
+        self.probes.finish()
+
+    def resume(self) -> None:
+        """Make some split ready, when none is. Those that a barrier has released go together."""
+        barriers, parked = self.machine.barriers, self.parked
+        barriers.update(self.machine.alive)
+        self.parked = [
+            x._replace(threads=y) for x in parked if (y := x.threads & barriers.blocked).any()
+        ]
+        for split in parked:
+            self.schedule(split._replace(threads=split.threads & ~barriers.blocked))
+        if self.ready:
+            return
+        # These wait for lanes that an unknown branch took elsewhere.
+        stuck = (
+            x for x in self.waiting if not (any_in_warp(barriers.blocked) & x.split.threads).any()
+        )
+        if wait := next(stuck, None):
+            self.waiting = [each for each in self.waiting if each is not wait]
+            self.schedule(wait.split)
+        else:  # these wait for another block, or for an arrival that was not followed
+            split = self.parked.pop(0)
+            barriers.blocked &= ~split.threads
+            self.machine.memories["shared"].depends_on |= TIMING
+            self.schedule(split)
 
     def compile_block(self, number: int) -> list[Action]:
         if number not in self.actions:
             self.actions[number] = actions = []
             for instr in self.graph.blocks[number].code:
-                self.log.reached.add(instr)
-                if instr in self.graph.accesses:  # first, since a load may overwrite its address
-                    actions.append(self.log.compile_access(instr, self.machine))
-                if instr in self.graph.backward_slice:
-                    emulated = instr in self.graph.emulated
-                    actions.append(self.machine.compile_instruction(instr, emulated))
+                self.reached.add(instr)
+                if access := self.graph.accesses.get(instr):  # a load may overwrite its address
+                    actions.append(self.probes.compile_probe(instr))
+                    actions += [partial(self.skip_call, instr)] if access.op == "call" else []
+                if instr in self.backward_slice:
+                    is_approximate = instr in self.graph.approximate
+                    actions.append(self.machine.compile_instruction(instr, is_approximate))
         return self.actions[number]
+
+    def skip_call(self, instr: Instruction, _threads: Array) -> None:
+        causes = Causes([Cause(f"the call at {instr.location}")])
+        self.machine.invalidate_memory(self.machine.memories, causes, for_good=False)
 
     def branch(self, split: WarpSplit, last: Instruction) -> None:
         """Send a split's threads on from the last instruction of their basic block."""
         number, stack, threads = split
         block, control = self.graph.blocks[number], last.control
         if control is None:
+            if last.opcode.arrives and last in self.backward_slice:
+                return self.parked.append(WarpSplit(number + 1, stack, threads))
             return self.schedule(WarpSplit(number + 1, stack, threads))
         condition, operands = self.read_branch(last, threads)
         causes = condition.causes_in(threads).union(*(x.causes_in(threads) for x in operands))
-        if causes or self.should_skip_loop(number):
-            return self.skip_region(split, last, causes or frozenset([_LONG_LOOP]))
+        if causes := causes or self.examine_loop(split):
+            return self.skip_region(split, last, causes)
+        if depends_on := derive(threads, [condition, *operands]).dependences_in(threads):
+            self.add_control_dependences(split, depends_on)
         taken = threads & condition.data
         if control is Control.LEAVE_BARRIER:
             self.leave_barrier(last, taken)
@@ -248,38 +221,78 @@ class _Emulator:
             taken = taken & each.data
         return derive(taken, predicates), integers
 
-    def should_skip_loop(self, number: int) -> bool:
-        """Count an iteration, and return whether this ends a long loop with no shared access."""
+    def examine_loop(self, split: WarpSplit) -> Causes:
+        """Count an iteration, and return why to leave a long loop here, if there is a reason.
+
+        One with no shared access may not matter. One that changes no register is polling memory.
+        """
+        number, block = split.block, self.graph.blocks[split.block]
         self.iterations[number] += 1
-        is_long = self.skip_long_loops and self.iterations[number] > _LONG_LOOP_ITERATIONS
-        if is_long and any(target <= number for target in self.graph.blocks[number].targets):
-            if self.graph.accesses.keys().isdisjoint(self.graph.find_region(number).code):
-                return True
-            self.iterations[number] = -self.max_steps  # so that it is not examined again
-        return False
+        laps, lap = divmod(self.iterations[number], _LONG_LOOP_ITERATIONS)
+        if not laps or lap > 1:
+            return Causes()
+        code, join = self.graph.find_region(number)
+        emulated = [each for each in code if each in self.backward_slice]
+        if block.code[-1] not in code or any(each.opcode.arrives for each in emulated):
+            return Causes()
+        if self.skip_long_loops and self.graph.accesses.keys().isdisjoint(code):
+            self.iterations[number] -= 1
+            return Causes([_LONG_LOOP])
+        if any(each.opcode.uses for each in emulated):
+            registers = (self.machine.read(name) for each in emulated for name in each.writes)
+            state = [split.threads.tobytes(), *(each.data.tobytes() for each in registers)]
+            if lap and state == self.loop_states.get(join):
+                return Causes([Cause(f"how long the loop at {block.code[-1].location} waits")])
+            self.loop_states[join] = state
+        return Causes()
+
+    def find_controlled(self, split: WarpSplit) -> tuple[tuple[Instruction, ...], int, bool]:
+        """Return the code that a branch decides on, where its paths join, and if one may exit."""
+        branch = self.graph.blocks[split.block].code[-1]
+        code, join = self.graph.find_region(split.block)
+        if branch.control is Control.SYNC_WARP:  # its mask decides the lanes' convergence
+            code, join = self.graph.find_reachable([split.block + 1]), END
+        may_exit = any(each.control is Control.EXIT for each in (branch, *code))
+        if join == END and split.call_stack and may_exit:
+            code += self.graph.find_reachable(split.call_stack)
+        return code, split.call_stack[-1] if join == END and split.call_stack else join, may_exit
+
+    def add_control_dependences(self, split: WarpSplit, depends_on: int) -> None:
+        """Make what a branch decides depend on what the branch does."""
+        if depends_on & ~self.branch_dependences[split.block]:
+            self.branch_dependences[split.block] |= depends_on
+            code, join, _ = self.find_controlled(split)
+            names, bits = self.join_dependences.get(join, (set(), 0))
+            for instr in code:
+                if instr in self.graph.accesses:
+                    self.probes.dependences[instr] |= depends_on
+                if instr in self.backward_slice:
+                    names.update(instr.writes)
+                    self.machine.add_dependences(instr.opcode.defines, depends_on, split.threads)
+            self.join_dependences[join] = names, bits | depends_on
 
     def skip_region(self, split: WarpSplit, branch: Instruction, causes: Causes) -> None:
         """Jump to a branch's post-dominator, and mark all that might run on the way as unknown."""
         number, stack, threads = split
-        code, join = self.graph.find_region(number)
-        if branch.control is Control.SYNC_WARP:  # with an unknown mask, convergence is unknown
-            code, join = self.graph.find_reachable([number + 1]), END
-        may_exit = any(each.control is Control.EXIT for each in (branch, *code))
-        if join == END and stack and may_exit:
-            code += self.graph.find_reachable(stack)
-        self.log.reached.update(code)
+        code, join, may_exit = self.find_controlled(split)
+        self.reached.update(code)
         what = f"whether it runs, by the branch at {branch.location},"
+        emulated = [each for each in code if each in self.backward_slice]
+        names = {name for each in emulated for name in each.writes}
         for instr in code:
             if instr in self.graph.accesses:
-                self.log.mark_unknown(instr, what, causes)
+                self.probes.mark_unknown(instr, what, causes)
             if instr.control in (Control.RECONVERGE, Control.LEAVE_BARRIER):
                 self.leave_barrier(instr, threads)
-        names = {name for x in code if x in self.graph.backward_slice for name in x.writes}
         self.machine.invalidate((x for x in names if not x.startswith("B")), causes, threads)
-        if join != END:
+        for instr in emulated:
+            if instr.opcode.defines:
+                self.machine.skip_effects(instr, causes, threads)
+        returns = branch.control is Control.SYNC_WARP or self.graph.find_region(number).join == END
+        if not returns:
             self.schedule(WarpSplit(join, stack, threads))
         elif stack and not may_exit:
-            self.schedule(WarpSplit(stack[-1], stack[:-1], threads))
+            self.schedule(WarpSplit(join, stack[:-1], threads))
         else:
             self.machine.alive = self.machine.alive & ~threads
 

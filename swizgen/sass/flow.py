@@ -1,4 +1,4 @@
-"""This module analyses a kernel's code: its shared accesses, control flow and backward slice."""
+"""This module analyses a kernel's code: its shared accesses and its control flow."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -9,8 +9,8 @@ from typing import NamedTuple
 from swizgen.arch import ConstantBank
 from swizgen.banks.model import INSTRUCTIONS
 from swizgen.banks.model import Instruction as BankInstruction
-from swizgen.sass.decoder import Control, Instruction, Operand, can_emulate
-from swizgen.sass.machine import HARDWIRED
+from swizgen.sass.binary import DRIVER_FUNCTIONS
+from swizgen.sass.decoder import Control, Instruction, Operand
 
 END = -1  # the exit node of a kernel or of a subroutine
 
@@ -21,7 +21,7 @@ class SharedAccess(NamedTuple):
     """A shared access describes an instruction in the bank model's terms."""
 
     op: str  # as in PTX; or "call", for an external call that may access shared memory
-    model: BankInstruction | None  # None if its cost has not been measured
+    model: BankInstruction | None  # None if its cost has not been measured, or its form is new
     bytes: int  # for each lane
     address: Operand
     generic: bool  # it accesses shared memory only if its address is in the shared window
@@ -34,29 +34,38 @@ def describe_access(instr: Instruction) -> SharedAccess | None:
     row = instr.opcode
     if not row.shared or instr.guard == Operand("predicate", "PT", "!"):
         return None
-    op, size = row.shared(instr.modifiers)
-    model = INSTRUCTIONS.get(op)
-    address, *others = (each for each in instr.inputs if each.kind == "memory")
-    if not (model and model.is_copy):
+    op, size = row.shared(instr.modifiers or ("",))
+    model, addresses = INSTRUCTIONS.get(op), [x for x in instr.inputs if x.kind == "memory"]
+    if len(addresses) != (2 if model and model.is_copy else 1):
+        return SharedAccess(op, None, size, Operand("memory"), row.generic)
+    address, *others = addresses
+    if not others:
         return SharedAccess(op, model, size, address, row.generic)
     reads = next((each for each in instr.inputs if each.kind == "predicate"), None)
     return SharedAccess(op, model, size, address, row.generic, others[0], reads)
 
 
-def find_shared_accesses(
-    code: Sequence[Instruction], bank: ConstantBank, has_external_functions: bool
+def _find_generic_spaces(code: Sequence[Instruction], bank: ConstantBank) -> set[str]:
+    """A generic pointer can reach a window only in a kernel that reads the window's address."""
+    names = {operand.name for instr in code for operand in instr.inputs}
+    reads = {
+        "shared": reads_constants(code, bank.shared_window, 8) or "SR_SWINHI" in names,
+        "local": reads_constants(code, bank.local_window, 8) or "SR_LWINHI" in names,
+    }
+    return {"global", *(space for space in reads if reads[space])}
+
+
+def _find_shared_accesses(
+    code: Sequence[Instruction], reads_window: bool, has_external_functions: bool
 ) -> dict[Instruction, SharedAccess]:
     """Return the accesses, and then each external call that is not known to be to the driver."""
-    # A generic pointer can point to shared memory only in a kernel that reads the window's address.
-    reads_window = reads_constants(code, bank.shared_window, 8) or any(
-        operand.name == "SR_SWINHI" for instr in code for operand in instr.inputs
-    )
     found = {}
     for instr in code:
         if (access := describe_access(instr)) and (reads_window or not access.generic):
             found[instr] = access
     for instr in code:
-        if instr.is_external_call and (has_external_functions or "ABS" not in instr.modifiers):
+        is_unknown = instr.is_external_call and DRIVER_FUNCTIONS.isdisjoint(instr.labels)
+        if is_unknown and (has_external_functions or "ABS" not in instr.modifiers):
             found[instr] = SharedAccess("call", None, 1, Operand("memory"), False)
     return found
 
@@ -92,9 +101,10 @@ class ControlFlowGraph:
         self,
         code: Sequence[Instruction],
         labels: Mapping[str, int],
-        accesses: Mapping[Instruction, SharedAccess],
+        bank: ConstantBank,
+        has_external_functions: bool,
     ) -> None:
-        ends = (k + 1 for k, instr in enumerate(code) if instr.control)
+        ends = (k + 1 for k, instr in enumerate(code) if instr.control or instr.opcode.arrives)
         leaders = sorted({0, len(code), *labels.values(), *ends})
         numbers = {leader: number for number, leader in enumerate(leaders)}
         self.blocks: list[BasicBlock] = []
@@ -108,8 +118,10 @@ class ControlFlowGraph:
             else:
                 self.blocks.append(BasicBlock(body, targets, None))
         self.successors = [self._find_successors(k) for k in range(len(self.blocks))]
-        self.accesses = accesses
-        self.emulated = _find_emulated(code, labels)
+        self.code, self.generic_spaces = code, _find_generic_spaces(code, bank)
+        reads_window = "shared" in self.generic_spaces
+        self.accesses = _find_shared_accesses(code, reads_window, has_external_functions)
+        self.approximate = _find_approximate(code, labels)
         self._regions: dict[int, Region] = {}
 
     def _find_successors(self, number: int) -> tuple[int, ...]:
@@ -146,40 +158,6 @@ class ControlFlowGraph:
         return tuple(instr for number in sorted(found) for instr in self.blocks[number].code)
 
     @cached_property
-    def backward_slice(self) -> set[Instruction]:
-        """These are the instructions whose results some branch or logged address depends on."""
-        returns = [k + 1 for k, block in enumerate(self.blocks) if block.callee is not None]
-        effects = {x: self._find_defs_and_uses(x) for block in self.blocks for x in block.code}
-        live_in, found, changed = [set[str]() for _ in self.blocks], set[Instruction](), True
-        while changed:
-            changed = False
-            for number, block in reversed(list(enumerate(self.blocks))):
-                after = [*self.successors[number], block.callee]
-                after += returns if block.code[-1].control is Control.RETURN else []
-                live = set[str]().union(*(live_in[k] for k in after if k is not None and k != END))
-                for instr in reversed(block.code):
-                    defs, uses, roots = effects[instr]
-                    if not defs.isdisjoint(live):
-                        found.add(instr)
-                        live -= set() if instr.guard else defs
-                        live |= uses
-                    live |= roots
-                changed |= live != live_in[number]
-                live_in[number] = live
-        return found
-
-    def _find_defs_and_uses(self, instr: Instruction) -> tuple[set[str], set[str], set[str]]:
-        """Return what it writes, what it reads to do so, and what it reads to address or branch."""
-        guard, roots = {instr.guard.name} if instr.guard else set(), set()
-        if access := self.accesses.get(instr):
-            operands = filter(None, (access.address, access.source, access.reads))
-            roots = {*guard, *(name for each in operands for name in each.registers)}
-        elif instr.control:
-            roots = {*guard, *instr.reads}
-        uses = {*guard, *instr.reads} if instr in self.emulated else guard
-        return set(instr.writes) - HARDWIRED.keys(), uses, roots
-
-    @cached_property
     def _post_dominators(self) -> list[int]:
         """These are each block's post-dominators, as a bit set."""
         count = len(self.blocks)
@@ -195,20 +173,20 @@ class ControlFlowGraph:
         return found
 
 
-def _find_emulated(code: Sequence[Instruction], labels: Mapping[str, int]) -> set[Instruction]:
-    """Return the instructions whose results are computed.
+def _find_approximate(code: Sequence[Instruction], labels: Mapping[str, int]) -> set[Instruction]:
+    """Return the instructions whose results may differ from the hardware's in their last bits.
 
-    An approximate one is among them only in an integer division, which corrects its error. There
-    its input was rounded up, or it is in one of the compiler's 16-bit division subroutines.
+    An integer division corrects the error of its reciprocal. There the input was rounded up, or it
+    is in one of the compiler's 16-bit division subroutines.
     """
     functions = sorted((at, name) for name, at in labels.items() if not name.startswith(".L_"))
-    found, writers = set(filter(can_emulate, code)), dict[str, Instruction]()
+    found, writers = set(), dict[str, Instruction]()
     for at, instr in enumerate(code):
-        if instr.opcode.approximate and instr in found:
+        if instr.opcode.approximate and instr.inputs:
             source = writers.get(instr.inputs[0].name)
             function = "".join([name for start, name in functions if start <= at][-1:])
             is_rounded_up = source is not None and "RP" in source.modifiers
             if not is_rounded_up and not re.search("(div|rem)_[us]16", function):
-                found.remove(instr)
+                found.add(instr)
         writers |= dict.fromkeys(instr.writes, instr)
     return found

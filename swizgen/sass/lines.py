@@ -4,10 +4,12 @@ import re
 from pathlib import PurePath
 from typing import NamedTuple
 
-# These are the headers of the CUDA toolkit (from NVIDIA, conda or pip), of NVRTC and of Triton.
-_TOOLKIT = re.compile(
+# These are the headers of the CUDA toolkit (from NVIDIA, conda or pip) and of NVRTC; Triton's and
+# Gluon's languages; and CuTe, CUTLASS, CUB and Thrust, wherever they are checked out.
+_LIBRARY = re.compile(
     r"/targets/[\w-]+/include/|/nvidia/\w+/include/|/cuda[\d.-]*/include/|^__nv_"
-    r"|/CUDA/v[\d.]+/|/Library/include/|/triton/language/"
+    r"|/CUDA/v[\d.]+/|/Library/include/|/triton/(experimental/gluon/)?language/"
+    r"|/include/(cute|cutlass|cub|thrust)/|/(cub/cub|thrust/thrust)/"
 )
 
 
@@ -26,4 +28,4 @@ class SourceLine(NamedTuple):
 
 
 def find_user_lines(lines: tuple[SourceLine, ...]) -> tuple[SourceLine, ...]:
-    return tuple(x for x in lines if not _TOOLKIT.search(x.posix_path)) or lines
+    return tuple(x for x in lines if not _LIBRARY.search(x.posix_path)) or lines

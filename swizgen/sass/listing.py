@@ -1,7 +1,8 @@
 """This module reads functions, labels and source lines from nvdisasm's listing."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
+from dataclasses import replace
 from functools import cache
 
 from swizgen.sass.decoder import Instruction, Opcode, decode
@@ -41,6 +42,27 @@ def decode_listing(
             lines, new_lines = tuple(new_lines) or lines, []
             if not only_rows or _OPCODE.sub(r"\1", found["text"]) in rows:
                 code.append(decode(found["text"], rows, int(found["address"], 16), lines))
+    return code, labels
+
+
+def decode_with_callees(
+    kernel: str,
+    functions: Container[str],
+    disassemble: Callable[[str], str],
+    rows: Mapping[str, Opcode],
+    rename_file: Callable[[str], str],
+) -> tuple[list[Instruction], dict[str, int]]:
+    """Decode a kernel, and then each of `functions` that it calls by name, as under -rdc."""
+    code: list[Instruction] = []
+    labels, symbols = dict[str, int](), [kernel]
+    for number, symbol in enumerate(symbols):
+        listing = disassemble(symbol).replace(".L_x_", f".L_{number}_")
+        body, own_labels = decode_listing(listing, symbol, rows, rename_file)
+        labels |= {name: len(code) + at for name, at in own_labels.items()}
+        for instr in body:
+            is_linked = instr.is_external_call and instr.labels and instr.labels[0] in functions
+            symbols += [x for x in instr.labels if is_linked and x not in symbols]
+            code.append(replace(instr, modifiers=(), outputs=()) if is_linked else instr)
     return code, labels
 
 

@@ -1,174 +1,64 @@
-"""This module holds a thread block's state: registers, special registers and constant banks."""
+"""This module holds a thread block's state, and compiles instructions into actions on it."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from itertools import product
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
-from swizgen.arch import WARP, ConstantBank, Threads
 from swizgen.arithmetic import Array
 from swizgen.description.access import thread_ids
-from swizgen.sass.decoder import SUFFIXES, Instruction, Operand
-
-WORD_MASK = 2**32 - 1
-SHARED_WINDOW = 0x7F00_5A5A  # the high word of a generic pointer to shared memory; any would do
-
-
-class Cause(NamedTuple):
-    """A cause says why a value is unknown."""
-
-    description: str  # it completes "depends on ..."
-    argument: str | None = None  # the kernel argument to give, if that would make it known
-    # A pointer that was not given has a made-up aligned address, and what is computed from it is
-    # right for that address. That is enough for the source of a copy, and for nothing else.
-    is_assumed: bool = False
-
-
-Causes = frozenset[Cause]
-
-
-class Value(NamedTuple):
-    """A value is a register's contents. Each array has one element per thread, or one for all."""
-
-    data: Array
-    unknown_mask: Array | None = None  # the threads in which `data` means nothing
-    causes: Causes = frozenset()
-
-    @staticmethod
-    def known(number: int | bool) -> "Value":
-        return Value(np.array([number], bool if isinstance(number, bool) else np.int64))
-
-    @staticmethod
-    def unknown(causes: Iterable[Cause], register: str = "R") -> "Value":
-        data = np.zeros(1, bool if "P" in register else np.int64)
-        return Value(data, np.ones(1, bool), Causes(x._replace(is_assumed=False) for x in causes))
-
-    def causes_in(self, threads: Array) -> Causes:
-        """Return why it is unknown in any of these threads: nothing, if it is known in all."""
-        if self.unknown_mask is not None and (self.unknown_mask & threads).any():
-            return self.causes
-        return frozenset()
-
+from swizgen.sass.barriers import Barriers
+from swizgen.sass.decoder import SUFFIXES, Instruction, Operand, can_emulate
+from swizgen.sass.launch import Launch
+from swizgen.sass.memory import Memory
+from swizgen.sass.value import (
+    APPROXIMATION,
+    WORD_MASK,
+    Cause,
+    Causes,
+    Value,
+    add_dependences,
+    any_in_warp,
+    depend_on_choice,
+    derive,
+    is_assumed,
+    select,
+    sign_extend,
+    spread_upward,
+)
 
 Reader = Callable[[], Value]
 Action = Callable[[Array], None]  # it takes the mask of the threads that reach an instruction
-BankContents = Mapping[int, bytes | tuple[bytes, Cause]]  # by offset; with a cause if unknown
 
 HARDWIRED = {name: Value.known(0) for name in ("RZ", "URZ")}
 HARDWIRED |= {name: Value.known(True) for name in ("PT", "UPT")}
+LOADED = Cause("a value loaded from memory")
 _UNWRITTEN = Cause("a register that was never written")
-_UNSET = Cause("a constant that the driver or the host sets")
-
-
-def derive(data: Array, sources: Iterable[Value]) -> Value:
-    """Return `data` as a value that is known only in the threads where all `sources` are."""
-    mask, causes = None, frozenset[Cause]()
-    for each in sources:
-        if each.unknown_mask is not None:
-            mask = each.unknown_mask if mask is None else mask | each.unknown_mask
-            causes |= each.causes
-    return Value(data, mask, causes)
-
-
-def select(mask: Array, a: Value, b: Value) -> Value:
-    """Return `a` in the threads of `mask`, and `b` in the rest."""
-    data = np.where(mask, a.data, b.data)
-    if a.unknown_mask is None and b.unknown_mask is None:
-        return Value(data)
-    parts = [
-        Value(data, each.unknown_mask & threads, each.causes)
-        for each, threads in ((a, mask), (b, ~mask))
-        if each.unknown_mask is not None and each.causes_in(threads)
-    ]
-    return derive(data, parts)
-
-
-def sign_extend(word: Array, bits: int = 32) -> Array:
-    half = 1 << bits - 1
-    return ((word & 2 * half - 1) ^ half) - half
-
-
-def ballot(threads: Array) -> Array:
-    """Return for each thread the bit mask of its warp's lanes that are among `threads`."""
-    return np.packbits(threads, bitorder="little").view("<u4").astype(np.int64).repeat(WARP)
-
-
-def any_in_warp(threads: Array) -> Array:
-    return np.asarray(threads.reshape(-1, WARP).any(axis=1).repeat(WARP))
-
-
-@dataclass(frozen=True)
-class Launch:
-    """A launch is what one block is given when it starts."""
-
-    block: Threads
-    grid: Threads
-    block_index: Threads
-    arguments: BankContents
-    literals: bytes
-    offsets: ConstantBank
-
-    @cached_property
-    def special_registers(self) -> dict[str, Value]:
-        ids = {name: each.astype(np.int64) for name, each in thread_ids(self.block).items()}
-        bit = 1 << ids["lane"]
-        masks = {"EQ": bit, "LT": bit - 1, "LE": 2 * bit - 1, "GE": 2**32 - bit}
-        masks["GT"] = masks["GE"] - bit
-        found = {f"SR_{name}MASK": Value(mask) for name, mask in masks.items()}
-        for axis, index in zip("XYZ", self.block_index, strict=True):
-            found[f"SR_TID.{axis}"] = Value(ids[f"threadIdx.{axis.lower()}"])
-            found[f"SR_CTAID.{axis}"] = Value.known(index)
-        found |= {"SR_LANEID": Value(ids["lane"]), "SR_SWINHI": Value.known(SHARED_WINDOW)}
-        found["SR_SWINLO"] = Value.known(0)
-        # The block is taken to be the first of its cluster.
-        return found | {"SRZ": Value.known(0), "SR_CgaCtaId": Value.known(0)}
-
-    def load_constant(self, bank: int, offsets: Array, size: int) -> Value:
-        if bank not in self._banks:
-            return Value.unknown([Cause("a value in constant memory") if bank == 3 else _UNSET])
-        content, causes = self._banks[bank]
-        at = (offsets[:, None] + np.arange(size)).clip(-1, len(content) - 1)
-        data = (content[at] << 8 * np.arange(size)).sum(axis=1)
-        found = frozenset(filter(None, causes[at].flat))
-        return Value(data, causes[at].astype(bool).any(axis=1) if found else None, found)
-
-    @cached_property
-    def _banks(self) -> dict[int, tuple[Array, Array]]:
-        words = {
-            self.offsets.block_dim: self.block,
-            self.offsets.grid_dim: self.grid,
-            self.offsets.shared_window: (0, SHARED_WINDOW),
-        }
-        driver = {at: np.array(each, "<u4").tobytes() for at, each in words.items()}
-        return {0: _fill_bank({**driver, **self.arguments}), 2: _fill_bank({0: self.literals})}
-
-
-def _fill_bank(parts: BankContents) -> tuple[Array, Array]:
-    """Return a bank's bytes, and why each is unknown. The last stands for all outside the bank."""
-    pairs = {at: (part, None) if isinstance(part, bytes) else part for at, part in parts.items()}
-    total = max(at + len(data) for at, (data, _) in pairs.items()) + 1
-    content, causes = np.zeros(total, np.int64), np.empty(total, object)
-    causes.fill(_UNSET)
-    for at, (data, cause) in pairs.items():
-        causes[at : at + len(data)].fill(cause)
-        content[at : at + len(data)] = list(data)
-    return content, causes
+_ABSORBING = {"AND": False, "OR": True}  # the predicate that decides a comparison by itself
 
 
 class Machine:
-    """A machine holds a block's registers, and compiles instructions into actions on them.
+    """A machine is a block's registers, memories and barriers.
 
     Each thread has its own copy of the uniform registers, since diverged lanes run in any order.
     """
 
     def __init__(self, launch: Launch) -> None:
-        self.launch = launch
+        self.launch, block = launch, launch.geometry.block
         self.registers = dict(HARDWIRED)
-        self.alive = np.asarray(thread_ids(launch.block)["tid"] < prod(launch.block))
+        self.alive = np.asarray(thread_ids(block)["tid"] < prod(block))
         self.converged = True  # every live thread is running
+        self.barriers = Barriers(len(self.alive))
+        self.memories = {
+            "shared": Memory([], Cause("uninitialized shared memory")),
+            "local": Memory([], Cause("uninitialized local memory")),
+            "global": Memory(launch.buffers, LOADED),
+        }
+        self.atomic_warps: dict[int, int] = {}  # the first to use each shared address atomically
+        self._bank = cache(launch.create_bank)
+        self._load_fixed_constant = cache(self._load_fixed_constant)  # type: ignore[method-assign]
 
     def read(self, name: str) -> Value:
         return self.registers.get(name) or Value.unknown([_UNWRITTEN], name)
@@ -179,44 +69,90 @@ class Machine:
             whole = value if threads is None else select(threads, value, self.read(name))
             self.registers[name] = whole
 
-    def invalidate(self, names: Iterable[str], causes: Causes, threads: Array) -> None:
+    def invalidate(self, names: Iterable[str], causes: Causes, threads: Array | None) -> None:
+        unknown = {kind: Value.unknown(causes, kind) for kind in "RP"}
         for name in names:
-            self.write(name, Value.unknown(causes, name), threads)
+            self.write(name, unknown["P" if "P" in name else "R"], threads)
 
-    def compile_instruction(self, instr: Instruction, emulated: bool) -> Action:
-        """Return an action that writes the results, which are unknown unless it is `emulated`."""
+    def invalidate_memory(self, spaces: Iterable[str], causes: Causes, for_good: bool) -> None:
+        for space in self.memories.keys() & set(spaces):
+            self.memories[space].invalidate_all(causes, for_good)
+
+    def skip_effects(self, instr: Instruction, causes: Causes, threads: Array) -> None:
+        """Allow for an instruction that writes memory or a barrier, and may or may not have run."""
+        row = instr.opcode
+        if row.arrives:  # the order of the other threads' stores is lost with it
+            if any(each.kind == "predicate" and each.name != "PT" for each in instr.inputs):
+                self.barriers.result = select(threads, Value.unknown(causes), self.barriers.result)
+            if row.arrives(instr.modifiers) and not self.converged:
+                self.invalidate_memory(row.defines, causes, for_good=True)
+        elif row.execute and can_emulate(instr):
+            data = (Value.unknown(causes, each.kind[0].upper()) for each in instr.inputs[1:])
+            row.execute(instr, self, threads, self.compile_operand(instr.inputs[0])(), *data)
+        else:
+            self.invalidate_memory(row.defines, causes, for_good=False)
+
+    def compile_instruction(self, instr: Instruction, is_approximate: bool = False) -> Action:
+        """Return an action that writes the results, which are unknown unless it is emulated."""
         names, guard = instr.writes, self.compile_operand(instr.guard) if instr.guard else None
-        compute = self._compile_results(instr) if emulated else _compile_unknown_results(instr)
+        compute = (
+            self._compile_results(instr) if can_emulate(instr) else self._compile_unknown(instr)
+        )
+
+        def act_unguarded(threads: Array) -> None:
+            for name, value in zip(names, compute(threads), strict=True):
+                value = add_dependences(value, APPROXIMATION) if is_approximate else value
+                self.write(name, value, None if self.converged else threads)
 
         def act(threads: Array) -> None:
-            if guard is None:
-                for name, value in zip(names, compute(threads), strict=True):
-                    self.write(name, value, None if self.converged else threads)
-                return
+            assert guard is not None
             condition = guard()
-            active = threads & condition.data
-            for name, value in zip(names, compute(active), strict=True):
-                self.write(name, value, threads & any_in_warp(active) if name[0] == "U" else active)
-            if condition.unknown_mask is not None and condition.causes_in(threads):
-                self.invalidate(names, condition.causes, threads & condition.unknown_mask)
+            active, depends_on = threads & condition.data, condition.dependences_in(threads)
+            if causes := condition.causes_in(threads):
+                active &= ~condition.unknown_mask
+            if active.any():
+                for name, value in zip(names, compute(active), strict=True):
+                    value = add_dependences(value, APPROXIMATION) if is_approximate else value
+                    self.write(
+                        name, value, threads & any_in_warp(active) if "U" in name else active
+                    )
+            if depends_on:
+                self.add_dependences([*names, *instr.opcode.defines], depends_on, threads)
+            if causes:
+                self.invalidate(names, causes, threads & condition.unknown_mask)
+                if instr.opcode.defines:
+                    self.skip_effects(instr, causes, threads & condition.unknown_mask)
 
-        return act
+        return act if guard else act_unguarded
+
+    def add_dependences(self, names: Iterable[str], depends_on: int, threads: Array) -> None:
+        """Mark registers and memories as having been written, or not, according to some data."""
+        more = depends_on if self.converged else np.where(threads, depends_on, 0)
+        for name in names:
+            if name in self.memories:
+                self.memories[name].depends_on |= depends_on
+            elif name in self.registers:
+                self.write(name, add_dependences(self.registers[name], more), None)
 
     def compile_operand(self, operand: Operand) -> Reader:
         read_plain, sign = self._compile_plain_operand(operand), operand.sign
-        steps = [SUFFIXES[suffix] for suffix in operand.suffixes if suffix in SUFFIXES]
+        fields = [SUFFIXES[suffix] for suffix in operand.suffixes if suffix in SUFFIXES]
+        apply_sign: Callable[[Array], Array] | None = None
         if sign == "!" or (sign and operand.size == 8):
-            steps.append(np.negative if sign == "-" else np.invert)
+            apply_sign = np.negative if sign == "-" else np.invert
         elif sign:
-            steps.append(partial(np.subtract, 2**32 if sign == "-" else WORD_MASK))
+            apply_sign = partial(np.subtract, 2**32 if sign == "-" else WORD_MASK)
 
         def read() -> Value:
-            data, unknown_mask, causes = read_plain()
-            for step in steps:
-                data = step(data)
-            return Value(data, unknown_mask, causes)
+            data, bits, causes, depends_on = read_plain()
+            for field in fields:
+                data = field(data)
+                bits = None if bits is None else field(bits & WORD_MASK).astype(np.int64)
+            if bits is not None and sign == "-":
+                bits = spread_upward(bits)
+            return Value(apply_sign(data) if apply_sign else data, bits, causes, depends_on)
 
-        return read if steps else read_plain
+        return read if fields or sign else read_plain
 
     def compile_address(self, operand: Operand) -> Reader:
         terms = [self.compile_operand(term) for term in operand.terms]
@@ -224,18 +160,23 @@ class Machine:
 
         def read() -> Value:
             values = [term() for term in terms]
-            return derive(sum((each.data for each in values), offset), values)
+            total = derive(sum((each.data for each in values), offset), values)
+            if total.unknown_bits is None:
+                return total
+            bits = (spread_upward(x.unknown_bits) for x in values if x.unknown_bits is not None)
+            return total._replace(unknown_bits=_join_bits(bits))
 
         return read
 
     def _compile_plain_operand(self, operand: Operand) -> Reader:
         if operand.kind in ("register", "predicate"):
             return partial(self._read_pair if operand.size == 8 else self.read, *operand.registers)
+        if operand.kind == "memory":
+            return self.compile_address(operand)
         if operand.kind == "constant":
-            load = partial(self._load_constant, operand, self.compile_address(operand))
             if any(term.name not in HARDWIRED for term in operand.terms):
-                return load
-            value = load()
+                return partial(self._load_constant, operand, self.compile_address(operand))
+            value = self._load_fixed_constant(operand.bank, operand.value, operand.size)
         elif operand.kind in ("integer", "float"):
             value = Value.known(operand.value & WORD_MASK)
         else:
@@ -244,13 +185,16 @@ class Machine:
         return lambda: value
 
     def _read_pair(self, *names: str) -> Value:
-        low, high = map(self.read, names)
-        return derive(high.data << 32 | low.data, [low, high])
+        return join_words([self.read(name) for name in names])
+
+    def _load_fixed_constant(self, bank: int, offset: int, size: int) -> Value:
+        return join_words(self._bank(bank).load(np.array([offset]), size, np.ones(1, bool)))
 
     def _load_constant(self, operand: Operand, read_offset: Reader) -> Value:
         offset = read_offset()
-        found = self.launch.load_constant(operand.bank, sign_extend(offset.data), operand.size)
-        return derive(found.data, [offset, found])
+        # Threads that do not run it may hold any offset, so each keeps its own unknown bits.
+        words = self._bank(operand.bank).load(sign_extend(offset.data), operand.size, self.alive)
+        return depend_on_choice(join_words(words), offset)
 
     def _compile_results(self, instr: Instruction) -> Callable[[Array], list[Value]]:
         """Return a function that computes a value for each register that the instruction writes."""
@@ -267,24 +211,133 @@ class Machine:
                 self.registers.setdefault(name, Value.known(0))
 
         def compute(active: Array) -> list[Value]:
-            inputs, values = [read() for read in readers], []
-            if row.masked:
+            inputs, values = [read() for read in readers], list[Value]()
+            if row.stateful:
+                results = execute(instr, self, active, *inputs)
+            elif row.masked:
                 results = execute(instr, active, *inputs)
             else:
-                results = [derive(x, inputs) for x in execute(instr, *[x.data for x in inputs])]
-            for output, (data, mask, causes) in zip(instr.outputs, results, strict=False):
-                if output.kind == "predicate":
-                    values.append(Value(data, mask, causes))
-                else:
-                    for shift in range(0, 8 * output.size, 32):
-                        values.append(Value(data >> shift & WORD_MASK, mask, causes))
+                results = _evaluate(instr, inputs)
+            for output, result in zip(instr.outputs, results, strict=False):
+                values += (
+                    [result] if output.kind == "predicate" else split_words(result, output.size)
+                )
             return values
 
         return compute
 
+    def _compile_unknown(self, instr: Instruction) -> Callable[[Array], list[Value]]:
+        row, source = instr.opcode, f"{instr.mnemonic}, which is not emulated,"
+        causes = Causes([Cause(f"{source} at {instr.location}")])
+        results = [Value.unknown(causes, name) for name in instr.writes]
 
-def _compile_unknown_results(instr: Instruction) -> Callable[[Array], list[Value]]:
-    source = f"{instr.mnemonic}, which is not emulated,"
-    source = "a value loaded from memory" if instr.opcode.loads else source
-    results = [Value.unknown([Cause(f"{source} at {instr.location}")], x) for x in instr.writes]
-    return lambda _: results
+        def compute(_: Array) -> list[Value]:
+            self.invalidate_memory(row.defines, causes, for_good=row.arrives is not None)
+            return results
+
+        return compute
+
+
+def join_words(words: Sequence[Value]) -> Value:
+    """Return one word as it is, or two as a value of 64 bits."""
+    if len(words) == 1:
+        return words[0]
+    low, high = words
+    both = derive(high.data << 32 | low.data, words)
+    if both.unknown_bits is None:
+        return both
+    bits = [
+        (word.unknown_bits & WORD_MASK) << shift
+        for word, shift in ((low, 0), (high, 32))
+        if word.unknown_bits is not None
+    ]
+    return both._replace(unknown_bits=_join_bits(bits))
+
+
+def split_words(value: Value, size: int) -> list[Value]:
+    data, bits = value[:2]
+    if size <= 4:
+        return [Value(data & WORD_MASK, None if bits is None else bits & WORD_MASK, *value[2:])]
+    return [
+        Value(data >> at & WORD_MASK, None if bits is None else bits >> at & WORD_MASK, *value[2:])
+        for at in range(0, 8 * size, 32)
+    ]
+
+
+def _join_bits(masks: Iterable[Array]) -> Array:
+    first, *rest = masks
+    for each in rest:
+        first = first | each
+    return first
+
+
+def _evaluate(instr: Instruction, inputs: list[Value]) -> list[Value]:
+    """Execute an instruction that each thread does alone, and find its results' unknown bits."""
+    row, execute = instr.opcode, instr.opcode.execute
+    assert execute is not None
+    data, unknown = [each.data for each in inputs], derive(inputs[0].data, inputs)
+    if unknown.unknown_bits is None:
+        return [Value(each, None, *unknown[2:]) for each in execute(instr, *data)]
+    if is_assumed(unknown.causes):
+        return [Value(each, *unknown[1:]) for each in execute(instr, *data)]
+    is_polynomial = "HI" not in instr.modifiers
+    followed = {*row.bitwise, *(row.polynomial if is_polynomial else ())}
+    opaque = derive(unknown.data, (x for k, x in enumerate(inputs) if k not in followed))
+    deciding = _find_deciding_predicate(instr, inputs)
+    if opaque.unknown_mask.all() and deciding is None:
+        return [Value.unknown(unknown.causes, each.name) for each in instr.outputs]
+
+    results = execute(instr, *data)
+    bits = _find_unknown_bits(instr, inputs, followed, results)
+    if opaque.unknown_bits is not None:
+        bits = [each | opaque.unknown_bits for each in bits]
+    if deciding is not None:
+        bits = [np.where(deciding, 0, each) for each in bits]
+    return [
+        Value(result, each, *unknown[2:])
+        if each.any()
+        else Value(result, None, Causes(), unknown[3])
+        for result, each in zip(results, bits, strict=True)
+    ]
+
+
+def _find_deciding_predicate(instr: Instruction, inputs: list[Value]) -> Array | None:
+    """Return the threads in which a comparison is ANDed with false, or ORed with true."""
+    absorbing = [_ABSORBING[each] for each in instr.modifiers if each in _ABSORBING]
+    predicates = [
+        x for x, each in zip(inputs, instr.inputs, strict=True) if each.kind == "predicate"
+    ]
+    if not absorbing or not predicates or any(x.kind != "predicate" for x in instr.outputs):
+        return None
+    deciding = (predicates[0].data == absorbing[0]) & ~predicates[0].unknown_mask
+    return deciding if deciding.any() else None
+
+
+def _find_unknown_bits(
+    instr: Instruction, inputs: list[Value], followed: set[int], results: Sequence[Array]
+) -> list[Array]:
+    """Return the bits of each result that change when unknown bits of the followed inputs do.
+
+    A bitwise result needs each input's unknown bits tried as zeros and as ones. A polynomial is
+    linear in each input, so flipping their lowest unknown bits shows the lowest that can change.
+    """
+    row, choices = instr.opcode, []
+    assert row.execute is not None
+    for k, (data, bits, *_) in enumerate(inputs):
+        if k not in followed or bits is None:
+            choices.append([data])
+        elif data.dtype == bool:
+            choices.append([data, data ^ (bits != 0)])
+        else:
+            bits = bits & WORD_MASK if instr.inputs[k].size <= 4 else bits
+            choices.append([data, data ^ (bits if k in row.bitwise else bits & -bits)])
+    changed = [np.zeros(1, np.int64) for _ in results]
+    for corner in list(product(*choices))[1:]:
+        others = row.execute(instr, *corner)
+        changed = [x | (a ^ b) for x, a, b in zip(changed, results, others, strict=True)]
+    if results[0].dtype != bool:  # a carry or a test for zero depends on the whole of it
+        is_unknown = derive(results[0], inputs).unknown_mask if row.polynomial else changed[0] != 0
+        first = spread_upward(changed[0]) if row.polynomial else changed[0]
+        first = first & WORD_MASK if instr.outputs[0].size <= 4 else first
+        return [first, *(np.where(is_unknown, -1, 0) for _ in results[1:])]
+    return changed

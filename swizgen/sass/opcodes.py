@@ -7,11 +7,11 @@ The same goes for one with no row, which needs none if its operands follow the u
 from collections.abc import Sequence
 from functools import partial
 
-from swizgen.sass import alu, memory_ops, warp_ops
+from swizgen.sass import alu, barrier_ops, memory_ops, warp_ops
 from swizgen.sass.alu import size_of_conversion
 from swizgen.sass.decoder import OpcodeTable
 
-TABLE = OpcodeTable([*alu.TABLE, *warp_ops.TABLE, *memory_ops.TABLE])
+TABLE = OpcodeTable([*alu.TABLE, *warp_ops.TABLE, *memory_ops.TABLE, *barrier_ops.TABLE])
 declare = TABLE.declare
 
 

@@ -8,13 +8,16 @@ from swizgen.arch import WARP
 from swizgen.arithmetic import Array
 from swizgen.sass.alu import SINCE_HOPPER, widen_last_input
 from swizgen.sass.decoder import Control, Instruction, OpcodeTable, Operand, Operands, parse_operand
-from swizgen.sass.machine import (
+from swizgen.sass.value import (
     WORD_MASK,
     Cause,
     Value,
+    add_dependences,
     any_in_warp,
     ballot,
+    depend_on_choice,
     derive,
+    drop_assumptions,
     select,
     sign_extend,
 )
@@ -43,9 +46,11 @@ def _by_warp(values: Array, active: Array) -> Array:
 
 def _derive_by_warp(data: Array, source: Value, active: Array) -> Value:
     """Return `data`, unknown throughout each warp where `source` is unknown in an active lane."""
-    if source.unknown_mask is None or not source.causes_in(active):
-        return Value(data)
-    return Value(data, any_in_warp(source.unknown_mask & active), source.causes)
+    known = Value(data, depends_on=source.dependences_in(active))
+    if not source.causes_in(active):
+        return known
+    unknown_bits = np.where(any_in_warp(source.unknown_mask & active), -1, 0)
+    return known._replace(unknown_bits=unknown_bits, causes=source.causes)
 
 
 @op("SHFL", dst="P? R", src="R R R", modifiers="UP DOWN BFLY IDX")
@@ -57,14 +62,17 @@ def _shuffle(instr: Instruction, active: Array, a: Value, b: Value, clamp: Value
     source = {"UP": lane - by, "DOWN": lane + by, "BFLY": lane ^ by, "IDX": first | by & ~segment}
     valid = source[mode] >= last if mode == "UP" else source[mode] <= last
     origins = threads - lane + np.where(valid, source[mode], lane)
-    data, sources = np.broadcast_to(a.data, active.shape)[origins], [b, clamp]
-    if a.unknown_mask is not None:
-        sources.append(
-            Value(data, np.broadcast_to(a.unknown_mask, active.shape)[origins], a.causes)
-        )
+    moved = _gather(a, origins, active)
     if (absent := active & ~active[origins]).any():
-        sources.append(Value(data, absent, frozenset([Cause("a shuffle from an inactive lane")])))
-    return [derive(data, sources), derive(valid, [b, clamp])]
+        moved = select(absent, Value.unknown([Cause("a shuffle from an inactive lane")]), moved)
+    chosen = derive(valid, [b, clamp])
+    return [depend_on_choice(moved, chosen), chosen]
+
+
+def _gather(value: Value, origins: Array, active: Array) -> Value:
+    data, bits = (x if x is None or len(x) == 1 else x[origins] for x in value[:2])
+    assert data is not None
+    return Value(data, bits, value.causes, value.dependences_in(active))
 
 
 @op("VOTE VOTEU", dst="R? P", src="P", modifiers="ANY ALL EQ")
@@ -78,9 +86,8 @@ def _vote(instr: Instruction, active: Array, value: Value) -> list[Value]:
 
 @op("R2UR", dst="P? R", src="R")
 def _move_to_uniform(_: Instruction, active: Array, value: Value) -> list[Value]:
-    first = active.reshape(-1, WARP).argmax(axis=1)[:, None]
-    data = np.take_along_axis(_by_warp(value.data, active), first, axis=1).repeat(WARP)
-    return [_derive_by_warp(data, value, active), Value.known(False)]
+    first = active.reshape(-1, WARP).argmax(axis=1) + np.arange(0, len(active), WARP)
+    return [_gather(value, first.repeat(WARP), active), Value.known(False)]
 
 
 @op("ELECT", dst="P R", src="P", arch=SINCE_HOPPER)
@@ -114,12 +121,17 @@ def _match(_: Instruction, active: Array, value: Value) -> list[Value]:
 
 @op("SEL USEL", dst="R", src="R R P")
 @op("FSEL", dst="R", src="R R P", floating=True)
-def _select(instr: Instruction, _active: Array, a: Value, b: Value, take_a: Value) -> list[Value]:
-    """Select one input. The other may be unknown."""
+def _select(instr: Instruction, active: Array, a: Value, b: Value, take_a: Value) -> list[Value]:
+    """Select one input. The other may be unknown; or the choice may be, where they agree."""
     if instr.opcode.floating:
         a, b = map(_apply_float_sign, instr.inputs, (a, b))
-    selected = select(take_a.data, a, b)
-    return [derive(selected.data, [selected, take_a])]
+    selected = select(np.broadcast_to(take_a.data, active.shape), a, b)
+    if take_a.unknown_bits is None:
+        return [add_dependences(selected, take_a.depends_on)]
+    either = derive(selected.data, [a, b, take_a])
+    differing = (a.data ^ b.data) | a.unknown_or_zero | b.unknown_or_zero
+    bits = np.where(take_a.unknown_mask, differing, selected.unknown_or_zero)
+    return [either._replace(unknown_bits=bits, causes=drop_assumptions(either.causes))]
 
 
 def _apply_float_sign(operand: Operand, value: Value) -> Value:
@@ -156,4 +168,4 @@ declare("BPT", dst="", control=Control.TRAP)
 declare("BSYNC", dst="", control=Control.RECONVERGE)
 declare("BREAK", dst="", control=Control.LEAVE_BARRIER)
 declare("WARPSYNC", dst="", control=Control.SYNC_WARP)
-declare("BAR R2B NANOSLEEP SETCTAID SETLMEMBASE USETSHMSZ", dst="")
+declare("R2B NANOSLEEP SETCTAID SETLMEMBASE USETSHMSZ", dst="")

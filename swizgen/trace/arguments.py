@@ -10,10 +10,11 @@ from typing import NamedTuple
 from swizgen.description import values
 from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.sass.binary import Parameter
-from swizgen.sass.machine import BankContents, Cause
+from swizgen.sass.memory import Span
+from swizgen.sass.value import Cause
 from swizgen.trace.declarations import CType, Declarations
 
-_POINTERS_APART = 2**40 + 2**20  # the assumed addresses of those that are not given
+POINTERS_APART = 2**40 + 2**20  # the made-up addresses of those that are not given
 _MAX_NAMED_ELEMENTS = 64  # in an array among the parameters
 
 
@@ -23,7 +24,15 @@ class Field(NamedTuple):
     names: tuple[str, ...]  # the best first
     offset: int  # in constant bank 0
     size: int
-    kind: str | None  # as in CType; None where there are no types
+    ctype: CType | None  # None where there are no types
+
+    @property
+    def kind(self) -> str | None:
+        return self.ctype.kind if self.ctype else None
+
+    @property
+    def may_be_pointer(self) -> bool:
+        return self.kind in ("pointer", None) and self.size == 8
 
 
 def list_fields(parameters: Sequence[Parameter], declarations: Declarations) -> list[Field]:
@@ -33,12 +42,12 @@ def list_fields(parameters: Sequence[Parameter], declarations: Declarations) -> 
     for position, (start, size) in enumerate(parameters):
         if has_types:
             name, ctype = declared[position]
-            for path, at, scalar in _list_scalars(ctype):
+            for path, at, scalar in list_scalars(ctype):
                 names = [f"{name}{path}"] if name else []
                 names += (
                     [f"{position}{path}", path[1:]] if path[:1] == "." else [f"{position}{path}"]
                 )
-                fields.append(Field(tuple(names), start + at, scalar.bytes, scalar.kind))
+                fields.append(Field(tuple(names), start + at, scalar.bytes, scalar))
         elif size <= 8:
             fields.append(Field((str(position),), start, size, None))
         else:
@@ -47,43 +56,53 @@ def list_fields(parameters: Sequence[Parameter], declarations: Declarations) -> 
     return fields
 
 
-def _list_scalars(
-    ctype: CType, path: str = "", offset: int = 0
-) -> Iterator[tuple[str, int, CType]]:
+def list_scalars(ctype: CType, path: str = "", offset: int = 0) -> Iterator[tuple[str, int, CType]]:
     """Yield each scalar's path as C would write it, its offset and its type."""
     if ctype.dims and prod(ctype.dims) <= _MAX_NAMED_ELEMENTS:
         element = ctype._replace(dims=ctype.dims[1:])
         for k in range(ctype.dims[0]):
-            yield from _list_scalars(element, f"{path}[{k}]", offset + k * element.bytes)
+            yield from list_scalars(element, f"{path}[{k}]", offset + k * element.bytes)
     elif ctype.kind == "struct" and not ctype.dims:
         for name, at, member in ctype.members:
-            yield from _list_scalars(member, f"{path}.{name}" if name else path, offset + at)
+            yield from list_scalars(member, f"{path}.{name}" if name else path, offset + at)
     else:
         yield path, offset, ctype
 
 
 def bind_arguments(
-    parameters: Sequence[Parameter], fields: Sequence[Field], given: Mapping[str | int, object]
-) -> BankContents:
-    """Return the arguments' part of constant bank 0. The padding between fields is zeros."""
+    parameters: Sequence[Parameter],
+    fields: Sequence[Field],
+    given: Mapping[str | int, object],
+    recorded: Sequence[bytes] | None = None,
+) -> list[Span]:
+    """Return the arguments' part of constant bank 0. Those that are given replace recorded ones."""
     packed = {}
     for key, value in given.items():
-        field = _find_field(fields, str(key).strip())
+        field = find_field(fields, str(key).strip())
         with error_context(f"argument {key}"):
             if field in packed:
                 raise InputError(f"{field.names[0]} is given twice.")
             packed[field] = _pack(field, value)
     start, end = (parameters[0].offset, sum(parameters[-1]) + 3) if parameters else (1, 1)
-    parts: dict[int, bytes | tuple[bytes, Cause]] = {start - 1: bytes(end - start + 1)}
-    for number, field in enumerate(fields, 1):
-        is_pointer = field.kind == "pointer" and field.size == 8
-        cause = Cause(f"the argument {field.names[0]}", field.names[0], is_assumed=is_pointer)
-        assumed = (number * _POINTERS_APART * is_pointer).to_bytes(field.size, "little")
-        parts[field.offset] = packed.get(field) or (assumed, cause)
-    return parts
+    spans = [Span.holding(start - 1, bytes(end - start + 1))]  # the padding between fields
+    if recorded is None:
+        spans += [_leave_unknown(field, number) for number, field in enumerate(fields, 1)]
+    elif [*map(len, recorded)] == [each.size for each in parameters]:
+        spans += [Span.holding(x.offset, y) for x, y in zip(parameters, recorded, strict=True)]
+    else:
+        raise InputError("the recorded arguments do not have the sizes of its parameters.")
+    return spans + [Span.holding(field.offset, data) for field, data in packed.items()]
 
 
-def _find_field(fields: Sequence[Field], key: str) -> Field:
+def _leave_unknown(field: Field, number: int) -> Span:
+    name, may_point = field.names[0], field.may_be_pointer
+    is_assumed = may_point and field.ctype is not None
+    cause = Cause(f"the argument {name}", name, is_assumed, name if may_point else None, may_point)
+    assumed = (number * POINTERS_APART * is_assumed).to_bytes(field.size, "little")
+    return Span.holding(field.offset, assumed, cause)
+
+
+def find_field(fields: Sequence[Field], key: str) -> Field:
     found = [x for x in fields if key in x.names[:2]] or [x for x in fields if key in x.names]
     inside = [x for x in fields if any(re.match(rf"{re.escape(key)}[.+\[]", n) for n in x.names)]
     if len(found) == 1:

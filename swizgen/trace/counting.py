@@ -1,74 +1,187 @@
 """This module groups a block's requests by source line and array, and counts their wavefronts."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 import numpy as np
 
 from swizgen.arch import INACTIVE, MAX_SHARED_BYTES
 from swizgen.banks.report import explain_request, find_accuracy, request_wavefronts
-from swizgen.banks.requests import Requests, concatenate
+from swizgen.banks.requests import SHARED_BYTES, Requests, concatenate
 from swizgen.layout.layout import row_major
 from swizgen.sass.decoder import Instruction
 from swizgen.sass.flow import SharedAccess
 from swizgen.sass.lines import SourceLine
-from swizgen.sass.log import AccessLog
+from swizgen.sass.log import AccessLog, Logged
+from swizgen.text import format_first
 from swizgen.trace.arrays import SharedArray
 from swizgen.trace.report import TracedAccess
 
+MAX_KEPT_REQUESTS = 2**19  # for the solver. Past that, they are counted and dropped as they come
 
-class AccessGroup(NamedTuple):
+_LINES_SHOWN = 6
+_NOT_FOLLOWED = "this call is not followed. It is through a pointer, or to another file"
+
+
+@dataclass
+class AccessGroup:
     """A group is the instructions of one kind, on one source line, that access the same arrays."""
 
     instr: Instruction  # the first
     access: SharedAccess
-    arrays: tuple[SharedArray, ...]
-    requests: Requests | None
-    unknown: str | None = None  # why there are no requests
+    arrays: tuple[SharedArray, ...] = ()
+    unknown: str | None = None  # why it has no requests
+    parts: list[Requests] = field(default_factory=list)
+    counted: TracedAccess | None = None  # the sum of those that are no longer kept
+    depends_on: tuple[str, ...] = ()
+
+    @property
+    def requests(self) -> Requests | None:
+        if len(self.parts) > 1:
+            self.parts = [concatenate(self.parts)]
+        return self.parts[0] if self.parts else None
 
 
-def reported_lines(instr: Instruction) -> tuple[SourceLine, ...]:
-    """Return its own line, and if that was inlined, the kernel's line that called it."""
-    return *instr.user_lines[:1], *instr.user_lines[1:][-1:]
+class CountingLog(AccessLog):
+    """This log sorts requests by array, in memory that does not grow with their number."""
+
+    def __init__(
+        self,
+        accesses: Mapping[Instruction, SharedAccess],
+        arrays: Sequence[SharedArray],
+        reserved: range,
+        end: int | None = None,
+    ) -> None:
+        """`reserved` has addresses that are valid and in no array. `end` ends dynamic memory."""
+        super().__init__(accesses)
+        self.arrays, self._reserved = arrays, reserved
+        self._first = min(arrays, key=lambda array: array.start)
+        self._last = max(arrays, key=lambda array: (array.end, -array.start))
+        self._end = self._last.end if end is None or self._last.dims is not None else end
+        self.banks_only = set[Instruction]()
+        self._groups: dict[Instruction, dict[object, AccessGroup]] = {}
+        self._kept = 0
+        callers = [instr.user_lines[::-1] for instr in accesses if instr.lines]
+        self._common_frames = len(
+            [*takewhile(lambda x: len({*x}) == 1, zip(*callers, strict=False))]
+        )
+
+    def list_reported_lines(self, instr: Instruction) -> tuple[SourceLine, ...]:
+        """Return its own line and, if that was inlined, the outermost call that sets it apart."""
+        own, *callers = instr.user_lines or [None]
+        distinct = callers[: max(len(callers) - self._common_frames, 0)] or callers
+        return tuple(filter(None, [own, *distinct[-1:]]))
+
+    def format_lines(self, instr: Instruction) -> str:
+        return " < ".join(line.short for line in self.list_reported_lines(instr)) or instr.location
+
+    def list_lines(self, code: Iterable[Instruction]) -> str:
+        """Return the end of a sentence that names the first few, or nothing if there are none."""
+        wanted = set(code)
+        names = dict.fromkeys(self.format_lines(each) for each in self.accesses if each in wanted)
+        return format_first([*names], _LINES_SHOWN) if names else ""
+
+    def consume(self, instr: Instruction, logged: Logged) -> None:
+        access = self.accesses[instr]
+        if instr not in self.unknown and (reason := self._explain_unknown(instr, logged)):
+            self.unknown[instr] = reason
+        if instr in self.unknown or access.model is None:
+            return
+        fields = access.op, access.model, access.bytes, SHARED_BYTES, *logged[:3]
+        requests, groups = (
+            Requests(*fields, sources=logged.sources),
+            self._groups.setdefault(instr, {}),
+        )
+        self.banks_only |= {instr} if logged.banks_only else set()
+        for arrays, part in [((), requests)] if logged.banks_only else self._split(requests):
+            key = arrays, logged.sources is not None
+            groups.setdefault(key, AccessGroup(instr, access, arrays)).parts.append(part)
+        self._kept += len(logged.addresses)
+        if self._kept > MAX_KEPT_REQUESTS:
+            for group in (x for each in self._groups.values() for x in each.values() if x.parts):
+                group.counted, group.parts = self.count(group), []
+            self._kept = 0
+
+    def list_groups(self) -> list[AccessGroup]:
+        """Merge the instructions of each line, and return the groups in source order."""
+        merged: dict[object, AccessGroup] = {}
+        for instr, access in self.accesses.items():
+            parts = self._groups.get(instr, {})
+            if reason := self.unknown.get(instr):
+                reason = _NOT_FOLLOWED if access.op == "call" else reason
+                parts = {reason: AccessGroup(instr, access, unknown=reason)}
+            for kind, part in parts.items():
+                key = (
+                    self.list_reported_lines(instr) or instr.address,
+                    access.op,
+                    access.bytes,
+                    kind,
+                )
+                group = merged.setdefault(key, replace(part, parts=[], counted=None))
+                group.parts += part.parts
+                group.counted = _add_counts(group.counted, part.counted)
+                more = () if reason else self.depends_on.get(instr, ())
+                group.depends_on = tuple(dict.fromkeys(group.depends_on + more))
+        return sorted(merged.values(), key=lambda x: (x.instr.user_lines[::-1], x.instr.address))
+
+    def count(self, group: AccessGroup) -> TracedAccess:
+        lines, op, size = group.instr.user_lines, group.access.op, group.access.bytes
+        array = group.arrays[0] if len(group.arrays) == 1 else None
+        file, line = lines[0] if lines else (None, None)
+        name = self.format_lines(group.instr)
+        found = TracedAccess(name, op, size, array.name if array else None, file, line, lines[1:])
+        kept = _count_requests(found, group.requests, array) if group.requests else None
+        total = _add_counts(group.counted, kept)
+        return replace(total or found, unknown=group.unknown, depends_on=group.depends_on)
+
+    def _split(self, requests: Requests) -> Iterator[tuple[tuple[SharedArray, ...], Requests]]:
+        """Yield the requests that reach each set of arrays."""
+        firsts = requests.indices
+        lasts = np.where(firsts == INACTIVE, INACTIVE, firsts + requests.bytes - 1)
+        ends = np.hstack([firsts, lasts])
+        unclaimed, reached = ends != INACTIVE, []
+        for array in self.arrays:
+            inside = unclaimed & (array.start <= ends) & (ends < array.end)
+            unclaimed &= ~inside
+            reached.append(inside.any(axis=1))
+        patterns, left = np.transpose(reached), np.ones(len(ends), bool)
+        while left.any():
+            which = (patterns == (pattern := patterns[left.argmax()])).all(axis=1)
+            left &= ~which
+            arrays = (array for array, is_in in zip(self.arrays, pattern, strict=True) if is_in)
+            yield tuple(arrays), requests.select(which)
+
+    def _explain_unknown(self, instr: Instruction, logged: Logged) -> str | None:
+        """Return why these requests cannot be counted, or None if they can."""
+        access, addresses = self.accesses[instr], logged.addresses[logged.addresses != INACTIVE]
+        if access.model is None:
+            return f"the bank model has no rule for {instr.mnemonic}"
+        if (addresses % access.bytes).any():
+            return f"an address is not a multiple of {access.bytes}, so the GPU would fault"
+        lowest, highest = int(addresses.min()), int(addresses.max())
+        if logged.banks_only or highest in self._reserved:
+            return None
+        if lowest < self._first.start or (not access.generic and highest >= 2**23):
+            return f"it runs before the start of {self._first.name}"
+        if highest >= MAX_SHARED_BYTES:
+            return "an address is outside this block's shared memory"
+        # The compiler may widen a load past the end, as it does to read three floats.
+        if highest + (1 if access.op == "ld" else access.bytes) > self._end:
+            return f"it runs past the end of {self._last.name}. Check --block"
+        return None
 
 
-def format_lines(instr: Instruction) -> str:
-    return " < ".join(line.short for line in reported_lines(instr)) or instr.location
-
-
-def group_accesses(log: AccessLog, arrays: Sequence[SharedArray]) -> list[AccessGroup]:
-    """Return the groups in source order."""
-    by_key: dict[object, list[AccessGroup]] = {}
-    for instr, access in log.accesses.items():
-        line = reported_lines(instr) or instr.address
-        for part in _split_by_array(log, instr, arrays):
-            has_sources = part.requests is not None and part.requests.sources is not None
-            key = line, access.op, access.bytes, part.arrays, part.unknown, has_sources
-            by_key.setdefault(key, []).append(part)
-    groups = []
-    for parts in by_key.values():
-        known = [part.requests for part in parts if part.requests]
-        requests = concatenate(known) if known else None
-        groups.append(parts[0]._replace(requests=requests))
-    return sorted(groups, key=lambda group: (group.instr.user_lines[::-1], group.instr.address))
-
-
-def count_group(group: AccessGroup) -> TracedAccess:
-    lines, op, size = group.instr.user_lines, group.access.op, group.access.bytes
-    array = group.arrays[0] if len(group.arrays) == 1 else None
-    file, line = lines[0] if lines else (None, None)
-    name = format_lines(group.instr)
-    found = TracedAccess(name, op, size, array.name if array else None, file, line, lines[1:])
-    if (requests := group.requests) is None:
-        return replace(found, unknown=group.unknown)
+def _count_requests(
+    access: TracedAccess, requests: Requests, array: SharedArray | None
+) -> TracedAccess:
     as_compiled = row_major(requests.tile)
     wavefronts = request_wavefronts(as_compiled, requests)
     worst = explain_request(as_compiled, requests, int((wavefronts - requests.ideals).argmax()))
     elements = tuple(array.subscripts(address) for (address,) in worst.elements) if array else ()
     total = int(wavefronts @ requests.repeats)
     return replace(
-        found,
+        access,
         requests=int(requests.repeats.sum()),
         wavefronts=total,
         accuracy=find_accuracy(as_compiled, requests, total),
@@ -77,45 +190,14 @@ def count_group(group: AccessGroup) -> TracedAccess:
     )
 
 
-def _split_by_array(
-    log: AccessLog, instr: Instruction, arrays: Sequence[SharedArray]
-) -> Iterator[AccessGroup]:
-    access = log.accesses[instr]
-    last_array = max(arrays, key=lambda array: (array.end, -array.start))
-    if unknown := _explain_unknown(log, instr, last_array):
-        yield AccessGroup(instr, access, (), None, unknown)
-        return
-    if not len(log.addresses(instr)):
-        return
-    requests = log.requests(instr)
-    firsts = requests.indices
-    ends = np.hstack([firsts, np.where(firsts == INACTIVE, INACTIVE, firsts + access.bytes - 1)])
-    unclaimed, reached = ends != INACTIVE, []
-    for array in arrays:
-        inside = unclaimed & (array.start <= ends) & (ends < array.end)
-        unclaimed &= ~inside
-        reached.append(inside.any(axis=1))
-    patterns = np.transpose(reached)
-    for pattern in sorted(set(map(tuple, patterns.tolist()))):
-        which = (patterns == pattern).all(axis=1)
-        accessed = tuple(array for array, is_in in zip(arrays, pattern, strict=True) if is_in)
-        yield AccessGroup(instr, access, accessed, requests.select(which))
-
-
-def _explain_unknown(log: AccessLog, instr: Instruction, last_array: SharedArray) -> str | None:
-    """Return why an instruction's wavefronts cannot be counted, or None if they can."""
-    access, addresses = log.accesses[instr], log.addresses(instr)
-    if access.op == "call" and (instr in log.unknown or len(addresses)):
-        return "this call is not followed. It is through a pointer, or is due to -G or -rdc=true"
-    if instr in log.unknown:
-        return log.unknown[instr]
-    if len(addresses) and access.model is None:
-        return f"the bank model has no rule for {instr.mnemonic}"
-    if (addresses % access.bytes).any():
-        return f"an address is not a multiple of {access.bytes}, so the GPU would fault"
-    if (addresses >= MAX_SHARED_BYTES).any():
-        return "an address is outside this block's shared memory"
-    # The compiler may widen a load past the end, as it does to read three floats.
-    if (addresses + (1 if access.op == "ld" else access.bytes) > last_array.end).any():
-        return f"it runs past the end of {last_array.name}. Check --block"
-    return None
+def _add_counts(a: TracedAccess | None, b: TracedAccess | None) -> TracedAccess | None:
+    if not (a and b and a.worst and b.worst):
+        return a or b
+    return replace(
+        a,
+        requests=(a.requests or 0) + (b.requests or 0),
+        wavefronts=(a.wavefronts or 0) + (b.wavefronts or 0),
+        ideal=(a.ideal or 0) + (b.ideal or 0),
+        accuracy=a.accuracy if a.accuracy == b.accuracy else "estimate",
+        worst=max(a.worst, b.worst, key=lambda each: each.wavefronts - each.ideal),
+    )

@@ -8,14 +8,13 @@ from typing import Any
 from swizgen.arch import HOPPER
 from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.runtime.compiler import assemble
-from swizgen.sass.binary import read_cubin
+from swizgen.sass.binary import DRIVER_FUNCTIONS, read_cubin
 
 _ET_REL = 1
 _SH_OFFSET = 24  # in a section's header, followed by its size
 _ST_OTHER = 5  # the byte of an ELF symbol that gives a variable's state space
 _STATE_SPACES = {0x20: "global", 0x80: "const"}
 _DRIVER_PREFIX = b"__cuda_syscall_"  # the linker leaves a function of such a name to the driver
-_DRIVER_FUNCTIONS = {"vprintf", "__assertfail", "malloc", "free"}
 _KERNEL_SCOPED = re.compile(r"\$__(.+)__\d+")  # ptxas's name for a kernel's own variable
 
 
@@ -37,7 +36,7 @@ def link_cubin(cubin: bytes) -> bytes:
             size = symbol["st_size"] or 1
             alignment = min(size & -size, 16)
             definitions.append(f".visible .{space} .align {alignment} .b8 {symbol.name}[{size}];")
-        elif symbol["st_info"]["type"] == "STT_FUNC" and symbol.name not in _DRIVER_FUNCTIONS:
+        elif symbol["st_info"]["type"] == "STT_FUNC" and symbol.name not in DRIVER_FUNCTIONS:
             functions.append(index)
     modules: list[str | bytes] = [_leave_to_driver(cubin, functions)]
     if definitions:

@@ -30,6 +30,7 @@ _OTHER_FILES = {
     ".toml": "For a description, use `swizgen analyze`.",
     ".py": 'For a Triton kernel, save the .asm["ptx"] of what its launch returns.',
 }
+_OLDEST_OWN_TARGET = 80  # compilers write an older one by default, for any GPU
 _INSTANCE = "swizgen_instance"
 _ALIAS = "/swizgen/traced.cu"  # the tools garble a name with quotes, backslashes or accents
 _STATIC_SHARED = re.compile(
@@ -150,7 +151,7 @@ def assemble_ptx(ptx: str, arch: str | None) -> Build:
     target = re.search(r"(?m)^\s*\.target\s+(sm_(\d+)[af]?)", ptx)
     if not target:
         raise InputError("it has no .target line, so it is not PTX.")
-    arch = arch or (target[1] if int(target[2]) >= TRACED[0] else HOPPER.name)
+    arch = arch or (target[1] if int(target[2]) >= _OLDEST_OWN_TARGET else HOPPER.name)
     if ptxas := find_tool("ptxas"):
         # It may be older than the PTX.
         with suppress(InputError), TemporaryDirectory(prefix="swizgen-") as name:

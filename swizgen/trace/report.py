@@ -1,7 +1,7 @@
 """These are the results of a trace."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from swizgen.arch import Threads
@@ -33,6 +33,7 @@ class TracedAccess:
     worst: RequestCost | None = None
     unknown: str | None = None  # why it could not be counted
     accuracy: Accuracy | None = None
+    depends_on: tuple[str, ...] = ()  # the inputs, and all else, that could change its count
 
 
 def sum_known(accesses: Sequence[TracedAccess]) -> tuple[int, int]:
@@ -87,7 +88,7 @@ class Trace(Result):
     """A trace holds the shared accesses of one block of a compiled kernel, and their costs."""
 
     _KEYS = """kernel arch compiler block complete wavefronts ideal conflict_free accesses arrays
-        notes"""
+        notes uncounted depends_on"""
     _SHOWN = "kernel wavefronts ideal"
 
     kernel: str
@@ -97,6 +98,12 @@ class Trace(Result):
     accesses: tuple[TracedAccess, ...]
     arrays: tuple[TracedArray, ...]
     notes: tuple[str, ...]
+    # This is what else accesses shared memory, such as TMA.
+    uncounted: tuple[str, ...] = field(default=(), kw_only=True)
+
+    @property
+    def depends_on(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for each in self.accesses for name in each.depends_on))
 
     @property
     def complete(self) -> bool:

@@ -25,17 +25,14 @@ from swizgen.layout.strides import Strides
 from swizgen.proof.prover import prove_layout
 from swizgen.sass.decoder import Instruction
 from swizgen.sass.flow import list_units
-from swizgen.sass.log import AccessLog
 from swizgen.solver.padding import find_best_padding
 from swizgen.solver.solution import solve_workload
-from swizgen.text import format_first
 from swizgen.trace.arrays import SharedArray
-from swizgen.trace.counting import AccessGroup, format_lines
+from swizgen.trace.counting import MAX_KEPT_REQUESTS, AccessGroup, CountingLog
 from swizgen.trace.kernel import Kernel
 from swizgen.trace.report import Padding, TracedArray
 from swizgen.trace.symbols import short_name
 
-_LINES_SHOWN = 4
 _COMMENT = re.compile(r"(?s)/\*.*?\*/|//[^\n]*")
 _POINTER_LIBRARIES = {  # these take a pointer and do their own arithmetic on it
     r"/crt/mma\.h": "wmma",
@@ -62,17 +59,12 @@ class Macro(NamedTuple):
 class ArraySolver:
     """This solves a kernel's arrays, allowing for accesses that run only with other arguments."""
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        log: AccessLog,
-        arrays: Sequence[SharedArray],
-        groups: Sequence[AccessGroup],
-    ) -> None:
-        self.kernel, self.accesses, self.arrays, self.groups = kernel, log.accesses, arrays, groups
+    def __init__(self, kernel: Kernel, log: CountingLog, groups: Sequence[AccessGroup]) -> None:
+        self.kernel, self.log, self.groups = kernel, log, groups
+        self.accesses, self.arrays = log.accesses, log.arrays
         # Any access that is unknown, or did not run, might be to any array.
-        unknown = {*log.unknown, *(group.instr for group in groups if group.unknown)}
-        self.uncounted = [x for x in log.accesses if x in unknown or not len(log.addresses(x))]
+        self.unknown = {*log.unknown, *log.banks_only}
+        self.uncounted = [x for x in log.accesses if x in self.unknown or x not in log.executed]
         self.widest_uncounted = max((log.accesses[x].bytes for x in self.uncounted), default=1)
 
     def solve(self, array: SharedArray, traced: TracedArray) -> TracedArray:
@@ -95,6 +87,11 @@ class ArraySolver:
             *self._note_vectors(array, own, traced),
             *self._note_macro(traced, macro),
         )
+        if self.unknown and traced.layout:
+            notes += (f"It leaves out the accesses at {self.log.list_lines(self.unknown)}",)
+            traced = replace(traced, optimal=False)
+        elif self.unknown and traced.obstacle:
+            traced = replace(traced, obstacle="none was found for the accesses that are known.")
         return replace(traced, notes=notes)
 
     def _require_all_accesses(self, array: SharedArray, own: Sequence[AccessGroup]) -> None:
@@ -106,6 +103,10 @@ class ArraySolver:
             raise InputError("--array names only a part of it. Name the rest too.")
         if any(each.op == "call" for each in self.accesses.values()):
             raise InputError("a function that is not followed may access it.")
+        if any(group.counted for group in own):
+            raise InputError(
+                f"it has over {MAX_KEPT_REQUESTS:,} different requests. Trace a smaller problem."
+            )
         if others := {each.name for group in own for each in group.arrays} - {array.name}:
             raise InputError(f"one request reaches both it and {min(others)}.")
 
@@ -119,13 +120,14 @@ class ArraySolver:
                 " Where the source has single elements there, the compiler merged them, and"
                 " through the macro it may not: cast to a vector type."
             )
-            yield f"Vectors stay whole at {_list_lines(wide)}{advice if traced.paste else ''}"
+            lines = self.log.list_lines(wide)
+            yield f"Vectors stay whole at {lines}{advice if traced.paste else ''}"
         size = self.widest_uncounted
         if size > max(group.access.bytes for group in own) and traced.solved != traced.ideal:
             widest = (each for each in self.uncounted if self.accesses[each].bytes == size)
             yield (
                 f"Vectors of {size} bytes stay whole for code that was not counted, and might "
-                f"access this array, at {_list_lines(widest)}"
+                f"access this array, at {self.log.list_lines(widest)}"
             )
 
     def _note_macro(self, traced: TracedArray, macro: Macro) -> Iterator[str]:
@@ -153,10 +155,6 @@ class ArraySolver:
 def _note_alignment(array: SharedArray, own: Sequence[AccessGroup]) -> Iterator[str]:
     if array.start % LINE and any(x.requests and x.requests.sources is not None for x in own):
         yield f"cp.async fills it, so give it alignas({LINE}). Other layouts' counts assume it."
-
-
-def _list_lines(code: Iterable[Instruction]) -> str:
-    return format_first([*dict.fromkeys(map(format_lines, code))], _LINES_SHOWN)
 
 
 def _find_pointer_library(code: Iterable[Instruction]) -> str | None:

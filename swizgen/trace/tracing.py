@@ -1,26 +1,23 @@
 """This module checks a launch, runs one block of a kernel, and assembles the Trace."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from math import prod
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from swizgen.arch import Threads
+from swizgen.arch import HOPPER, Threads
 from swizgen.description import values
 from swizgen.errors import InputError, error_context
-from swizgen.sass.binary import Entry
-from swizgen.sass.emulator import EmulatedLog, describe_causes, run_block
+from swizgen.sass.decoder import Instruction
+from swizgen.sass.emulator import Emulator, run_block
 from swizgen.sass.flow import list_units, reads_constants
-from swizgen.sass.log import AccessLog
-from swizgen.sass.machine import Causes
-from swizgen.text import format_first, join_words
-from swizgen.trace.arrays import SharedArray, add_views
-from swizgen.trace.counting import (
-    AccessGroup,
-    count_group,
-    format_lines,
-    group_accesses,
-    reported_lines,
-)
+from swizgen.sass.probes import describe_causes
+from swizgen.sass.slicing import find_deciding_code
+from swizgen.sass.value import Causes
+from swizgen.text import join_words
+from swizgen.trace.arrays import add_views
+from swizgen.trace.counting import AccessGroup, CountingLog
+from swizgen.trace.geometry import parse_geometry
+from swizgen.trace.inputs import prepare_launch
 from swizgen.trace.kernel import Kernel
 from swizgen.trace.report import MAX_STEPS, Sizes, Trace, TracedArray, sum_known
 from swizgen.trace.solving import ArraySolver
@@ -36,37 +33,50 @@ def trace_kernel(
     solve: bool = False,
     arrays: Iterable[str] = (),
     steps: int | str = MAX_STEPS,
+    *,
+    inputs: Mapping[Any, object] | None = None,
+    seed: int = 0,
+    cluster: Sizes | None = None,
+    shared_bytes: int | None = None,
+    recorded_arguments: Sequence[bytes] | None = None,
 ) -> Trace:
-    threads, index = _parse_block(block, kernel.entry), _parse_block_index(block_index)
-    launch = kernel.prepare_launch(threads, _parse_grid(grid, index), index, args or {})
-    shared = add_views(kernel.arrays, arrays)
+    geometry = parse_geometry(kernel.entry, block, grid, block_index, cluster, shared_bytes)
+    launch = prepare_launch(kernel, geometry, args or {}, inputs, seed, recorded_arguments)
     with error_context("steps"):
         max_steps = values.positive(steps, {})
-    log = run_block(kernel.graph, launch, max_steps)
-    _require_arguments(log)
-    return report_log(
-        kernel, log, shared, threads, solve, _note_assumptions(kernel, log, grid is not None)
-    )
+    shared, static = add_views(kernel.arrays, arrays), kernel.entry.shared
+    reserved = range(static.start if kernel.may_use_reserved_memory else 0)
+    end = None if shared_bytes is None else static.stop + shared_bytes
+    create_log = partial(CountingLog, kernel.graph.accesses, shared, reserved, end)
+    run = run_block(kernel.graph, launch, max_steps, create_log)
+    _require_arguments(kernel, run)
+    has_cluster = cluster is not None or kernel.entry.cluster is not None
+    notes = _note_assumptions(kernel, run, grid is not None, has_cluster)
+    return report_log(kernel, run.log, geometry.block, solve, run.reached, notes)
 
 
 def report_log(
     kernel: Kernel,
-    log: AccessLog,
-    shared: Sequence[SharedArray],
+    log: CountingLog,
     threads: Threads,
     solve: bool,
+    reached: Collection[Instruction],
     assumptions: Iterable[str],
 ) -> Trace:
     """Count a log's requests by line and by array. An emulated block and a recording end here."""
-    groups = group_accesses(log, shared)
-    accesses = tuple(map(count_group, groups))
-    solver = ArraySolver(kernel, log, shared, groups) if solve else None
+    groups, units = log.list_groups(), list_units(reached, with_mbarriers=True)
+    accesses = tuple(map(log.count, groups))
+    solver = ArraySolver(kernel, log, groups) if solve else None
     traced, notes = [], list(assumptions)
+    if units:
+        notes.append(f"These are not in the bank model, and are left out: {', '.join(units)}.")
+    if accesses and kernel.cubin.arch != HOPPER.number:
+        notes.append(f"sm_{kernel.cubin.arch} is assumed to have the bank rules of an H100.")
     if log.accesses and not any(instr.lines for instr in kernel.code):
         notes.append(
             "There is no line information, so accesses go by address. Compile with -lineinfo."
         )
-    for array in sorted(shared, key=lambda each: each.start):
+    for array in sorted(log.arrays, key=lambda each: each.start):
         if any(array in group.arrays for group in groups):
             wavefronts, ideal = sum_known([each for each in accesses if each.array == array.name])
             offset = array.start - kernel.entry.shared.start
@@ -76,106 +86,81 @@ def report_log(
             notes.append(f"No access reaches {array.name}, which --array gives.")
     notes += _note_coverage(log, groups)
     name, arch = short_name(kernel.entry.symbol), f"sm_{kernel.cubin.arch}"
-    compiler = kernel.build.compiler
-    return Trace(name, arch, compiler, threads, accesses, tuple(traced), tuple(notes))
+    found_for = name, arch, kernel.build.compiler, threads
+    return Trace(*found_for, accesses, tuple(traced), tuple(notes), uncounted=tuple(units))
 
 
-def _parse_block(given: Sizes | None, entry: Entry) -> Threads:
-    required = entry.required_block
-    if given is None:
-        if required is None:
-            raise InputError("the block's size is missing. Give it, such as --block 32,8.")
-        return required
-    with error_context("block"):
-        threads = values.threads(given, {})
-        if required and prod(required) != prod(threads):
-            raise InputError(f"the kernel was compiled for {prod(required)} threads.")
-        if entry.max_threads and prod(threads) > entry.max_threads:
-            raise InputError(
-                f"the kernel's launch bounds allow at most {entry.max_threads} threads."
-            )
-    return threads
-
-
-def _parse_block_index(given: Sizes) -> Threads:
-    with error_context("block_index"):
-        x, y, z, *rest = *values.axes(given, {}), 0, 0, 0
-        if len(rest) > 3 or min(x, y, z) < 0:
-            raise InputError("expected X, X,Y or X,Y,Z, counting from 0.")
-    return x, y, z
-
-
-def _parse_grid(given: Sizes | None, index: Threads) -> Threads:
-    """Return the grid's size, which by default is the smallest that contains the block."""
-    if given is None:
-        return index[0] + 1, index[1] + 1, index[2] + 1
-    with error_context("grid"):
-        x, y, z, *_ = *values.sizes(given, {}, most=3), 1, 1
-        if any(at >= size for at, size in zip(index, (x, y, z), strict=True)):
-            raise InputError(f"it has no block {','.join(map(str, index))}.")
-    return x, y, z
-
-
-def _require_arguments(log: EmulatedLog) -> None:
-    """Ask for the arguments that would make an access known. One that reads memory needs none."""
+def _require_arguments(kernel: Kernel, run: Emulator[CountingLog]) -> None:
+    """Ask for the arguments that would make an access known, and any that those would expose."""
     missing, locations = set[str](), []
-    for instr, causes in log.causes.items():
+    for instr, causes in run.probes.causes.items():
         if all(cause.argument for cause in causes):
             missing |= {cause.argument for cause in causes if cause.argument}
             locations.append(instr.location)
-    if missing:
-        flags = " ".join(f"--arg {name}=VALUE" for name in sorted(missing))
-        noun = "argument" if len(missing) == 1 else "arguments"
-        raise InputError(
-            f"the shared accesses depend on {noun} {', '.join(sorted(missing))}, "
-            f"first at {locations[0]}.\nGive {flags}."
-        )
+    if not missing:
+        return
+    code, more = find_deciding_code(kernel.graph), set[str]()
+    for operand in (x for instr in code for x in instr.inputs if x.kind == "constant"):
+        causes = run.machine.compile_operand(operand._replace(terms=()))().causes
+        more |= {each.argument for each in causes if each.argument and not each.is_pointer}
+    flags = " ".join(f"--arg {name}=VALUE" for name in sorted(missing | more))
+    noun = "argument" if len(missing) == 1 else "arguments"
+    later = f", and may depend on {', '.join(sorted(more - missing))}" if more - missing else ""
+    raise InputError(
+        f"the shared accesses depend on {noun} {', '.join(sorted(missing))}, "
+        f"first at {locations[0]}{later}.\nGive {flags}."
+    )
 
 
-def _note_assumptions(kernel: Kernel, log: EmulatedLog, has_grid: bool) -> Iterator[str]:
-    build, executed = kernel.build, log.reached & kernel.graph.backward_slice
-    if not has_grid and reads_constants(executed, kernel.constant_bank.grid_dim, 12):
+def _note_assumptions(
+    kernel: Kernel, run: Emulator[CountingLog], has_grid: bool, has_cluster: bool
+) -> Iterator[str]:
+    build, bank, executed = kernel.build, kernel.constant_bank, run.reached & run.backward_slice
+    if not has_grid and reads_constants(executed, bank.grid_dim, 12):
         yield "The kernel reads gridDim, and this block is taken to be the last. Give --grid."
-    yield from note_uncounted(list_units(log.reached, with_mbarriers=True))
-    yield from _note_sources(log)
+    if not has_cluster and any(reads_constants(executed, at, 4) for at in bank.cluster or ()):
+        yield "The kernel reads its cluster's size, which is taken to be 1. Give --cluster."
+    causes = Causes().union(*run.probes.causes.values())
+    if names := sorted({each.input for each in causes if each.input}):
+        yield f"To follow what is in memory, give --input for {join_words(names)}."
+    if run.log.banks_only:
+        lines = run.log.list_lines(run.log.banks_only)
+        yield f"Only the banks are known, and no data makes them conflict, at {lines}"
+    yield from _note_sources(run, any(each.ctype for each in kernel.fields))
     if build.compiler in ("nvcc", "NVRTC") and not build.debug_ptx:
         yield "It does not compile with -G, so arguments have no names and arrays no types."
 
 
-def note_uncounted(units: Sequence[str]) -> Iterator[str]:
-    if units:
-        yield f"These are not in the bank model, and are left out: {', '.join(units)}."
-
-
-def _note_sources(log: EmulatedLog) -> Iterator[str]:
-    copies = [x for x, each in log.accesses.items() if each.source and len(log.addresses(x))]
-    if unknown := [each for each in copies if each in log.source_causes]:
-        causes = Causes().union(*(log.source_causes[each] for each in unknown))
-        names = sorted({cause.argument or "" for cause in causes})
-        flags = " ".join(f"--arg {name}=VALUE" for name in names)
-        fix = (
-            f"Give {flags}; for a pointer, 0 will do."
-            if all(names)
-            else "`swizgen record` finds it."
-        )
+def _note_sources(run: Emulator[CountingLog], has_types: bool) -> Iterator[str]:
+    log, source_causes = run.log, run.probes.source_causes
+    copies = [x for x, each in log.accesses.items() if each.source and x in log.executed]
+    if unknown := [each for each in copies if each in source_causes]:
+        causes = Causes().union(*(source_causes[each] for each in unknown))
+        causes = Causes(x for x in causes if not (has_types and x.is_pointer)) or causes
+        flags = {
+            f"--arg {x.argument}=VALUE" if x.argument else x.input and f"--input {x.input}=FILE.npy"
+            for x in causes
+        }
+        fix = f"Give {' '.join(sorted(map(str, flags)))}; for a pointer, 0 will do."
         yield (
-            f"Only the shared side of cp.async is counted at {format_lines(unknown[0])}, since its "
-            f"source depends on {describe_causes(causes)}. {fix}"
+            f"Only the shared side of cp.async is counted at {log.format_lines(unknown[0])}, since "
+            f"its source depends on {describe_causes(causes)}. "
+            + (fix if all(flags) else "`swizgen record` finds it.")
         )
-    if len(unknown) < len(copies) and log.assumes_pointers:
+    if len(unknown) < len(copies) and run.probes.assumes_pointers:
         yield "For cp.async, a pointer that is not given is taken to be a multiple of 128 bytes."
 
 
-def _note_coverage(log: AccessLog, groups: Sequence[AccessGroup]) -> Iterator[str]:
+def _note_coverage(log: CountingLog, groups: Sequence[AccessGroup]) -> Iterator[str]:
     """Yield the signs of a wrong block size or argument, which `--check` would pass."""
     for group in groups:
         if len(group.arrays) > 1:
             names = join_words(array.name for array in group.arrays)
-            yield f"{format_lines(group.instr)} reaches {names} in one request, so it has no array."
-    covered = {reported_lines(group.instr) for group in groups}
+            yield f"{log.format_lines(group.instr)} reaches {names} in one request, so it has no array."
+    covered = {log.list_reported_lines(group.instr) for group in groups}
     certain = (
         x for x, access in log.accesses.items() if not (access.generic or access.op == "call")
     )
-    if missed := [format_lines(x) for x in certain if x.lines and reported_lines(x) not in covered]:
-        lines = format_first([*dict.fromkeys(missed)], 6)
+    missed = (x for x in certain if x.lines and log.list_reported_lines(x) not in covered)
+    if lines := log.list_lines(missed):
         yield f"With these arguments, the shared accesses never run at {lines}"

@@ -77,11 +77,20 @@ def test_the_saved_file_has_the_launch_and_the_released_keys(capture, tmp_path):
     assert [*lacking(recording, saved)] == []
 
 
+def keep_keys(new, old):
+    """Return `new` without the keys that `old` lacks, at any depth."""
+    if isinstance(old, dict):
+        return {key: keep_keys(new[key], each) for key, each in old.items()}
+    if isinstance(old, list):
+        return [keep_keys(*pair) for pair in zip(new, old, strict=True)]
+    return new
+
+
 def test_a_recording_of_each_format_has_only_keys_that_are_still_written(capture):
     [path] = DATA.glob("stored/*/recording.json")
     [old] = json.loads(path.read_text())["kernels"]
     [new] = swizgen.record(replay(capture, ["transpose"])).to_dict()["kernels"]
-    assert {key: new[key] for key in old} == old
+    assert keep_keys(new, old) == old
 
 
 def test_the_report_goes_to_standard_error_and_says_what_is_not_counted(capture):
@@ -91,7 +100,7 @@ def test_the_report_goes_to_standard_error_and_says_what_is_not_counted(capture)
     for words in [
         "5 kernels in 9 launches. Of 4 that may use shared memory, 1 has conflicts. 3 are not",
         f"program.cu:{line_of('tile[threadIdx.x][y]')}: in warp 0, lanes 0-31 conflict in bank 0",
-        "bulk_copy, 1 block of 1 on sm_90: no other accesses, leaving out TMA",
+        "bulk_copy, 1 block of 1 on sm_90: no loads or stores; NOT COUNTED: TMA",
         "it accesses another block of the cluster",
         "fault: NOT RECORDED, since the GPU failed with CUDA_ERROR_ILLEGAL_ADDRESS",
         "~29,760",

@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 from swizgen.sass.decoder import Control
-from swizgen.sass.emulator import run_block
 from swizgen.sass.tools import find_nvdisasm, run_tool
 from swizgen.trace.program import Options, load_program
 from tests.support import load_cpp
-from tests.traces import KERNELS, program
+from tests.traces import KERNELS, emulate, program
 
 pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("trace")]
 
@@ -101,14 +100,13 @@ def expression(rng, kind, depth):
 
 def emulate_stores(kernel, block, arguments):
     """Return each store's addresses, in order, as offsets in the kernel's shared memory."""
-    log = run_block(
-        kernel.graph, kernel.prepare_launch((block, 1, 1), (1, 1, 1), (0, 0, 0), arguments), 10**6
-    )
-    assert not log.causes
+    log = emulate(kernel, block, arguments).log
+    assert not log.unknown
     stores = [each for each in log.accesses if each.opcode.name == "STS"]
     found = np.full((len(stores), block // 32, 32), -1)
     for lanes, store in zip(found, stores, strict=True):
-        np.maximum.at(lanes, log.requests(store).warps, log.requests(store).indices)
+        for batch in log.batches[store]:
+            np.maximum.at(lanes, batch.warps, batch.addresses)
     return found.reshape(-1, block) - kernel.entry.shared.start
 
 

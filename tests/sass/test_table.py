@@ -9,7 +9,7 @@ from swizgen.sass.decoder import OpcodeTable, can_emulate, decode
 from swizgen.sass.opcodes import TABLE
 from tests.support import ROOT
 
-TABLE_MODULES = "alu", "floats", "memory_ops", "opcodes", "warp_ops"
+TABLE_MODULES = "alu", "barrier_ops", "floats", "memory_ops", "opcodes", "warp_ops"
 
 
 def test_the_rows_of_one_opcode_have_no_architecture_in_common():

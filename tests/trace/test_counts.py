@@ -131,7 +131,10 @@ def test_a_copy_takes_what_an_h100_counted_for_its_source(arch, tmp_path):
 
 @pytest.mark.parametrize(
     ("source", "advice"),
-    [("in + k / 12 * pitch", "Give --arg pitch=VALUE"), ("in + rows[k / 12]", "swizgen record")],
+    [
+        ("in + k / 12 * pitch", "Give --arg pitch=VALUE"),
+        ("in + rows[k / 12]", "Give --input rows=FILE.npy"),
+    ],
 )
 def test_a_copy_from_an_unknown_source_is_counted_on_its_shared_side(source, advice, tmp_path):
     trace, copy = trace_copy(tmp_path, source, {})

@@ -131,7 +131,7 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, name, content, message):
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--arch=sm_100", "only sm_80 to sm_90"),
+        ("--arch=sm_70", "unknown architecture"),
         ("--arg=n", "takes NAME=VALUE"),
         ("-Inowhere", "nowhere is not a folder"),
         ("-D1x", "not a C name"),

@@ -36,7 +36,6 @@ def test_counting_goes_on_after_a_branch_on_memory():
     [
         ("early_exit", {27, 29}, "by the branch at limits.cu:26, depends on a value loaded"),
         ("by_sine", {36}, "which is not emulated, at limits.cu:36"),
-        ("float_atomics", {43}, "loaded from memory"),
     ],
 )
 def test_what_cannot_be_followed_is_given_by_line(name, lines, reason):
@@ -67,7 +66,10 @@ def test_arguments_go_by_name_by_member_or_by_position():
             {"args": {"on": 0, "scale": 1, "inner.count": 1}},
             "argument count, first at limits.cu:61",
         ),
-        ({}, r"Give --arg scale=VALUE --arg settings.inner.count=VALUE --arg settings.on=VALUE"),
+        (
+            {},
+            r"may depend on count, .*\nGive --arg count=VALUE --arg scale=VALUE --arg settings.in",
+        ),
         ({"args": {"cuont": 1}}, "Did you mean 'count'"),
         ({"args": {4: 1}}, "unknown argument '4'"),
         ({"args": {"settings": 1}}, "more than one number. Give any of settings.on, "),
@@ -102,7 +104,7 @@ def test_a_long_loop_is_run_only_if_an_address_depends_on_it():
 def test_the_default_grid_is_mentioned_only_where_it_was_read():
     args = {"first": 64, "second": 0}
     assert "Give --grid" in trace("long_loops", args=args).notes[0]
-    assert trace("long_loops", args=args, grid=4).notes == trace("early_exit").notes == ()
+    assert trace("long_loops", args=args, grid=4).notes == trace("overruns", 128).notes == ()
 
 
 def test_printf_and_traps_are_skipped_unless_one_is_sure_to_be_reached():

@@ -1,0 +1,135 @@
+"""This module finds the instructions that shared addresses and branches depend on.
+
+Only those are emulated. A memory is treated as one more register, which no store overwrites whole.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from itertools import count
+from typing import NamedTuple
+
+from swizgen.arch import WORD
+from swizgen.sass.decoder import Control, Instruction, can_emulate
+from swizgen.sass.flow import END, ControlFlowGraph
+from swizgen.sass.machine import HARDWIRED
+from swizgen.sass.memory_ops import STACK_POINTER, count_bytes, is_read_only
+
+_ANY_SLOT = "any stack slot"
+_FRAME_WRITES = 2  # the stack pointer is loaded, and then lowered by the kernel's frame
+
+
+class _Effects(NamedTuple):
+    """Each of these is a bit set of registers and memories."""
+
+    defines: int
+    kills: int  # those that it is sure to overwrite
+    uses: int  # to compute what it defines
+
+
+def find_backward_slice(graph: ControlFlowGraph, follows_global: bool) -> set[Instruction]:
+    """Return what any branch or logged address depends on."""
+    roots = {x: x.reads for x in graph.code if x.control}
+    for instr, access in graph.accesses.items():
+        operands = filter(None, (access.address, access.source, access.reads))
+        roots[instr] = tuple(name for each in operands for name in each.registers)
+    spaces = {"shared", "local", "barrier", *(["global"] if follows_global else [])}
+    return _Slicer(graph, spaces).slice(roots)
+
+
+def find_deciding_code(graph: ControlFlowGraph) -> set[Instruction]:
+    """Return what decides the shared addresses, and whether they run, without any memory."""
+    slicer, roots = (
+        _Slicer(graph, {"local"}),
+        {x: y.address.registers for x, y in graph.accesses.items()},
+    )
+    branches = {k for k, block in enumerate(graph.blocks) if len(graph.successors[k]) > 1}
+    while True:
+        found = slicer.slice(roots)
+        needed = found | graph.accesses.keys()
+        new = {k for k in branches if not needed.isdisjoint(graph.find_region(k).code)}
+        if not new:
+            return found | roots.keys() - graph.accesses.keys()
+        branches -= new
+        roots |= {(last := graph.blocks[k].code[-1]): last.reads for k in new}
+
+
+class _Slicer:
+    def __init__(self, graph: ControlFlowGraph, spaces: Collection[str]) -> None:
+        self.graph, self.spaces = graph, spaces
+        self.bits: defaultdict[str, int] = defaultdict((1 << k for k in count()).__next__)
+        self.has_one_frame = sum(STACK_POINTER in x.writes for x in graph.code) <= _FRAME_WRITES
+        self.effects = {instr: self._find_effects(instr) for instr in graph.code}
+
+    def slice(self, roots: Mapping[Instruction, Iterable[str]]) -> set[Instruction]:
+        needs = {x: self._to_bits([*names, *_list_guards(x)]) for x, names in roots.items()}
+        found, everywhere = self._propagate(needs, 0), 0
+        # Another warp may run any part of the code, so what it can see is live everywhere.
+        while (wider := self._find_live_everywhere(found)) != everywhere:
+            found, everywhere = self._propagate(needs, wider), wider
+        return found
+
+    def _find_live_everywhere(self, found: Iterable[Instruction]) -> int:
+        used = defined = 0
+        for instr in found:
+            used, defined = used | self.effects[instr].uses, defined | self.effects[instr].defines
+        live = used & self._to_bits(["shared", "barrier"])
+        return live | self.bits["barrier"] if live or used & defined & self.bits["global"] else 0
+
+    def _propagate(self, needs: Mapping[Instruction, int], everywhere: int) -> set[Instruction]:
+        graph = self.graph
+        returns = [k + 1 for k, block in enumerate(graph.blocks) if block.callee is not None]
+        live_in, found, changed = [0] * len(graph.blocks), set[Instruction](), True
+        while changed:
+            changed = False
+            for number, block in reversed(list(enumerate(graph.blocks))):
+                after = [*graph.successors[number], block.callee]
+                after += returns if block.code[-1].control is Control.RETURN else []
+                live = everywhere
+                for each in after:
+                    live |= 0 if each is None or each == END else live_in[each]
+                for instr in reversed(block.code):
+                    defines, kills, uses = self.effects[instr]
+                    if defines & live:
+                        found.add(instr)
+                        live = live & ~kills | uses
+                    live |= needs.get(instr, 0)
+                changed |= live != live_in[number]
+                live_in[number] = live
+        return found
+
+    def _find_effects(self, instr: Instruction) -> _Effects:
+        row, is_emulated = instr.opcode, can_emulate(instr)
+        kills, reads = [*instr.writes], [*instr.reads] if is_emulated else []
+        spaces = {x for x in self.spaces if not row.generic or x in self.graph.generic_spaces}
+        defined = spaces.intersection(row.defines)
+        used = spaces.intersection(row.uses if is_emulated and not is_read_only(instr) else ())
+        if row.uses and "shared" not in self.spaces and not used:  # its result is a dead end
+            reads = []
+        if slots := self._find_stack_slots(instr):
+            kills += slots if defined and count_bytes(instr.modifiers) >= WORD else []
+            defined, used = (
+                {*slots, _ANY_SLOT} if defined else set(),
+                {*used, *slots} if used else used,
+            )
+        elif "local" in used:
+            used.add(_ANY_SLOT)
+        defines, uses = self._to_bits([*kills, *defined]), [*reads, *used, *_list_guards(instr)]
+        return _Effects(defines, 0 if instr.guard else self._to_bits(kills), self._to_bits(uses))
+
+    def _find_stack_slots(self, instr: Instruction) -> list[str]:
+        """Return the words of the stack that a spill or a reload accesses, as if registers."""
+        row = instr.opcode
+        is_local = can_emulate(instr) and [*row.uses, *row.defines] == ["local"]
+        if not (is_local and self.has_one_frame and instr.inputs[0].registers == (STACK_POINTER,)):
+            return []
+        start = instr.inputs[0].value
+        return [
+            f"slot {at // WORD}" for at in range(start, start + count_bytes(instr.modifiers), WORD)
+        ]
+
+    def _to_bits(self, names: Iterable[str]) -> int:
+        return sum(self.bits[name] for name in set(names) - HARDWIRED.keys())
+
+
+def _list_guards(instr: Instruction) -> list[str]:
+    return [instr.guard.name] if instr.guard else []

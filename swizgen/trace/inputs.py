@@ -1,0 +1,191 @@
+"""This module lays out a launch's constant and global memory, and puts the inputs in them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from swizgen.errors import InputError, error_context, unknown_name_error
+from swizgen.sass.binary import ModuleVariable
+from swizgen.sass.launch import Geometry, Launch, input_bit
+from swizgen.sass.machine import LOADED, join_words
+from swizgen.sass.memory import Memory, Span
+from swizgen.sass.value import Cause
+from swizgen.trace.arguments import POINTERS_APART, bind_arguments, find_field, list_scalars
+from swizgen.trace.contents import parse_input
+from swizgen.trace.declarations import CType
+from swizgen.trace.kernel import Kernel
+from swizgen.trace.symbols import demangle
+
+_POINTER_BYTES = 8
+_UNBOUNDED = 2**39  # the bytes behind a pointer, if no array ends them
+_MEMBER = re.compile(r"\.(\w+)|\[(\d+)\]")
+
+
+class _Place(NamedTuple):
+    """An input's name stands for these bytes: a pointer, or a variable or a part of one."""
+
+    bank: int | None  # None for global memory
+    start: int
+    size: int
+    ctype: CType | None
+    is_pointer: bool
+
+
+def prepare_launch(
+    kernel: Kernel,
+    geometry: Geometry,
+    args: Mapping[Any, object],
+    inputs: Mapping[Any, object] | None = None,
+    seed: int = 0,
+    recorded_arguments: Sequence[bytes] | None = None,
+) -> Launch:
+    layout = _MemoryLayout(kernel)
+    layout.spans[0] = bind_arguments(
+        kernel.entry.parameters, kernel.fields, args, recorded_arguments
+    )
+    places = {key: layout.find_place(str(key).strip()) for key in inputs or {}}
+    # A part of a variable replaces the whole, and a pointer may be in either.
+    for key in sorted(places, key=lambda key: (places[key][1].is_pointer, -places[key][1].size)):
+        with error_context(f"input {key}"):
+            layout.add_input(*places[key], (inputs or {})[key], seed)
+    return layout.finish(geometry)
+
+
+def has_input(kernel: Kernel, name: object) -> bool:
+    with suppress(InputError):
+        return bool(_MemoryLayout(kernel).find_place(str(name).strip()))
+    return False
+
+
+class _MemoryLayout:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.descriptions = kernel, list[str]()
+        self.spans: dict[int | None, list[Span]] = defaultdict(list)
+        self.spans[2].append(Span.holding(0, kernel.entry.literals))
+        self.unbounded: dict[int, Span] = {}  # behind each pointer, up to the next
+        self.names: dict[int, str] = {}  # of the input behind each pointer
+        self.free = (number * POINTERS_APART for number in count(len(kernel.fields) + 1))
+        variables = kernel.cubin.variables
+        self.addresses = {each.symbol: next(self.free) for each in variables if each.bank is None}
+        self.variables: dict[str, list[_Place]] = defaultdict(list)
+        for each in variables:
+            self._add_variable(each)
+
+    def _add_variable(self, variable: ModuleVariable) -> None:
+        """One that starts as zeros is unknown, since the host is likely to set it."""
+        symbol, bank, size = variable.symbol, variable.bank, variable.size
+        name, spans = demangle(symbol).rpartition("::")[2], self.spans[bank]
+        start = self.addresses[symbol] if bank is None else variable.offset
+        ctype = self.kernel.declarations.find_type(symbol, size)
+        if bank != 4:
+            self.variables[name].append(_Place(bank, start, size, ctype, False))
+        if bank != 4 and any(variable.initial):
+            spans.append(
+                Span.holding(
+                    start, variable.initial, None, self._number(f"the initial value of {name}")
+                )
+            )
+        elif bank != 4:
+            space = "__device__" if bank is None else "__constant__"
+            members = list_scalars(ctype) if ctype and not ctype.dims else []
+            for path, at, inner in [("", 0, None), *members]:
+                points = bool(inner and inner.kind == "pointer" and not inner.dims)
+                cause = Cause(
+                    f"the {space} variable {name}{path}", None, points, name + path, points
+                )
+                span = Span(start + at, inner.bytes if inner else size, None, cause)
+                spans.append(_hold_address(span.start, next(self.free), cause) if points else span)
+        for at, target, addend in variable.pointers:
+            unknown = Span(start + at, _POINTER_BYTES, None, Cause(f"the address of {target}"))
+            address = self.addresses.get(target)
+            spans.append(_hold_address(start + at, address + addend) if address else unknown)
+
+    def _number(self, description: str) -> int:
+        self.descriptions.append(description)
+        return input_bit(len(self.descriptions) - 1)
+
+    def find_place(self, name: str) -> tuple[str, _Place]:
+        """Return an input's best name, and its place. An argument hides a variable."""
+        fields, stem = self.kernel.fields, re.split(r"[.\[]", name)[0]
+        if any(name in each.names for each in fields):
+            field = find_field(fields, name)
+            is_in_struct = (
+                field.ctype is None and "+" in name and field.offset % _POINTER_BYTES == 0
+            )
+            if not (field.may_be_pointer or is_in_struct):
+                raise InputError(f"input {name}: it is not a pointer. Give it by --arg.")
+            return field.names[0], _Place(0, field.offset, _POINTER_BYTES, field.ctype, True)
+        if len(self.variables.get(stem, ())) > 1:
+            raise InputError(f"input {name}: several variables have that name.")
+        if not self.variables.get(stem):
+            pointers = [each.names[0] for each in fields if each.may_be_pointer]
+            raise unknown_name_error("input", name, [*pointers, *self.variables])
+        with error_context(f"input {name}"):
+            return name, _find_member(self.variables[stem][0], name.removeprefix(stem))
+
+    def add_input(self, name: str, place: _Place, given: object, seed: int) -> None:
+        element = place.ctype and (place.ctype.pointee if place.is_pointer else place.ctype)
+        contents, size = parse_input(given, element, name, seed)
+        bit = self._number(f"the input {name}")
+        if not place.is_pointer:
+            if (size or 0) > place.size:
+                raise InputError(f"it has {size:,} bytes, and the variable has {place.size:,}.")
+            return self.spans[place.bank].append(
+                Span(place.start, size or place.size, contents, None, bit)
+            )
+        if (address := self._read_pointer(place)) is None:
+            self.spans[place.bank].append(_hold_address(place.start, address := next(self.free)))
+        if address in self.names:
+            raise InputError(f"it is at the same address as {self.names[address]}.")
+        self.names[address], span = name, Span(address, size or _UNBOUNDED, contents, None, bit)
+        beyond = Span(address, _UNBOUNDED, None, Cause(f"a value past the end of the input {name}"))
+        self.unbounded[address] = beyond if size else span
+        return self.spans[None].append(span) if size else None
+
+    def _read_pointer(self, place: _Place) -> int | None:
+        memory, one = Memory(self.spans[place.bank], LOADED), np.ones(1, bool)
+        pointer = join_words(memory.load(np.array([place.start]), _POINTER_BYTES, one))
+        return None if pointer.causes else int(pointer.data[0]) % 2**62
+
+    def finish(self, geometry: Geometry) -> Launch:
+        bank = Memory(self.spans[0], LOADED)
+        for field in self.kernel.fields:  # so that a load through one says which input to give
+            if field.may_be_pointer:
+                pointer = join_words(bank.load(np.array([field.offset]), 8, np.ones(1, bool)))
+                start, cause = int(pointer.data[0]) % 2**62, LOADED._replace(input=field.names[0])
+                if not pointer.causes and (field.ctype or start >= 2**32):
+                    self.unbounded.setdefault(start, Span(start, _UNBOUNDED, None, cause))
+        buffers = [*(self.unbounded[start] for start in sorted(self.unbounded)), *self.spans[None]]
+        banks = {number: spans for number, spans in self.spans.items() if number is not None}
+        offsets = self.kernel.constant_bank
+        return Launch(geometry, offsets, banks, buffers, self.addresses, self.descriptions)
+
+
+def _hold_address(start: int, address: int, cause: Cause | None = None) -> Span:
+    return Span.holding(start, address.to_bytes(_POINTER_BYTES, "little"), cause)
+
+
+def _find_member(place: _Place, path: str) -> _Place:
+    """Follow a path such as `.lights[2].count`. A pointer stands for what it points to."""
+    start, ctype = place.start, place.ctype
+    if path and not ctype:
+        raise InputError("the variable's type is not known, so give all of it.")
+    if _MEMBER.sub("", path):
+        raise InputError("expected a name with members and subscripts, as in scene.sizes[2].")
+    for member, index in _MEMBER.findall(path):
+        assert ctype is not None
+        members = {name: (at, inner) for name, at, inner in ctype.members if not ctype.dims}
+        if member and member not in members:
+            raise unknown_name_error("member", member, members)
+        if index and not (ctype.dims and int(index) < ctype.dims[0]):
+            raise InputError(f"it has no element {index}.")
+        element = ctype._replace(dims=ctype.dims[1:])
+        at, ctype = members[member] if member else (int(index) * element.bytes, element)
+        start += at
+    is_pointer = bool(ctype and ctype.kind == "pointer" and not ctype.dims)
+    return _Place(place.bank, start, ctype.bytes if ctype else place.size, ctype, is_pointer)
