@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from swizgen.emit.build import ProofError
     from swizgen.proof.result import Proof
     from swizgen.record.report import Recording
-    from swizgen.trace.report import Trace
+    from swizgen.trace.report import Trace, Traces
 
 __version__ = "0.1.0"
 
@@ -36,6 +36,7 @@ __all__ = [
     "Solution",
     "SwizgenError",
     "Trace",
+    "Traces",
     "UnavailableError",
     "Verification",
     "analyze",
@@ -67,7 +68,7 @@ _MODULES = {
     "emit.build": ("ProofError",),
     "proof.result": ("Proof",),
     "record.report": ("Recording",),
-    "trace.report": ("Trace",),
+    "trace.report": ("Trace", "Traces"),
 }
 
 # These packages are named after public functions. Python binds a package to its name here only on

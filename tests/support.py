@@ -11,7 +11,7 @@ import pytest
 
 from swizgen.arch import ARCHITECTURES
 from swizgen.runtime.compiler import compile_cubin, load_nvrtc
-from swizgen.sass.tools import find_nvdisasm
+from swizgen.sass.tools import require_tool
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -113,7 +113,7 @@ def disassemble(folder, source, headers, arch="sm_90"):
     compiled = compile_cubin(source, headers, arch)
     assert compiled.log == ""
     (folder / "k.cubin").write_bytes(compiled.cubin)
-    return run(find_nvdisasm(), "--print-code", folder / "k.cubin")
+    return run(require_tool("nvdisasm"), "--print-code", folder / "k.cubin")
 
 
 def profiled(metrics, *arguments, **options):

@@ -1,18 +1,22 @@
 """These are the kernels that `trace` is tested on."""
 
+import json
 import re
 import tomllib
 from collections import defaultdict
 from functools import cache
 
 import pytest
+from click.testing import CliRunner
 
 import swizgen
+from swizgen.cli.commands import app
 from swizgen.sass.emulator import run_block
 from swizgen.sass.launch import Geometry
 from swizgen.sass.log import AccessLog
+from swizgen.trace.build import Options
 from swizgen.trace.inputs import prepare_launch
-from swizgen.trace.program import Options, load_program
+from swizgen.trace.program import load_program
 from swizgen.trace.tracing import trace_kernel
 from tests.support import DATA, EXAMPLES, ROOT
 
@@ -31,6 +35,12 @@ FIXABLE = {
 @cache
 def program(path, arch=None):
     return load_program(path, Options(arch))
+
+
+def invoke(*arguments):
+    """Run `swizgen trace`, and return its status with its JSON or its text."""
+    result = CliRunner().invoke(app, ["trace", *map(str, arguments)], catch_exceptions=False)
+    return result.exit_code, json.loads(result.stdout) if "--json" in arguments else result.output
 
 
 def load_case(case, arch=None):

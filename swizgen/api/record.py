@@ -16,7 +16,7 @@ from swizgen.errors import InputError, error_context
 from swizgen.record import capture, recorder, running
 from swizgen.record.counting import Options, count_kernels
 from swizgen.record.report import RecordedKernel, Recording
-from swizgen.sass.tools import find_nvdisasm
+from swizgen.sass.tools import require_tool
 from swizgen.text import join_words
 from swizgen.trace.arrays import check_view
 
@@ -55,7 +55,7 @@ def record(
     if path:  # before a long run, and not after it
         _check_output(path, force)
     gpus = recorder.find_gpus()
-    find_nvdisasm()
+    require_tool("nvdisasm")
 
     with TemporaryDirectory(prefix="swizgen-", ignore_cleanup_errors=True) as name:
         folder = Path(name)

@@ -1,23 +1,27 @@
+"""`trace`: the conflicts of an existing kernel, with no GPU."""
+
 import os
 import re
 from collections.abc import Iterable, Mapping
 from itertools import starmap
 from typing import Any
 
-from swizgen.arch import HOPPER, TRACED, parse_arch
+from swizgen.arch import HOPPER, parse_arch
 from swizgen.description import values
 from swizgen.errors import InputError, error_context
-from swizgen.trace.program import Options, load_program
-from swizgen.trace.report import MAX_STEPS, Sizes, Trace
-from swizgen.trace.tracing import trace_kernel
+from swizgen.trace.build import Options
+from swizgen.trace.frontends.opening import open_kernels
+from swizgen.trace.recordings import read_launches
+from swizgen.trace.report import MAX_STEPS, Sizes
+from swizgen.trace.request import Request, trace_all, trace_one
 
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+File = str | os.PathLike[str]
 
 
 def trace(
-    file: str | os.PathLike[str],
+    file: object,
     *,
-    kernel: str | None = None,
+    kernel: str | int | None = None,
     block: Sizes | None = None,
     args: Mapping[Any, object] | None = None,
     grid: Sizes | None = None,
@@ -25,38 +29,66 @@ def trace(
     solve: bool = False,
     arrays: str | Iterable[str] = (),
     arch: str | None = None,
-    include: Paths = (),
+    include: File | Iterable[File] = (),
     defines: Mapping[str, object] | None = None,
     compiler_flags: str | Iterable[str] = (),
     steps: int | str = MAX_STEPS,
-) -> Trace:
-    """Count the wavefronts of one block of a `.cu`, `.ptx` or `.cubin` kernel, line by line.
+    inputs: Mapping[Any, object] | None = None,
+    seed: int | str = 0,
+    cluster: Sizes | None = None,
+    launch: File | None = None,
+    compile_commands: File | None = None,
+    all_kernels: bool = False,
+) -> Any:
+    """Count the wavefronts of one block of a kernel, line by line. It needs no GPU.
 
-    `args` are by name, or by position from 0. Only those that shared accesses depend on are needed.
-    An access that depends on memory does not raise: look at `.complete`. It needs no GPU.
+    `file` is the path of CUDA source, PTX, a binary, or a Python file, which is imported. Or it is
+    a Triton or Gluon function, a compiled Triton kernel, a CuPy RawKernel, PTX or a cubin's bytes.
+
+    `args` are by name, or by position from 0. Triton needs them all, and CUDA only those that
+    shared accesses depend on. `inputs` are the contents behind pointers, and of variables. An
+    unknown access does not raise: look at `.complete`. It returns a `Trace`, or with
+    `all_kernels` their list as `Traces`.
     """
+    options = _parse_options(arch, include, defines, compiler_flags, compile_commands)
+    with error_context("args"):
+        args = values.table(args or {})
+    with error_context("inputs"):
+        inputs = values.table(inputs or {})
+    with error_context("seed"):
+        seed = values.integer(seed, {})
+    with error_context("kernel"):
+        name = (
+            None if kernel is None else values.text(str(kernel) if type(kernel) is int else kernel)
+        )
+    launches, views = None, [*map(str, values.as_list(arrays))]
+    if launch is not None:
+        with error_context(str(path := values.path(launch, "launch"))):
+            launches = read_launches(path)
+    request = Request(
+        block, grid, block_index, cluster, args, inputs, seed, launches, solve, views, steps
+    )
+    place, kernels = open_kernels(file, options, name)
+    with error_context(place):
+        return (
+            trace_all(kernels, name, request) if all_kernels else trace_one(kernels, name, request)
+        )
+
+
+def _parse_options(
+    arch: str | None, include: object, defines: object, compiler_flags: object, database: object
+) -> Options:
     folders = [values.path(each, "include") for each in values.as_list(include)]
     for folder in folders:
         if not os.path.isdir(folder):
             raise InputError(f"include: {folder} is not a folder.")
     with error_context("defines"):
         macros = dict(starmap(_check_macro, values.table(defines or {}).items()))
-    with error_context("args"):
-        args = values.table(args or {})
     flags = [*map(str, values.as_list(compiler_flags))]
-    path = values.input_path(file, "file", ".cu", ".ptx", ".cubin")
     if {"-G", "--device-debug"} & set(flags):
         raise InputError("compiler_flags: code built with -G cannot be traced. Leave it out.")
-    options = Options(arch and _parse_traced_arch(arch), folders, macros, flags)
-    with error_context("kernel"):
-        kernel = None if kernel is None else values.text(kernel)
-    with error_context(str(path)):
-        found = load_program(path, options, kernel).load_kernel(kernel)
-        if arch and found.cubin.arch != parse_arch(arch).number:
-            raise InputError(f"it is for sm_{found.cubin.arch}, so leave out --arch.")
-        return trace_kernel(
-            found, block, args, grid, block_index, solve, [*map(str, values.as_list(arrays))], steps
-        )
+    commands = None if database is None else values.path(database, "compile_commands")
+    return Options(arch and _parse_traced_arch(arch), folders, macros, flags, commands)
 
 
 def _check_macro(name: object, value: object) -> tuple[str, str]:
@@ -68,10 +100,9 @@ def _check_macro(name: object, value: object) -> tuple[str, str]:
 
 
 def _parse_traced_arch(text: str) -> str:
-    number = parse_arch(text).number
-    if number not in TRACED:
-        raise InputError(
-            f"arch: only sm_{TRACED[0]} to sm_{TRACED[-1]} can be traced, not sm_{number}."
-        )
-    is_sm_90a = number == HOPPER.number and str(text).strip().lower().endswith("a")
-    return HOPPER.name if is_sm_90a else f"sm_{number}"
+    """Return an architecture's name. From Hopper on, a suffix selects more instructions."""
+    number, suffix = parse_arch(text).number, str(text).strip().lower()[-1]
+    has_suffix = (suffix == "a" and number >= HOPPER.number) or (
+        suffix == "f" and number > HOPPER.number
+    )
+    return f"sm_{number}{suffix if has_suffix else ''}"

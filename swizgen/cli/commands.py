@@ -7,8 +7,8 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from io import TextIOWrapper
 from pkgutil import resolve_name
 from typing import Any, Literal
@@ -103,7 +103,12 @@ def _command(
             "it is the last line of standard output, after what COMMAND prints."
         )
     elif operand == "file":
-        file, about = click.Argument(["file"]), "FILE is a .cu, .ptx or .cubin file."
+        file = click.Argument(["file"])
+        about = (
+            "FILE is CUDA source, PTX, a cubin, an object file, a library or an executable; or a "
+            ".py file with Triton, Gluon or CuPy kernels. A .py file is imported, so its top-level "
+            "code runs, and what it prints goes to standard error."
+        )
         panels |= {"Launch": options.LAUNCH, "Compiling": options.COMPILING}
     else:
         file = click.Argument(["description"], required=False, metavar="[FILE]")
@@ -155,14 +160,26 @@ def _refutation(proof: swizgen.Proof, command: str) -> dict[str, Any]:
     return (swizgen.Emission(proof) if command == "emit" else proof).to_dict()
 
 
-@_command(
-    "traces:lines",
-    "file",
-    **options.BY_ARRAY,
-)
-def trace(check: bool, **given: Any) -> tuple[swizgen.Trace, int]:
+@contextmanager
+def _divert_output() -> Iterator[None]:
+    """Send to standard error what a user's Python code prints, and what its subprocesses do."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if sys.__stdout__:
+            sys.__stdout__.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+@_command("traces:lines", "file", **options.BY_ARRAY)
+def trace(check: bool, file: str, **given: Any) -> tuple[swizgen.Trace | swizgen.Traces, int]:
     """Count the conflicts of an existing kernel by source line, and find layouts that fix them."""
-    result = swizgen.trace(**given)
+    with _divert_output() if file.lower().endswith(".py") else nullcontext():
+        result = swizgen.trace(file, **given)
     return result, int(check and not result.conflict_free)
 
 

@@ -78,23 +78,52 @@ BY_ARRAY: Panel = {
     "check": Flag("--check", None, "Exit 1 on any conflict, or any access that is unknown."),
 }
 LAUNCH: Panel = {
-    "kernel": Flag("--kernel", "NAME", "One in the file, such as 'reduce<256>', or mangled."),
+    "kernel": Flag(
+        "--kernel",
+        "NAME",
+        "A name such as 'reduce<256>', a symbol, a number from the list, or a pattern.",
+    ),
+    "all_kernels": Flag("--all", None, "Every kernel, or every one that --kernel matches."),
+    "launch": Flag("--launch", "FILE.json", "Take sizes and arguments from `record -o`."),
     "block": Flag("--block --threads", "X,Y,Z", "The block's size."),
-    "args": Flag("--arg", "NAME=VALUE", "An argument, by name or position from 0.", repeats=True),
+    "args": Flag(
+        "--arg",
+        "NAME=VALUE",
+        "An argument, by name or position from 0. For Triton also a pointer's type, as Q=*fp16, "
+        "a constexpr, num_warps, num_stages, num_ctas, or an autotuner's config=N.",
+        repeats=True,
+    ),
+    "inputs": Flag(
+        "--input",
+        "NAME=CONTENTS",
+        "What is behind a pointer, or in a __constant__ or __device__ variable: FILE.npy, zeros, "
+        "random, random:LOW:HIGH or a number.",
+        repeats=True,
+    ),
+    "seed": Flag("--seed", "N", "For random inputs. 0 by default."),
     "grid": Flag("--grid", "X,Y,Z", "gridDim. By default the least that has the block."),
     "block_index": Flag("--block-index", "X,Y,Z", "blockIdx. The first by default."),
+    "cluster": Flag("--cluster", "X,Y,Z", "A cluster's size, unless the kernel fixes it."),
     "steps": Flag("--steps", "N", "The most instructions to run. A million by default."),
 }
 COMPILING: Panel = {
-    "arch": Flag("--arch", "ARCH", "sm_80 to sm_90. By default sm_90a, which also has wgmma."),
+    "arch": Flag("--arch", "ARCH", "sm_75 to sm_121, or with a suffix. By default sm_90a."),
+    "compile_commands": Flag(
+        "--compile-commands", "PATH", "Take flags from a build's compile_commands.json."
+    ),
     "include": Flag("-I", "DIR", "A folder of headers.", repeats=True),
     "defines": Flag("-D", "NAME[=VALUE]", "A macro.", repeats=True),
     "compiler_flags": Flag("-X", "FLAG", "For the compiler, as --use_fast_math.", repeats=True),
 }
 
 # Each becomes a mapping. Its flag, and the value of a name that is given none.
-_ASSIGNMENTS = {"constants": ("-D", None), "args": ("--arg", None), "defines": ("-D", "1")}
-_NEXT_ASSIGNMENT = re.compile(r",(?=\s*[\w.+\[\]]+\s*=(?!=))")
+_ASSIGNMENTS = {
+    "constants": ("-D", None),
+    "args": ("--arg", None),
+    "inputs": ("--input", None),
+    "defines": ("-D", "1"),
+}
+_NEXT_ASSIGNMENT = re.compile(r",(?=\s*[\w.+:\[\]]+\s*=(?!=))")
 
 
 class PanelCommand(click.Command):
@@ -138,9 +167,25 @@ def keywords(given: dict[str, Any]) -> dict[str, Any]:
 def _assignments(texts: tuple[str, ...], flag: str, bare: str | None) -> dict[str, str]:
     """Read NAME=VALUE pairs as a compiler does: commas may separate them, and the last wins."""
     found = {}
-    for text in (part for each in texts for part in _NEXT_ASSIGNMENT.split(each)):
+    for text in (part for each in texts for part in _split_assignments(each)):
         name, equals, value = text.partition("=")
         if bare is None and not value.strip():
             raise InputError(f"{flag} takes NAME=VALUE, and {text!r:.60} has no value.")
         found[name.strip()] = value if equals else str(bare)
     return found
+
+
+def _split_assignments(text: str) -> list[str]:
+    """Split at each comma that starts an assignment, unless that is a keyword in a call.
+
+    >>> _split_assignments("n=4,L=Layout(vec=1,order=[1,0]),m=2")
+    ['n=4', 'L=Layout(vec=1,order=[1,0])', 'm=2']
+    """
+    first, *rest = _NEXT_ASSIGNMENT.split(text)
+    parts = [first]
+    for part in rest:
+        if parts[-1].count("(") > parts[-1].count(")"):
+            parts[-1] += f",{part}"
+        else:
+            parts.append(part)
+    return parts

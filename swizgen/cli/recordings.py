@@ -15,8 +15,7 @@ from swizgen.record.report import RecordedKernel, Recording
 from swizgen.text import pluralize
 from swizgen.trace.symbols import abbreviate
 
-_NAME_WIDTH, _HEADING_WIDTH = 56, 200
-_ROWS_SHOWN = 12  # of a kernel's accesses: those with the most excess
+_NAME_WIDTH = 56
 _FEW_KERNELS = 10  # up to this many, even those with no conflicts are shown in full
 _STATUS_SECONDS = 5
 
@@ -110,7 +109,7 @@ def _row(ranked: tuple[int, RecordedKernel]) -> list[object]:
 
 
 def _describe_kernel(rank: int, kernel: RecordedKernel) -> Iterator[Line]:
-    name = f"{rank}. {abbreviate(kernel.symbol, _HEADING_WIDTH)}"
+    name = f"{rank}. {abbreviate(kernel.symbol, traces.HEADING_WIDTH)}"
     if kernel.failure:
         yield text(f"{name}: NOT RECORDED, since {kernel.failure}.", "yellow")
         return
@@ -124,5 +123,5 @@ def _describe_kernel(rank: int, kernel: RecordedKernel) -> Iterator[Line]:
         f"{name}, {blocks} of {traces.format_block(kernel)} on {kernel.arch}: {verdict}",
         f"bold {colour}",
     )
-    yield from traces.details(kernel, _ROWS_SHOWN)
+    yield from traces.details(kernel, traces.ROWS_SHOWN)
     yield from notes(kernel.notes)

@@ -2,17 +2,49 @@
 
 from collections.abc import Iterator, Sequence
 
-from swizgen.cli.lines import BLANK, Line, clean_verdict, last_notes, table, text
+from swizgen.cli.lines import BLANK, Line, clean_verdict, last_notes, notes, table, text
 from swizgen.text import format_first, format_ranges, format_shape, join_words, pluralize
-from swizgen.trace.report import Trace, TracedAccess, TracedArray, sum_known
+from swizgen.trace.report import Trace, TracedAccess, TracedArray, Traces, sum_known
+from swizgen.trace.symbols import abbreviate
 
 SOLVE_HINT = "--solve finds the best layout for each array."
+HEADING_WIDTH = 200  # of a name, where there are several kernels
+ROWS_SHOWN = 12  # of each one's accesses: those with the most excess
 
 _EXPLAINED = 3  # this many accesses are explained: those with the most excess wavefronts
 _ELEMENTS_SHOWN = 3
 
 
-def lines(trace: Trace) -> Iterator[Line]:
+def lines(result: Trace | Traces) -> Iterator[Line]:
+    return _list_kernels(result) if isinstance(result, Traces) else _describe_trace(result)
+
+
+def _list_kernels(traces: Traces) -> Iterator[Line]:
+    kernels = traces.kernels
+    listed = [x for x in kernels if x.accesses or x.uncounted or x.failure or x.notes]
+    conflicted = sum(each.counted[0] > each.counted[1] for each in listed)
+    partial = sum(bool(each.uncounted) or not each.complete for each in listed)
+    yield text(
+        f"Of {pluralize(len(kernels), 'kernel')}, {len(listed)} may use shared memory, and "
+        f"{conflicted or 'none'} {'have' if conflicted > 1 else 'has'} conflicts."
+        + (f" {partial} {'are' if partial > 1 else 'is'} NOT FULLY COUNTED." if partial else ""),
+        "yellow" if conflicted or partial else "green",
+    )
+    for each in listed:
+        name, (words, colour) = abbreviate(each.symbol, HEADING_WIDTH), verdict(each)
+        if each.failure:
+            yield from (BLANK, text(f"{name}: NOT TRACED: {each.failure}", "yellow"))
+            continue
+        heading = f"{name}, one block of {format_block(each)} on {each.arch}: {words}"
+        yield from (BLANK, text(heading, f"bold {colour}"))
+        yield from () if each.conflict_free else details(each, ROWS_SHOWN)
+        yield from notes(each.notes)
+    if any(map(is_unsolved, listed)):
+        yield from (BLANK, text(SOLVE_HINT))
+    yield from last_notes(traces.notes)
+
+
+def _describe_trace(trace: Trace) -> Iterator[Line]:
     words, colour = verdict(trace)
     yield text(
         f"{trace.kernel}, one block of {format_block(trace)} on {trace.arch}: {words}", colour

@@ -24,12 +24,11 @@ from swizgen.sass.launch import WINDOW_MASK
 from swizgen.sass.listing import decode_listing
 from swizgen.sass.log import AccessLog, Logged
 from swizgen.sass.opcodes import TABLE
-from swizgen.sass.tools import start_disassembly
+from swizgen.sass.tools import disassemble
 from swizgen.text import pluralize
 from swizgen.trace.arrays import add_views
 from swizgen.trace.build import Build
 from swizgen.trace.counting import CountingLog
-from swizgen.trace.declarations import Declarations
 from swizgen.trace.kernel import Kernel
 from swizgen.trace.report import Trace, TracedAccess
 from swizgen.trace.symbols import short_name
@@ -117,7 +116,7 @@ def _trace_requests(
         raise _NotRecordedError(_DEVICE_LAUNCH)
     functions = dict(zip(symbols, map(partial(_decode_function, cubin), symbols), strict=True))
     code = [instr for each in functions.values() for instr in each]
-    kernel = Kernel(Build(cubin.content), cubin, entry, Declarations([], {}), code, {})
+    kernel = Kernel(Build(cubin.content), cubin, entry, code, {})
 
     at_pc = {x.start + y.address: y for x in captured.functions for y in functions[x.symbol]}
     notes = [*_note_dropped(captured)]
@@ -149,7 +148,7 @@ def _decode_function(cubin: Cubin, symbol: str) -> list[Instruction]:
     if symbol not in cubin.functions:
         raise InputError(f"its module has no function {symbol}")
     rows = {k: x for k, x in TABLE.select(cubin.arch).items() if x.shared or x.unit or x.mbarrier}
-    listing = start_disassembly(cubin.content, cubin.functions[symbol]).result()
+    listing = disassemble(cubin.content, cubin.functions[symbol])
     return decode_listing(listing, symbol, rows, only_rows=True)[0]
 
 

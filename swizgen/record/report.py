@@ -4,20 +4,18 @@ from dataclasses import dataclass
 
 from swizgen.arch import Threads
 from swizgen.results import Result
-from swizgen.trace.report import Trace
-
-FORMAT = 1  # of a saved recording. Every later release must still read it
+from swizgen.trace.recordings import FORMAT
+from swizgen.trace.report import ListedTrace
 
 
 @dataclass(frozen=True, repr=False)
-class RecordedKernel(Trace):
+class RecordedKernel(ListedTrace):
     """This is the trace of a kernel's first launch, summed over its recorded blocks."""
 
-    _KEYS = f"""{Trace._KEYS} symbol grid cluster shared_bytes arguments blocks launches
-        launched_blocks estimated_excess dropped failure"""
-    _SHOWN = f"{Trace._SHOWN} launches"
+    _KEYS = f"""{ListedTrace._KEYS} grid cluster shared_bytes arguments blocks launches
+        launched_blocks estimated_excess dropped"""
+    _SHOWN = f"{ListedTrace._SHOWN} launches"
 
-    symbol: str
     grid: Threads
     cluster: Threads | None
     shared_bytes: int | None  # dynamic
@@ -26,11 +24,10 @@ class RecordedKernel(Trace):
     launches: int
     launched_blocks: int  # over all its launches
     dropped: int  # requests that did not fit in the buffer
-    failure: str | None  # why nothing was recorded
 
     @property
     def complete(self) -> bool:
-        return super().complete and not self.dropped and not self.failure
+        return super().complete and not self.dropped
 
     @property
     def estimated_excess(self) -> int:

@@ -1,8 +1,10 @@
 """This module reads a cubin's ELF sections."""
 
+import hashlib
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from io import BytesIO
 from math import prod
 from typing import Any, NamedTuple
@@ -63,14 +65,21 @@ class Cubin:
     functions: Mapping[str, int]  # the symbol index of each that has a section of code
     variables: tuple[ModuleVariable, ...]
 
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+
+def is_cubin(content: bytes) -> bool:
+    return content[:5] == b"\x7fELF\x02" and content[18:19] == bytes([_EM_CUDA])
+
 
 def read_cubin(content: bytes) -> Cubin:
-    # pyelftools is slow to import, and a caller can run nvdisasm in the meantime.
-    from elftools.common.exceptions import ELFError
+    from elftools.common.exceptions import ELFError  # slow to import
     from elftools.elf.elffile import ELFFile
 
-    if content[:5] != b"\x7fELF\x02" or content[18:19] != bytes([_EM_CUDA]):
-        raise InputError("this is not a cubin. `cuobjdump -xelf all` extracts them from a program.")
+    if not is_cubin(content):
+        raise InputError("this is not a cubin.")
     try:
         return _read_elf(content, ELFFile(BytesIO(content)))
     except (ELFError, struct.error, LookupError, ValueError, ArithmeticError, AssertionError):

@@ -427,6 +427,16 @@ def _copy_async(
     return []
 
 
+def has_miscompiled_copies(code: Sequence[Instruction]) -> bool:
+    """Return whether a cp.async adds UR0 to its target, and nothing writes that.
+
+    From sm_90 on, ptxas before 13.4 can omit the register's number where there is a cache hint.
+    """
+    copies = (x for x in code if x.opcode.execute is _copy_async and x.fits_signature)
+    reads = any("UR0" in each.inputs[0].registers for each in copies)
+    return reads and not any("UR0" in each.writes for each in code)
+
+
 def _expand_bulk_copy(instr: Instruction) -> tuple[Operands, Operands]:
     target, source, vectors, *_ = instr.inputs
     return (), (target, _widen_address(source), vectors)

@@ -3,9 +3,8 @@
 import os
 import re
 import shutil
-from concurrent.futures import Future, ThreadPoolExecutor
+import subprocess
 from pathlib import Path
-from subprocess import PIPE, Popen
 from tempfile import TemporaryDirectory
 
 from swizgen.errors import InputError, missing_extra_error
@@ -13,20 +12,13 @@ from swizgen.errors import InputError, missing_extra_error
 _ERROR_LINES = 12
 
 
-def start_disassembly(cubin: bytes, symbol_index: int | None = None) -> Future[str]:
-    """Start nvdisasm on one function or on all. Its listing has source lines and inlining."""
-    nvdisasm = find_nvdisasm()
-    folder = TemporaryDirectory(prefix="swizgen-")
-    Path(folder.name, "k.cubin").write_bytes(cubin)
+def disassemble(cubin: bytes, symbol_index: int | None = None) -> str:
+    """Return nvdisasm's listing of one function or of all, with source lines and inlining."""
+    nvdisasm = require_tool("nvdisasm")
     only = () if symbol_index is None else ("-fun", str(symbol_index))
-    command = [nvdisasm, "-c", "-gi", *only, "k.cubin"]
-    # Starting it in the worker thread would make it wait for the interpreter lock.
-    process = Popen(command, cwd=folder.name, stdout=PIPE, stderr=PIPE)
-    pool = ThreadPoolExecutor(1)
-    listing = pool.submit(_read_output, nvdisasm, process)
-    pool.submit(folder.cleanup)
-    pool.shutdown(wait=False)
-    return listing
+    with TemporaryDirectory(prefix="swizgen-") as name:
+        Path(name, "k.cubin").write_bytes(cubin)
+        return run_tool(nvdisasm, "-c", "-gi", *only, "k.cubin", cwd=Path(name))
 
 
 def find_tool(name: str) -> str | None:
@@ -35,27 +27,23 @@ def find_tool(name: str) -> str | None:
     return shutil.which(name) or (shutil.which(name, path=Path(home, "bin")) if home else None)
 
 
-def find_nvdisasm() -> str:
-    """Return nvdisasm. cuda-pathfinder prefers a wheel's, which is likely to be the newest."""
+def require_tool(name: str) -> str:
+    """Return a reader of binaries. cuda-pathfinder prefers a wheel's, likely to be the newest."""
     try:
         from cuda.pathfinder import find_nvidia_binary_utility
     except ImportError:
-        found = find_tool("nvdisasm")
+        found = find_tool(name)
     else:
-        found = find_nvidia_binary_utility("nvdisasm") or find_tool("nvdisasm")
+        found = find_nvidia_binary_utility(name) or find_tool(name)
     if found is None:
-        raise missing_extra_error("nvdisasm", "nvrtc")
+        raise missing_extra_error(name, "nvrtc")
     return found
 
 
 def run_tool(program: str, *arguments: str, cwd: Path) -> str:
     """Return the program's output, or raise InputError with the start of its errors."""
-    with Popen([program, *arguments], cwd=cwd, stdout=PIPE, stderr=PIPE) as process:
-        return _read_output(program, process)
-
-
-def _read_output(program: str, process: Popen[bytes]) -> str:
-    output, errors = (each.decode(errors="replace") for each in process.communicate())
+    process = subprocess.run([program, *arguments], cwd=cwd, capture_output=True, check=False)
+    output, errors = (each.decode(errors="replace") for each in (process.stdout, process.stderr))
     if process.returncode:
         raise InputError(shorten_log(f"{Path(program).name} failed:\n{errors or output}"))
     return output

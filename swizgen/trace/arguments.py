@@ -12,7 +12,7 @@ from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.sass.binary import Parameter
 from swizgen.sass.memory import Span
 from swizgen.sass.value import Cause
-from swizgen.trace.declarations import CType, Declarations
+from swizgen.trace.declarations import CType, Parameters
 
 POINTERS_APART = 2**40 + 2**20  # the made-up addresses of those that are not given
 _MAX_NAMED_ELEMENTS = 64  # in an array among the parameters
@@ -35,9 +35,9 @@ class Field(NamedTuple):
         return self.kind in ("pointer", None) and self.size == 8
 
 
-def list_fields(parameters: Sequence[Parameter], declarations: Declarations) -> list[Field]:
+def list_fields(parameters: Sequence[Parameter], declared: Parameters) -> list[Field]:
     """List a kernel's fields. With no types, a struct's words are named by offset, as in `0+16`."""
-    declared, fields = declarations.parameters, []
+    fields = []
     has_types = [ctype.bytes for _, ctype in declared] == [each.size for each in parameters]
     for position, (start, size) in enumerate(parameters):
         if has_types:

@@ -1,9 +1,22 @@
 """A build is a cubin, with what its compiler said of it."""
 
-from collections.abc import Mapping
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 from swizgen.trace.declarations import Declarations
+
+
+class Options(NamedTuple):
+    arch: str | None = None  # by default Hopper, or for PTX its own target
+    includes: Sequence[Path] = ()
+    defines: Mapping[str, str] | None = None
+    flags: Sequence[str] = ()
+    compile_commands: Path | None = None  # the file, or the folder that has it
+    headers: Sequence[Path] = ()  # to include before the file
 
 
 @dataclass(frozen=True)
@@ -11,13 +24,22 @@ class Build:
     cubin: bytes
     compiler: str | None = None
     ptx: str = ""  # what ptxas was given
-    debug_ptx: str = ""  # from a second build, for its names and types
+    declarations: Declarations = field(default_factory=Declarations)
     aliases: Mapping[str, str] = field(default_factory=dict)  # paths as the compiler knew them
     instance: str | None = None  # the symbol of the template instance that was asked for
     instantiation_error: str | None = None
     sources: Mapping[str, str] = field(default_factory=dict)  # the file and its headers, by path
-    declarations: Declarations | None = None  # from a front end that knows them, such as Triton's
+    notes: Sequence[str] = ()
 
     @property
     def source(self) -> str:
         return "\n".join(self.sources.values())
+
+    def serialize(self) -> bytes:
+        return json.dumps(vars(self) | {"cubin": b64encode(self.cubin).decode()}).encode()
+
+    @staticmethod
+    def deserialize(content: bytes) -> "Build":
+        given = json.loads(content)
+        declarations = Declarations.from_json(*given["declarations"])
+        return Build(**given | {"cubin": b64decode(given["cubin"]), "declarations": declarations})

@@ -25,9 +25,12 @@ class Kernel:
     build: Build
     cubin: Cubin
     entry: Entry
-    declarations: Declarations
     code: list[Instruction]
     labels: dict[str, int]
+
+    @property
+    def declarations(self) -> Declarations:
+        return self.build.declarations
 
     @property
     def constant_bank(self) -> ConstantBank:
@@ -44,7 +47,9 @@ class Kernel:
 
     @cached_property
     def fields(self) -> list[Field]:
-        return list_fields(self.entry.parameters, self.declarations)
+        return list_fields(
+            self.entry.parameters, self.declarations.find_parameters(self.entry.symbol)
+        )
 
     @property
     def may_use_reserved_memory(self) -> bool:
@@ -55,11 +60,10 @@ def decode_kernel(
     build: Build,
     cubin: Cubin,
     entry: Entry,
-    declarations: Declarations,
     disassemble: Callable[[str], str],
     rename_file: Callable[[str], str] = str,
 ) -> Kernel:
     """Decode a kernel. `disassemble` returns a listing that has the function with that symbol."""
     rows, symbol = TABLE.select(cubin.arch), entry.symbol
     code, labels = decode_with_callees(symbol, cubin.functions, disassemble, rows, rename_file)
-    return Kernel(build, cubin, entry, declarations, code, labels)
+    return Kernel(build, cubin, entry, code, labels)

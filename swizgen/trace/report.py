@@ -127,3 +127,36 @@ class Trace(Result):
     def conflict_free(self) -> bool:
         """This is what `--check` requires. An access that is unknown fails it."""
         return self.complete and self.wavefronts == self.ideal
+
+
+@dataclass(frozen=True, repr=False)
+class ListedTrace(Trace):
+    """This is the trace of one kernel among several, where an error does not stop the rest."""
+
+    _KEYS = f"{Trace._KEYS} symbol failure"
+
+    symbol: str
+    failure: str | None  # why nothing was counted
+
+    @property
+    def complete(self) -> bool:
+        return super().complete and not self.failure
+
+
+@dataclass(frozen=True, repr=False)
+class Traces(Result):
+    """These are the traces of a file's kernels, from the most excess wavefronts down."""
+
+    _KEYS = "complete conflict_free kernels notes"
+    _SHOWN = "complete conflict_free"
+
+    kernels: tuple[ListedTrace, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def complete(self) -> bool:
+        return all(each.complete for each in self.kernels)
+
+    @property
+    def conflict_free(self) -> bool:
+        return all(each.conflict_free for each in self.kernels)

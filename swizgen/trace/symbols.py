@@ -5,12 +5,13 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 
 from swizgen.errors import InputError, unknown_name_error
-from swizgen.sass.binary import Entry
 
+_MAX_LISTED, _LISTED_WIDTH = 40, 200
+_PATTERN_MARK = re.compile(r"[*|^$\[\\]")
 # Under -rdc, a static symbol starts with the length of a name for its file, and then that name.
 _RDC_STATIC = re.compile(r"__nv_static_(\d+)_")
 _SCOPE_TOKEN = re.compile(
@@ -47,6 +48,7 @@ def _run_demangler(symbol: str) -> str | None:
     return None
 
 
+@cache
 def short_name(symbol: str) -> str:
     """Return a function's name without its parameters.
 
@@ -121,25 +123,71 @@ def qualify(name: str, source: str) -> str:
     return f"{matches.pop()}<{arguments}" if len(matches) == 1 else name
 
 
-def find_entry(entries: Sequence[Entry], name: str | None, source: str) -> Entry:
-    """Find the one kernel that a name matches. Namespaces and any arguments may be omitted."""
-    if not entries:
+def find_symbol(symbols: Sequence[str], name: str | None, source: str = "") -> str:
+    """Find the one kernel that a name, a number or a pattern selects."""
+    if not symbols:
         example = f"--kernel '{[*list_kernels(source), 'k'][0]}<32>'"
         raise InputError(
             f"it has no kernel. If that is a template, give its arguments, as in {example}."
         )
-    found = list(entries)
-    if name is not None:
-        scores = [_score_match(each.symbol, _normalize(name)) for each in entries]
-        found = [x for x, score in zip(entries, scores, strict=True) if score == max(scores) > 0]
-    names = [short_name(each.symbol) for each in found or entries]
-    if not found:
-        raise unknown_name_error("kernel", name, names)
-    if len(found) > 1:
-        names = names if len(set(names)) == len(names) else [demangle(x.symbol) for x in found]
-        listing = "\n  ".join(sorted(names))
-        raise InputError(f"there are several kernels. Give one as --kernel:\n  {listing}")
+    if len(found := match_symbols(symbols, name)) > 1:
+        listing = _format_listing(symbols, found)
+        raise InputError(
+            f"there are several kernels. Give one's name or number as --kernel:{listing}"
+        )
     return found[0]
+
+
+def match_symbols(symbols: Sequence[str], name: str | None) -> list[str]:
+    """Return those that `name` selects, sorted by name. Namespaces and arguments may be omitted.
+
+    >>> symbols = ["_Z4scanILi64EEvv", "_Z4scanILi32EEvv", "sum"]
+    >>> [match_symbols(symbols, name) for name in ("scan<32>", "3", "s*64")]
+    [['_Z4scanILi32EEvv'], ['sum'], ['_Z4scanILi64EEvv']]
+    """
+    ordered = _sort_symbols(symbols)
+    if name is None:
+        return ordered
+    if name.isdecimal():
+        if len(name) > 9 or not 1 <= int(name) <= len(ordered):
+            raise InputError(f"its kernels are numbered from 1 to {len(ordered)}, not {name:.20}.")
+        return [ordered[int(name) - 1]]
+    wanted = _normalize(name)
+    scores = [_score_match(each, wanted) for each in ordered]
+    if best := max(scores, default=0):
+        return [each for each, score in zip(ordered, scores, strict=True) if score == best]
+    if _PATTERN_MARK.search(name):
+        with suppress(re.error):  # a star with nothing sensible to repeat is a shell's
+            pattern = re.compile(re.sub(r"(?<![.\])\\])\*", ".*", wanted))
+            names = ((x, _normalize(short_name(x))) for x in ordered)
+            if found := [each[0] for each in names if any(map(pattern.search, each))]:
+                return found
+    if len(ordered) > _MAX_LISTED or max(map(len, ordered), default=0) > _LISTED_WIDTH:
+        raise InputError(
+            f"no kernel matches {name!r:.80}. It has:{_format_listing(symbols, ordered)}"
+        )
+    raise unknown_name_error("kernel", name, map(short_name, ordered))
+
+
+def _sort_symbols(symbols: Sequence[str]) -> list[str]:
+    return sorted(symbols, key=lambda each: (demangle(each), each))
+
+
+def _format_listing(symbols: Sequence[str], found: Sequence[str]) -> str:
+    """Return a numbered line for each of the first few, with the shortest names that differ."""
+    numbers = {each: number for number, each in enumerate(_sort_symbols(symbols), 1)}
+    shown = found[:_MAX_LISTED]
+    for rename in (partial(abbreviate, most=_LISTED_WIDTH), short_name, demangle):
+        if len(set(names := [*map(rename, shown)])) == len(shown):
+            break
+    lines = [
+        f"{numbers[x]:>{len(str(len(symbols)))}}  {y}" for x, y in zip(shown, names, strict=True)
+    ]
+    if len(found) > len(shown):
+        lines.append(
+            f"and {len(found) - len(shown):,} more. A pattern, as '*gemm*128*', narrows them."
+        )
+    return "".join(f"\n  {each}" for each in lines)
 
 
 def _score_match(symbol: str, name: str) -> int:

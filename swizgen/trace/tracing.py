@@ -127,8 +127,9 @@ def _note_assumptions(
         lines = run.log.list_lines(run.log.banks_only)
         yield f"Only the banks are known, and no data makes them conflict, at {lines}"
     yield from _note_sources(run, any(each.ctype for each in kernel.fields))
-    if build.compiler in ("nvcc", "NVRTC") and not build.debug_ptx:
-        yield "It does not compile with -G, so arguments have no names and arrays no types."
+    if build.compiler in ("nvcc", "NVRTC") and not all(each.ctype for each in kernel.fields):
+        yield f"{build.compiler} gave no types for its parameters, so they go by position."
+    yield from build.notes
 
 
 def _note_sources(run: Emulator[CountingLog], has_types: bool) -> Iterator[str]:
@@ -156,7 +157,8 @@ def _note_coverage(log: CountingLog, groups: Sequence[AccessGroup]) -> Iterator[
     for group in groups:
         if len(group.arrays) > 1:
             names = join_words(array.name for array in group.arrays)
-            yield f"{log.format_lines(group.instr)} reaches {names} in one request, so it has no array."
+            lines = log.format_lines(group.instr)
+            yield f"{lines} reaches {names} in one request, so it has no array."
     covered = {log.list_reported_lines(group.instr) for group in groups}
     certain = (
         x for x, access in log.accesses.items() if not (access.generic or access.op == "call")

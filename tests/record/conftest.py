@@ -3,7 +3,7 @@ import tarfile
 import pytest
 
 from swizgen import UnavailableError
-from swizgen.sass.tools import find_nvdisasm
+from swizgen.sass.tools import require_tool
 from tests.record.support import CAPTURE
 
 
@@ -11,7 +11,7 @@ from tests.record.support import CAPTURE
 def capture(tmp_path):
     """The stored capture, unpacked."""
     try:
-        find_nvdisasm()
+        require_tool("nvdisasm")
     except UnavailableError as error:
         pytest.skip(str(error))
     with tarfile.open(CAPTURE) as archive:

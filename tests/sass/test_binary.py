@@ -6,7 +6,7 @@ import pytest
 
 from swizgen import InputError, UnavailableError
 from swizgen.sass.binary import read_cubin
-from swizgen.sass.tools import find_nvdisasm, find_tool, start_disassembly
+from swizgen.sass.tools import disassemble, find_tool, require_tool
 from tests.traces import load_case
 
 
@@ -23,13 +23,13 @@ def test_an_installed_toolkit_is_found_without_pathfinder(tmp_path, monkeypatch,
     (tmp_path / "bin").mkdir()
     (program := tmp_path / "bin" / "nvdisasm").touch(0o755)
     monkeypatch.setenv(variable, str(tmp_path / folder))
-    assert find_tool("nvdisasm") == find_nvdisasm() == str(program)
+    assert find_tool("nvdisasm") == require_tool("nvdisasm") == str(program)
 
 
 @pytest.mark.usefixtures("_no_pathfinder")
 def test_a_missing_disassembler_names_the_extra():
     with pytest.raises(UnavailableError, match=r"\[nvrtc\]"):
-        start_disassembly(b"")
+        disassemble(b"")
 
 
 @pytest.mark.usefixtures("tools")

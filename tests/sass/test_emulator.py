@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from swizgen.sass.decoder import Control
-from swizgen.sass.tools import find_nvdisasm, run_tool
-from swizgen.trace.program import Options, load_program
+from swizgen.sass.tools import require_tool, run_tool
+from swizgen.trace.build import Options
+from swizgen.trace.program import load_program
 from tests.support import load_cpp
 from tests.traces import KERNELS, emulate, program
 
@@ -204,7 +205,7 @@ def check_writes(kernel, folder):
     (folder / "k.cubin").write_bytes(kernel.cubin.content)
     index = kernel.cubin.functions[kernel.entry.symbol]
     options = "-c", "-plr", "-lrm", "narrow", "-fun", str(index), "k.cubin"
-    listing = run_tool(find_nvdisasm(), *options, cwd=folder)
+    listing = run_tool(require_tool("nvdisasm"), *options, cwd=folder)
     theirs = parse_life_ranges(
         listing.partition(f"{kernel.entry.symbol} ---")[2].partition("\n//-----")[0]
     )

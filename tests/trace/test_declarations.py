@@ -2,7 +2,8 @@
 
 import pytest
 
-from swizgen.trace.program import Options, load_program
+from swizgen.trace.build import Options
+from swizgen.trace.program import load_program
 from swizgen.trace.tracing import trace_kernel
 
 pytestmark = pytest.mark.usefixtures("tools")
@@ -48,7 +49,7 @@ def test_a_call_to_another_file_is_unknown_and_the_rest_is_counted(relocatable):
 
 
 def test_pointers_have_their_pointees_even_in_a_type_that_points_to_itself(relocatable):
-    node, raw, rows, call = (x.pointee for _, x in relocatable.load_kernel("k").declarations[0])
+    node, raw, rows, call = (each.ctype.pointee for each in relocatable.load_kernel("k").fields)
     assert (raw, call, rows.name, rows.dims) == (None, None, "float", (4,))
     pointees = [ctype.pointee and ctype.pointee.name for *_, ctype in node.members]
     assert (node.size, pointees) == (24, [None, "Node", "double"])

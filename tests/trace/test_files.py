@@ -1,15 +1,12 @@
 """These trace files as people have them, through the command line."""
 
-import json
 
 import pytest
-from click.testing import CliRunner
 
 import swizgen
-from swizgen.cli.commands import app
-from swizgen.trace import program as front_end
+from swizgen.trace import compiling as front_end
 from tests.support import EXAMPLES, tool
-from tests.traces import load_case
+from tests.traces import invoke, load_case
 
 pytestmark = pytest.mark.usefixtures("tools")
 
@@ -23,11 +20,6 @@ template <class T, uint32_t SIDE> __global__ void turn(T* data) {
   data[threadIdx.x] = tile[0][threadIdx.x];
 }
 }"""
-
-
-def trace(*arguments):
-    result = CliRunner().invoke(app, ["trace", *map(str, arguments)], catch_exceptions=False)
-    return result.exit_code, json.loads(result.stdout) if "--json" in arguments else result.output
 
 
 def hide_tool(monkeypatch, program):
@@ -56,7 +48,7 @@ def test_a_template_that_is_never_instantiated_with_headers_and_macros(
     path = tmp_path / "it's [a] `file`.cu"
     path.write_text(SOURCE, encoding, newline="\r\n")
     options = "--block=32", f"-I{headers}", f"-DPAD=({pad}, {pad})", "--json", "--check"
-    status, found = trace(path, "--kernel=turn<float, 32>", *options)
+    status, found = invoke(path, "--kernel=turn<float, 32>", *options)
     assert (status, found["compiler"], found["wavefronts"]) == (1 - pad, by, 2 if pad else 33)
     assert found["accesses"][0]["name"] == f"pitch.cuh:1 < {path.name}:6"
     assert found["accesses"][0]["file"] == str(headers / "pitch.cuh")
@@ -69,7 +61,7 @@ def test_a_cubin_alone_is_enough_and_can_be_told_its_arrays(tmp_path):
         load_case("transposes.cu deinterleave").cubin.content
     )
     options = "--kernel=transpose<float,0>", "--block=32x8", "--arg=2=64", "--arg=3=64", "--solve"
-    status, found = trace(path, *options, "--array=tile=f32:32x32@static+0", "--json")
+    status, found = invoke(path, *options, "--array=tile=f32:32x32@static+0", "--json")
     [array] = found["arrays"]
     assert (status, found["wavefronts"], array["solved"], array["optimal"]) == (0, 1056, 64, True)
     assert array["layout"] == swizgen.solve(dtype="f32", tile="32x32").to_dict()["layout"]
@@ -124,7 +116,7 @@ def test_ptx_is_assembled_by_the_linker_where_there_is_no_ptxas(tmp_path, monkey
 def test_a_bad_file_is_named_with_the_cause(tmp_path, name, content, message):
     if content is not None:
         (tmp_path / name).write_bytes(content)
-    status, output = trace(tmp_path / name, "--block=32")
+    status, output = invoke(tmp_path / name, "--block=32")
     assert status == 2 and output.startswith(str(tmp_path / name)) and message in output
 
 
@@ -138,7 +130,7 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, name, content, message):
     ],
 )
 def test_a_bad_flag_is_named(flag, message):
-    status, output = trace(EXAMPLES / "transpose.cu", flag)
+    status, output = invoke(EXAMPLES / "transpose.cu", flag)
     assert status == 2 and message in output
 
 
@@ -156,7 +148,7 @@ def test_a_call_that_is_not_followed_fails_the_check(tmp_path, flags):
           chosen(s);
           *out = s[5];
         }""")
-    status, output = trace(tmp_path / "k.cu", "--block=32", "--arg=which=1", "--check", *flags)
+    status, output = invoke(tmp_path / "k.cu", "--block=32", "--arg=which=1", "--check", *flags)
     assert status == 1 and "k.cu:10: this call is not followed" in output
 
 
@@ -204,5 +196,5 @@ def test_a_second_macro_replaces_the_first_in_a_file_and_a_namespace_of_any_name
     ],
 )
 def test_what_cannot_be_traced_is_refused_before_it_is_compiled(arguments, cause):
-    status, output = trace(*arguments)
+    status, output = invoke(*arguments)
     assert status == 2 and cause in output

@@ -8,7 +8,8 @@ import swizgen
 from swizgen.description.reader import read_description
 from swizgen.kernels import DESIGNS
 from swizgen.kernels.plan import load_family
-from swizgen.trace.program import Options, load_program
+from swizgen.trace.build import Options
+from swizgen.trace.program import load_program
 from tests.traces import trace_launch
 
 pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("own kernels")]

@@ -10,7 +10,9 @@ import pytest
 import swizgen
 from swizgen.sass.decoder import decode
 from swizgen.sass.lines import SourceLine
-from swizgen.trace import program as front_end
+from swizgen.sass.tools import disassemble
+from swizgen.trace import compiling as front_end
+from swizgen.trace import headers as header_finder
 from tests.support import tool
 from tests.traces import CASES, KERNELS, RECORDED
 
@@ -35,7 +37,9 @@ def test_nvrtc_12_gets_its_own_headers_beside_those_of_cuda_13(tmp_path, monkeyp
         (later / name).write_text("#define PITCH 4")
     monkeypatch.setattr("cuda.pathfinder.find_nvidia_header_directory", lambda name: str(later))
     monkeypatch.setattr(front_end, "find_tool", lambda name: None)
-    monkeypatch.setattr(front_end, "load_nvrtc", lambda: SimpleNamespace(_name=str(library)))
+    monkeypatch.setattr(
+        header_finder, "load_nvrtc", lambda: SimpleNamespace(_name=str(library))
+    )
     kernel = "__global__ void k() { volatile __shared__ int t[32][PITCH]; t[threadIdx.x][0] = 1; }"
     (path := tmp_path / "k.cu").write_text(f"#include <cuda_fp8.h>\n{kernel}")
     assert swizgen.trace(path, block=32).wavefronts == 8
@@ -103,4 +107,4 @@ def test_on_macos_no_extra_is_suggested(monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CUDA_HOME", raising=False)
     with pytest.raises(swizgen.UnavailableError, match="do not exist for macOS"):
-        front_end.start_disassembly(b"")
+        disassemble(b"")

@@ -1,0 +1,72 @@
+"""This module keeps builds and listings on disk, until a file that they were made from changes."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from swizgen.runtime.compiler import cache_folder, write_atomically
+
+MAX_BYTES = 2**30  # past that, the entries that were used longest ago are removed
+
+_CLOCK_TICK_NS = 10**7  # a file's time may be this far behind the clock
+
+# It returns its result, and the files that it read; or None in their place, if they are not known.
+Producer = Callable[[], tuple[bytes, Collection[Path] | None]]
+
+
+def get_or_make(identity: object, make: Producer, folders: Iterable[Path] = ()) -> bytes:
+    """Return what `make` gives for `identity`. `folders` are those that it looks for files in."""
+    if (root := cache_folder()) is None:
+        return make()[0]
+    path = root / "trace" / _digest(ascii((identity, _describe_package())).encode())
+    with suppress(OSError, ValueError):
+        head, _, content = path.read_bytes().partition(b"\n")
+        names, fingerprint = json.loads(head)
+        if fingerprint == _fingerprint(content, [*map(Path, names)], folders):
+            with suppress(OSError):
+                path.touch()
+            return content
+    started = time.time_ns() - _CLOCK_TICK_NS
+    content, files = make()
+    with suppress(OSError):
+        if files is not None and all(each.stat().st_mtime_ns < started for each in files):
+            head = json.dumps([[*map(str, files)], _fingerprint(content, files, folders)]).encode()
+            write_atomically(path, head + b"\n" + content)
+            _evict(path.parent)
+    return content
+
+
+def describe_program(path: str | Path) -> tuple[str, int, int]:
+    """Return what changes when a program or a library is replaced."""
+    status = Path(path).stat()
+    return str(path), status.st_size, status.st_mtime_ns
+
+
+@cache
+def _describe_package() -> list[tuple[str, int, int]]:
+    return [describe_program(each) for each in sorted(Path(__file__).parent.glob("*.py"))]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _fingerprint(content: bytes, files: Collection[Path], folders: Iterable[Path]) -> str:
+    """This also changes if a folder gains a name that would now hide one of the files."""
+    names = {part for each in files for part in each.parts}
+    hiding = [sorted(names.intersection(os.listdir(each))) for each in folders]  # noqa: PTH208
+    digests = [_digest(content), *(_digest(each.read_bytes()) for each in files)]
+    return _digest(ascii((digests, hiding)).encode())
+
+
+def _evict(folder: Path) -> None:
+    entries = sorted(((x.stat(), x) for x in folder.iterdir()), key=lambda x: -x[0].st_mtime_ns)
+    total = 0
+    for status, path in entries:
+        if (total := total + status.st_size) > MAX_BYTES:
+            path.unlink()
