@@ -12,9 +12,9 @@ from click.testing import CliRunner
 import swizgen
 from swizgen.cli.commands import app
 from swizgen.sass.emulator import run_block
-from swizgen.sass.launch import Geometry
 from swizgen.sass.log import AccessLog
 from swizgen.trace.build import Options
+from swizgen.trace.geometry import parse_geometry
 from swizgen.trace.inputs import prepare_launch
 from swizgen.trace.program import load_program
 from swizgen.trace.tracing import trace_kernel
@@ -58,7 +58,9 @@ class KeepingLog(AccessLog):
 
 
 def emulate(kernel, threads, args=None, inputs=None):
-    launch = prepare_launch(kernel, Geometry((threads, 1, 1)), args or {}, inputs)
+    launch = prepare_launch(
+        kernel, parse_geometry(kernel.entry, threads, None, 0, None, None), args or {}, inputs
+    )
     return run_block(kernel.graph, launch, 10**6, lambda: KeepingLog(kernel.graph.accesses))
 
 

@@ -48,7 +48,8 @@ def main() -> None:
     except OSError as error:
         status = _report_failed_write(error)
     finally:
-        gc.freeze()
+        if "triton" not in sys.modules:  # its bindings would report the frozen objects as leaks
+            gc.freeze()
     if status < 0:  # a signal ended the command that was recorded, so it ends this too
         _die_of(-status)
     sys.exit(status)

@@ -5,7 +5,7 @@ A word is an unsigned number in an int64. A negated word is 2^32 minus it, which
 """
 
 import operator
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,19 +18,22 @@ from swizgen.sass.value import WORD_MASK, sign_extend
 TABLE = OpcodeTable()
 op = TABLE.define
 
-SINCE_HOPPER = range(90, 1000)
+SINCE_HOPPER, SINCE_BLACKWELL = range(90, 1000), range(100, 1000)
 
 Results = tuple[Any, ...]
 
-_COMPARISONS = {x.upper(): getattr(operator, x) for x in ("lt", "le", "gt", "ge", "eq", "ne")}
-_LOGIC = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
+_WIDE = {"64", "U64", "S64"}
+COMPARISONS = {x.upper(): getattr(operator, x) for x in ("lt", "le", "gt", "ge", "eq", "ne")}
+LOGIC = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
 
 
 def _as_integer(instr: Instruction, word: Array) -> Array:
+    if not _WIDE.isdisjoint(instr.modifiers):
+        return word.view(np.uint64) if "U64" in instr.modifiers else word
     return word & WORD_MASK if "U32" in instr.modifiers else sign_extend(word)
 
 
-def _extract(word: Array, kind: str, index: int = 0) -> Array:
+def extract(word: Array, kind: str, index: int = 0) -> Array:
     """Return one of the fields of a type such as S16 that are packed in a word."""
     bits = int(kind[1:])
     field = word >> bits * index
@@ -46,20 +49,34 @@ def widen_last_input(instr: Instruction, *triggers: str) -> tuple[Operands, Oper
     return instr.outputs, tuple(inputs)
 
 
-def size_of_conversion(prefixes: tuple[str, ...], modifiers: Sequence[str]) -> int:
-    """Return the bytes of a conversion's result, whose type is the first with such a prefix."""
-    types = [each for each in modifiers if each.startswith(prefixes) and each[-1].isdigit()]
-    return 8 if types and types[0].endswith("64") else 4
+def widen_inputs(instr: Instruction) -> tuple[Operands, Operands]:
+    """From sm_120 on, some instructions take 64 bits in each input."""
+    size = 4 if _WIDE.isdisjoint(instr.modifiers) else 8
+    inputs = (x if x.kind == "predicate" else x._replace(size=size) for x in instr.inputs)
+    return instr.outputs, tuple(inputs)
 
 
-@op("MOV UMOV S2R S2UR", dst="R", src="R R?", modifiers="32", bitwise=[0])
-@op("CS2R", dst="R", src="R", modifiers="32", dst_size=lambda mods: 4 if "32" in mods else 8)
+def _discards_predicates(instr: Instruction) -> bool:
+    return all(each.name.endswith("PT") for each in instr.outputs if each.kind == "predicate")
+
+
+@op("MOV UMOV", dst="R", src="R R?", modifiers="32 64 SPILL", expand=widen_inputs, bitwise=[0])
+@op("S2R S2UR", dst="R", src="R", modifiers="32", bitwise=[0])
+@op("CS2R CS2UR", dst="R", src="R", modifiers="32", dst_size=lambda mods: 4 if "32" in mods else 8)
 def _move(_: Instruction, value: Array, *_byte_mask: Array) -> Results:
     return (value,)
 
 
-@op("IADD3 UIADD3", dst="R P? P?", src="R R R P? P?", modifiers="X", polynomial=range(5))
-@op("VIADD", dst="R", src="R R", arch=SINCE_HOPPER, polynomial=[0, 1])
+@op(
+    "IADD IADD3 UIADD3",
+    dst="R P? P?",
+    src="R R R? P? P?",
+    modifiers="X 64",
+    expand=widen_inputs,
+    accepts=lambda instr: "64" not in instr.modifiers or _discards_predicates(instr),
+    polynomial=range(5),
+)
+@op("VIADD UVIADD", dst="R", src="R R", arch=SINCE_HOPPER, polynomial=[0, 1])
 def _add(_: Instruction, *terms: Array) -> Results:
     """Add the terms, which with .X include carries. A carry of 2 sets both predicates."""
     total: Any = sum(terms[1:], terms[0])
@@ -141,37 +158,74 @@ def _predicate_logic(_: Instruction, a: Array, b: Array, c: Array, *luts: Array)
     return tuple(_apply_lut(lut, a, b, c) for lut in luts)
 
 
-@op("ISETP UISETP", dst="P P", src="R R P P?", modifiers="LT LE GT GE EQ NE U32 AND OR XOR EX")
+@op(
+    "ISETP UISETP",
+    dst="P P",
+    src="R R P P?",
+    modifiers="LT LE GT GE EQ NE U32 U64 S64 AND OR XOR EX",
+    bitwise=[2],
+    expand=widen_inputs,
+)
 def _compare(instr: Instruction, a: Array, b: Array, p: Array, *low: Array) -> Results:
     """Compare two words. With .EX they are high words, and the low words' result breaks a tie."""
-    holds = _COMPARISONS[instr.modifiers[0]](_as_integer(instr, a), _as_integer(instr, b))
+    holds = COMPARISONS[instr.modifiers[0]](_as_integer(instr, a), _as_integer(instr, b))
     holds = np.where(a == b, low[0], holds) if low else holds
-    [combine] = (_LOGIC[each] for each in instr.modifiers if each in _LOGIC)
+    [combine] = (LOGIC[each] for each in instr.modifiers if each in LOGIC)
     return combine(holds, p), combine(~holds, p)
 
 
-@op("IMNMX", dst="R", src="R R P", modifiers="U32")
-@op("VIMNMX", dst="R", src="R R P", modifiers="U32 U16x2 S16x2", arch=range(90, 100))
-@op("VIMNMX3", dst="R", src="R R R P", modifiers="U32 U16x2 S16x2", arch=SINCE_HOPPER)
+_min_max_op = partial(op, modifiers="U32 S32 U16x2 S16x2 RELU", accepts=_discards_predicates)
+
+
+@_min_max_op("IMNMX", dst="R", src="R R P", arch=range(100))
+@_min_max_op("VIMNMX UVIMNMX", dst="R P? P?", src="R R P", arch=SINCE_HOPPER)
+@_min_max_op("VIMNMX3", dst="R P? P?", src="R R R P", arch=SINCE_HOPPER)
 def _min_max(instr: Instruction, *inputs: Array, add_first: bool = False) -> Results:
     *words, take_min = inputs
-    kind, result = "".join(instr.modifiers)[:3] or "S32", np.zeros(1, np.int64)
-    bits = int(kind[1:])
+    kind = next((each[:3] for each in instr.modifiers if each != "RELU"), "S32")
+    bits, result = int(kind[1:]), np.zeros(1, np.int64)
     for start in range(0, 32, bits):
         parts = [word >> start for word in words]
         parts = [parts[0] + parts[1], parts[2]] if add_first else parts
-        values = np.broadcast_arrays(*(_extract(each, kind) for each in parts))
+        values = np.broadcast_arrays(*(extract(each, kind) for each in parts))
         extreme = np.where(take_min, np.min(values, axis=0), np.max(values, axis=0))
+        extreme = extreme.clip(0) if "RELU" in instr.modifiers else extreme
         result = result | (extreme & 2**bits - 1) << start
-    return (result,)
+    return result, take_min, take_min
 
 
-@op("VIADDMNMX", dst="R", src="R R R P", modifiers="U32 U16x2 S16x2", arch=SINCE_HOPPER)
+@_min_max_op("VIADDMNMX", dst="R P? P?", src="R R R P", arch=SINCE_HOPPER)
 def _add_min_max(instr: Instruction, *inputs: Array) -> Results:
     return _min_max(instr, *inputs, add_first=True)
 
 
-@op("IABS", dst="R", src="R")
+@op(
+    "IMNMX UIMNMX",
+    dst="P P R",
+    src="R R P P",
+    modifiers="U32 U64 S64",
+    expand=widen_inputs,
+    accepts=lambda instr: _discards_predicates(instr) and instr.inputs[-1].name.endswith("PT"),
+    arch=SINCE_BLACKWELL,
+)
+def _min_max_wide(instr: Instruction, a: Array, b: Array, take_min: Array, _: Array) -> Results:
+    is_less = _as_integer(instr, a) < _as_integer(instr, b)
+    return np.where(is_less == take_min, a, b), take_min, take_min
+
+
+@op("VABSDIFF", dst="R", src="R R R", modifiers="U32")
+def _add_absolute_difference(instr: Instruction, a: Array, b: Array, c: Array) -> Results:
+    return (abs(_as_integer(instr, a) - _as_integer(instr, b)) + c,)
+
+
+@op("I2I", dst="R", src="R", modifiers="U8 S8 U16 S16 S32 SAT")
+def _saturate(instr: Instruction, a: Array) -> Results:
+    bits = int(instr.modifiers[0][1:])
+    lowest = 0 if instr.modifiers[0][0] == "U" else -(1 << bits - 1)
+    return (sign_extend(a).clip(lowest, lowest + (1 << bits) - 1),)
+
+
+@op("IABS UIABS", dst="R", src="R")
 def _absolute(_: Instruction, a: Array) -> Results:
     return (abs(sign_extend(a)),)
 
@@ -190,7 +244,7 @@ def _permute_bytes(_: Instruction, low: Array, selector: Array, high: Array) -> 
 def _dot_product(instr: Instruction, a: Array, b: Array, total: Array) -> Results:
     (a_type, b_type), skip = instr.modifiers[-2:], 2 if "HI" in instr.modifiers else 0
     for k in range(int(instr.modifiers[0][0])):
-        total = total + _extract(a, a_type, k) * _extract(b, b_type, k + skip)
+        total = total + extract(a, a_type, k) * extract(b, b_type, k + skip)
     return (total,)
 
 
@@ -211,9 +265,9 @@ def _find_leading_one(instr: Instruction, a: Array) -> Results:
     return np.where((bit >= 0) & ("SH" in instr.modifiers), 31 - bit, bit), bit >= 0
 
 
-@op("SGXT USGXT", dst="R", src="R R", modifiers="U32", bitwise=[0])
+@op("SGXT USGXT", dst="R", src="R R", modifiers="U32 W", bitwise=[0])
 def _extend(instr: Instruction, a: Array, bits: Array) -> Results:
-    size = 1 << np.minimum(bits, 32)
+    size = 1 << (bits % 32 if "W" in instr.modifiers else np.minimum(bits, 32))
     half = size >> 1 if "U32" not in instr.modifiers else 0
     return (((a & size - 1) ^ half) - half,)
 
@@ -250,96 +304,3 @@ def _pack_predicates(instr: Instruction, word: Array, mask: Array, *bits: Array)
     for position, bit in zip(positions, bits, strict=True):
         word = word & ~(1 << position) | bit.astype(np.int64) << position
     return (word,)
-
-
-# The compiler divides integers through a float, and then corrects the quotient. These are the
-# floating-point instructions that it uses for that, and for loading constants.
-
-
-def _read_floats(instr: Instruction, *words: Array) -> list[Array]:
-    floats = []
-    for operand, word in zip(instr.inputs, words, strict=False):
-        number = word.astype(np.uint32).view(np.float32)
-        number = abs(number) if "|" in operand.sign else number
-        floats.append(-number if "-" in operand.sign else number)
-    return floats
-
-
-def _round_to_word(instr: Instruction, exact: Array) -> Array:
-    """Return the bits of the float32 that the instruction's rounding mode gives."""
-    near = exact.astype(np.float32)
-    if "RP" in instr.modifiers:
-        near = np.where(near < exact, np.nextafter(near, np.float32("inf")), near)
-    if "RZ" in instr.modifiers:
-        near = np.where(abs(near) > abs(exact), np.nextafter(near, np.float32(0)), near)
-    return near.view(np.uint32).astype(np.int64)
-
-
-@op(
-    "I2F I2FP",
-    dst="R",
-    src="R",
-    modifiers="F32 RP RZ U8 S8 U16 S16 U32 S32 U64 S64",
-    dst_size=lambda modifiers: size_of_conversion(("F", "BF"), modifiers),
-    expand=lambda instr: widen_last_input(instr, "S64", "U64"),
-)
-def _convert_to_float(instr: Instruction, a: Array) -> Results:
-    kind = next((each for each in instr.modifiers if each[0] in "SU"), "S32")
-    if kind == "U64":
-        a = a.view(np.uint64)
-    elif kind != "S64":
-        a = _extract(a, kind)
-    return (_round_to_word(instr, a.astype(np.longdouble)),)
-
-
-@op(
-    "F2I",
-    dst="R",
-    src="R",
-    modifiers="FTZ U32 U64 TRUNC NTZ",
-    dst_size=lambda modifiers: size_of_conversion(("S", "U"), modifiers),
-    floating=True,
-)
-def _convert_to_integer(instr: Instruction, a: Array) -> Results:
-    number = np.nan_to_num(_read_floats(instr, a)[0].astype(np.float64))
-    whole = np.trunc(number) if "TRUNC" in instr.modifiers else np.rint(number)
-    if "U64" in instr.modifiers:
-        return (np.where(whole < 2**64, whole.clip(0).astype(np.uint64), 2**64 - 1).view(np.int64),)
-    lowest = 0 if "U32" in instr.modifiers else -(2**31)
-    return (whole.clip(lowest, lowest + WORD_MASK).astype(np.int64),)
-
-
-@op("FMUL", dst="R", src="R R", modifiers="RZ", floating=True)
-def _multiply_floats(instr: Instruction, a: Array, b: Array) -> Results:
-    x, y = _read_floats(instr, a, b)
-    return (_round_to_word(instr, x.astype(np.float64) * y),)
-
-
-@op(
-    "FSETP",
-    dst="P P",
-    src="R R P",
-    modifiers="LT LE GT GE EQ NE LTU LEU GTU GEU EQU NEU AND OR",
-    floating=True,
-)
-def _compare_floats(instr: Instruction, a: Array, b: Array, p: Array) -> Results:
-    (test, logic), (x, y) = instr.modifiers, _read_floats(instr, a, b)
-    holds = np.where(np.isnan(x) | np.isnan(y), test.endswith("U"), _COMPARISONS[test[:2]](x, y))
-    return _LOGIC[logic](holds, p), _LOGIC[logic](~holds, p)
-
-
-@op("MUFU", dst="R", src="R", modifiers="RCP", floating=True, approximate=True)
-def _reciprocal(instr: Instruction, a: Array) -> Results:
-    return (_round_to_word(instr, 1 / _read_floats(instr, a)[0]),)
-
-
-def _is_constant_pair(instr: Instruction) -> bool:
-    a, b, high, low = instr.inputs
-    return a.name == b.name == "RZ" and high.kind == low.kind == "float"
-
-
-@op("HFMA2", dst="R", src="R R R R", modifiers="MMA", accepts=_is_constant_pair)
-def _move_constant_pair(instr: Instruction, *_inputs: Array) -> Results:
-    """Return a constant that the compiler wrote as two fp16 values added to a product of zeros."""
-    high, low = (float(each.name) for each in instr.inputs[2:])
-    return (np.array([low, high], "<f2").view("<u4").astype(np.int64),)

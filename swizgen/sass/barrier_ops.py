@@ -96,19 +96,21 @@ def _for_each_mbarrier(
 @op(
     "SYNCS",
     dst="P? R?",
-    src="R R?",
+    src="R? R?",
     modifiers="""EXCH 64 ARRIVE TRANS64 RED OPTOUT A1T0 A1TR A0T1 A0TR A0TX ART0 PHASECHK TRYWAIT
-        CCTL IV""",
+        CCTL IV IVALL""",
     dst_size=lambda modifiers: 8 if {"64", "TRANS64"} & set(modifiers) else 4,
     arrives=lambda modifiers: modifiers[0] in ("ARRIVE", "EXCH"),
     mbarrier=True,
     arch=SINCE_HOPPER,
 )
 def _use_mbarrier(
-    instr: Instruction, machine: Machine, active: Array, address: Value, *operands: Value
+    instr: Instruction, machine: Machine, active: Array, *inputs: Value
 ) -> list[Value]:
     """A wait only blocks its threads. Whether one try succeeds depends on timing."""
-    barriers, kind = machine.barriers, instr.modifiers[0]
+    if (kind := instr.modifiers[0]) == "CCTL":
+        return []
+    barriers, (address, *operands) = machine.barriers, inputs
     operand = operands[0] if operands else Value.known(0)
     numbers, token = np.broadcast_to(operand.data, active.shape), np.zeros(len(active), np.int64)
     counts = next((each for each in instr.modifiers if each[:2] in ("A0", "A1", "AR")), "A1TR")
@@ -130,7 +132,7 @@ def _use_mbarrier(
     if not causes and kind == "EXCH":
         for at, word in list_distinct(active, address, operand):
             barriers.initialize_mbarrier(at & WINDOW_MASK, -(word >> 1) % _MAX_ARRIVALS)
-    elif not causes and kind != "CCTL":
+    elif not causes:
         _for_each_mbarrier(machine, active, address, arrive if kind == "ARRIVE" else wait)
     state = Causes([Cause(f"the state of an mbarrier at {instr.location}")])
     # Only the top bit of an arrival's token is known: the parity of the phase.

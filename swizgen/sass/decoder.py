@@ -19,6 +19,8 @@ _INTEGER = re.compile(r"-?0x[0-9a-f]+")
 # Most instructions write their leading predicates, one register, and any carry after it.
 _USUAL_OUTPUTS = re.compile("(P{0,2}(?:RP{0,2}(?!P*$)|R)?).*")
 
+_MOST_BYTES = 512  # that an instruction writes from one register on, as a wgmma does
+
 # These say what an integer operand's suffix does to its word.
 SUFFIXES: dict[str, Callable[[Array], Array]] = {
     **{f"B{k}": partial(lambda k, word: word >> 8 * k & 0xFF, k) for k in range(4)},
@@ -91,7 +93,8 @@ class Opcode:
     masked: bool = False  # `execute` takes the active mask and Values, and tracks unknowns itself
     stateful: bool = False  # `execute` takes the machine, the active mask and Values
     floating: bool = False  # `execute` gets raw bits, and applies its operands' signs and suffixes
-    accepts: Callable[["Instruction"], bool] | None = None  # replaces the check of its operands
+    suffixes: str = ""  # those that a `floating` one applies
+    accepts: Callable[["Instruction"], bool] | None = None  # a further check of its operands
     approximate: bool = False  # `execute` may differ from the hardware in the last bit
     partial_inputs: bool = False  # it may be given a register that has not been written yet
     # These are positions of inputs that may be known only in part. Each bit of a result depends on
@@ -200,16 +203,37 @@ def can_emulate(instr: Instruction) -> bool:
         row.execute and instr.fits_signature and {*instr.modifiers} <= {*row.modifiers.split()}
     ):
         return False
-    if row.accepts:
-        return row.accepts(instr)
+    if row.accepts and not row.accepts(instr):
+        return False
     if row.floating:
-        return not any(x.suffixes or "~" in x.sign for x in instr.inputs)
+        return all(
+            {*x.suffixes} <= {*row.suffixes.split()} and "~" not in x.sign for x in instr.inputs
+        )
     signs = "", "-", "~", "!"
     return all(x.sign in signs and set(x.suffixes) <= SUFFIXES.keys() for x in instr.inputs)
 
 
 def decode(
     text: str, rows: Mapping[str, Opcode], address: int = 0, lines: tuple[SourceLine, ...] = ()
+) -> Instruction:
+    """Decode a line. One that makes no sense to its row may do anything to what it names."""
+    try:
+        return _decode(text, rows, address, lines)
+    except (LookupError, ValueError, StopIteration):
+        named = (parse_operand(each[0]) for each in _REGISTER.finditer(text))
+        outputs = tuple(x._replace(size=_MOST_BYTES) if x.kind == "register" else x for x in named)
+        row = _undecoded(re.sub(r"^@\S+\s+|\s.*", "", text))
+        return Instruction(address, row, (), None, outputs, (), False, lines, ())
+
+
+def _undecoded(name: str) -> Opcode:
+    return Opcode(
+        name, shared=lambda _: SharedOp("unknown", 1), defines=("shared", "local", "global")
+    )
+
+
+def _decode(
+    text: str, rows: Mapping[str, Opcode], address: int, lines: tuple[SourceLine, ...]
 ) -> Instruction:
     text, _, remark = text.partition('(*"')
     words = text.replace(",", " ").split()
@@ -219,7 +243,9 @@ def decode(
     labels = [each.name for each in operands if each.kind == "label"]
     labels += re.findall(r"\.L_\w+", remark) if "BRANCH_TARGETS" in remark else []
 
-    row, kinds = rows.get(name) or Opcode(name), "".join(map(_signature_letter, operands))
+    has_address = any(each.kind == "memory" for each in operands)
+    row = rows.get(name) or (_undecoded if has_address else Opcode)(name)
+    kinds = "".join(map(_signature_letter, operands))
     fit = row.signature.fullmatch(kinds)
     found = fit or _USUAL_OUTPUTS.fullmatch(kinds)
     count, size = found.end(1) if found else 0, row.dst_size(modifiers)
@@ -246,7 +272,7 @@ def parse_operand(word: str) -> Operand:
     if _INTEGER.fullmatch(word):
         return Operand("integer", word, value=int(word, 16))
     if _FLOAT.fullmatch(word):
-        with np.errstate(over="ignore"):  # it may be a double, and those are never emulated
+        with np.errstate(over="ignore"):  # it may be a double, which its row reads again
             return Operand("float", word, value=int(np.float32(word).view(np.uint32)))
     if word.startswith("`("):
         return Operand("label", word[2:-1])

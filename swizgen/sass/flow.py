@@ -15,6 +15,9 @@ from swizgen.sass.decoder import Control, Instruction, Operand
 END = -1  # the exit node of a kernel or of a subroutine
 
 _FALLS_THROUGH = (None, Control.RECONVERGE, Control.SYNC_WARP, Control.LEAVE_BARRIER)
+_EXACT_SUBROUTINE = re.compile(r"__cuda_sm\w+_d?(div|rem|rcp|sqrt)_([us]\d|r[nzdu])|dblrcp")
+_HARD_CASES = re.compile(r"__cuda_sm\w+_(d?(div|rcp|sqrt)|dblrcp)_rn_")
+_GUESS_DISTANCE = 64  # in instructions
 
 
 class SharedAccess(NamedTuple):
@@ -176,17 +179,24 @@ class ControlFlowGraph:
 def _find_approximate(code: Sequence[Instruction], labels: Mapping[str, int]) -> set[Instruction]:
     """Return the instructions whose results may differ from the hardware's in their last bits.
 
-    An integer division corrects the error of its reciprocal. There the input was rounded up, or it
-    is in one of the compiler's 16-bit division subroutines.
+    Division and square root correct their first guess. There the input was rounded up; or it is in
+    one of the compiler's subroutines, or is the nearest to a call of one for the hard cases.
     """
     functions = sorted((at, name) for name, at in labels.items() if not name.startswith(".L_"))
-    found, writers = set(), dict[str, Instruction]()
+    found, writers = dict[int, Instruction](), dict[str, Instruction]()
     for at, instr in enumerate(code):
         if instr.opcode.approximate and instr.inputs:
             source = writers.get(instr.inputs[0].name)
             function = "".join([name for start, name in functions if start <= at][-1:])
             is_rounded_up = source is not None and "RP" in source.modifiers
-            if not is_rounded_up and not re.search("(div|rem)_[us]16", function):
-                found.add(instr)
+            if not is_rounded_up and not _EXACT_SUBROUTINE.search(function):
+                found[at] = instr
         writers |= dict.fromkeys(instr.writes, instr)
-    return found
+    for at, instr in enumerate(code):
+        if instr.control is Control.CALL and _HARD_CASES.search(instr.labels[0]):
+            near = (at + side * k for k in range(_GUESS_DISTANCE) for side in (-1, 1))
+            guesses = (
+                k for k in near if k in found and found[k].modifiers[0][:3] in ("RCP", "RSQ")
+            )
+            found.pop(next(guesses, -1), None)
+    return set(found.values())

@@ -178,7 +178,8 @@ class Machine:
                 return partial(self._load_constant, operand, self.compile_address(operand))
             value = self._load_fixed_constant(operand.bank, operand.value, operand.size)
         elif operand.kind in ("integer", "float"):
-            value = Value.known(operand.value & WORD_MASK)
+            signed = (operand.value + 2**63) % 2**64 - 2**63
+            value = Value.known(signed if operand.size == 8 else signed & WORD_MASK)
         else:
             special = self.launch.special_registers.get(operand.name)
             value = special or Value.unknown([Cause(operand.name)])

@@ -60,7 +60,8 @@ _UPDATES: dict[str, Callable[[int, int], int]] = {
     "INC": lambda old, limit: 0 if old >= limit else old + 1,
     "DEC": lambda old, limit: limit if old == 0 or old > limit else old - 1,
 }
-_ATOMIC = f"{' '.join(_UPDATES)} CAS CAST SPIN 32 S32 64 S64 {_HINTS}"
+_FLOATS = {"F32", "F64", "F16x2", "BF16x2"}
+_ATOMIC = f"{' '.join([*_UPDATES, *_FLOATS])} CAS CAST SPIN 32 S32 64 S64 FTZ RN {_HINTS}"
 
 
 def count_bytes(modifiers: Sequence[str]) -> int:
@@ -262,6 +263,8 @@ def _update_atomically(
     if "CAST" in instr.modifiers:
         return _try_to_store(instr, machine, active, address, operands[1], contended)
     old = join_words(_load_words(instr, machine, active, address, spaces))
+    if not _FLOATS.isdisjoint(instr.modifiers):  # its rounding depends on the order of all blocks
+        old = Value.unknown([Cause(f"the floating-point atomic at {instr.location}")])
     returned, stored = _apply_in_order(
         instr, active & ~address.unknown_mask, address, old, operands
     )
@@ -321,6 +324,12 @@ def _apply_in_order(
     return Value(data[0].view(np.int64), *state), Value(data[1].view(np.int64), *state)
 
 
+def _keep_first(threads: Array, keys: Array) -> Array:
+    first = np.zeros_like(threads)
+    first[np.flatnonzero(threads)[np.unique(keys[threads], return_index=True)[1]]] = True
+    return first
+
+
 def _try_to_store(
     instr: Instruction,
     machine: Machine,
@@ -332,13 +341,14 @@ def _try_to_store(
     """Do one pass of the loop that the compiler writes for a float or 64-bit atomic.
 
     The hardware serves one lane of each bank in each phase, and the others try again. A lane that
-    it serves fails only if another warp has just changed its value, which is taken not to happen.
+    it serves fails if an earlier phase wrote its address. Other warps are taken not to interfere.
     """
     size, spaces = count_bytes(instr.modifiers), instr.opcode.defines
     threads = np.arange(len(active))
     keys = threads // (LINE // size) * LINE + address.data % LINE
-    served = np.zeros_like(active)
-    served[threads[active][np.unique(keys[active], return_index=True)[1]]] = True
+    served = _keep_first(
+        _keep_first(active, keys), threads // WARP << 32 | address.data & WINDOW_MASK
+    )
     succeeds = Value(served, depends_on=address.depends_on)
     if address.causes_in(active, LINE - 1):
         succeeds = derive(served, [Value.unknown(address.causes)])
@@ -508,6 +518,8 @@ def _copy_tensor(
 
 declare("TEX TLD TLD4 TXD TXQ TMML", dst="P? R R", dst_size=lambda _: 8)
 declare("SULD", dst_size=lambda _: 16)
+declare("SUATOM LDGMC")
+declare("SUST SURED CCTL CCTLL CCTLT UCCTL UTMACCTL UTMAPF UBLKPF", dst="")
 declare("UTMASTG UTMAREDG", unit="TMA", arch=SINCE_HOPPER)
 declare("UBLKRED", unit="TMA", defines=["shared"], arch=SINCE_HOPPER)
 declare("UTCHMMA UTCIMMA UTCQMMA UTCOMMA UTCCP", dst="", unit="tcgen05", arch=range(100, 120))

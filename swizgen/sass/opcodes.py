@@ -1,17 +1,18 @@
 """This joins the parts of the opcode table, and adds the instructions that are not emulated.
 
 An opcode that is only `declare`d is not emulated, so the registers that it writes become unknown.
-The same goes for one with no row, which needs none if its operands follow the usual pattern.
+The same goes for one with no row, which needs none if its operands follow the usual pattern,
+and none is an address.
 """
 
 from collections.abc import Sequence
-from functools import partial
 
-from swizgen.sass import alu, barrier_ops, memory_ops, warp_ops
-from swizgen.sass.alu import size_of_conversion
+from swizgen.sass import alu, barrier_ops, floats, memory_ops, warp_ops
 from swizgen.sass.decoder import OpcodeTable
 
-TABLE = OpcodeTable([*alu.TABLE, *warp_ops.TABLE, *memory_ops.TABLE, *barrier_ops.TABLE])
+TABLE = OpcodeTable(
+    row for part in (alu, floats, warp_ops, memory_ops, barrier_ops) for row in part.TABLE
+)
 declare = TABLE.declare
 
 
@@ -28,9 +29,8 @@ def _size_of_wgmma(modifiers: Sequence[str]) -> int:
     return int(shape.split("x")[1]) * (1 if kind == "F16" else 2)
 
 
-declare("HMMA IMMA BMMA QMMA", dst_size=_size_of_mma)
+declare("HMMA IMMA BMMA QMMA OMMA", dst_size=_size_of_mma)
 declare("DMMA", dst_size=lambda modifiers: 32 if modifiers[0].startswith("16") else 16)
 declare("HGMMA IGMMA BGMMA QGMMA", dst_size=_size_of_wgmma, unit="wgmma", arch=range(90, 91))
-declare("DADD DMUL DFMA LEPC", dst_size=lambda _: 8)
-declare("F2F", dst_size=partial(size_of_conversion, ("F", "BF")))
-declare("DSETP HSETP2 PSETP UPSETP FCHK", dst="P? P?")
+declare("FADD2 FMUL2 FFMA2 LEPC", dst_size=lambda _: 8)
+declare("PSETP UPSETP", dst="P? P?")

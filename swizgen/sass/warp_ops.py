@@ -6,7 +6,7 @@ import numpy as np
 
 from swizgen.arch import WARP
 from swizgen.arithmetic import Array
-from swizgen.sass.alu import SINCE_HOPPER, widen_last_input
+from swizgen.sass.alu import SINCE_HOPPER, widen_inputs, widen_last_input
 from swizgen.sass.decoder import Control, Instruction, OpcodeTable, Operand, Operands, parse_operand
 from swizgen.sass.value import (
     WORD_MASK,
@@ -84,7 +84,7 @@ def _vote(instr: Instruction, active: Array, value: Value) -> list[Value]:
     return [_derive_by_warp(each, value, active) for each in results]
 
 
-@op("R2UR", dst="P? R", src="R")
+@op("R2UR", dst="P? R", src="R", modifiers="FILL")
 def _move_to_uniform(_: Instruction, active: Array, value: Value) -> list[Value]:
     first = active.reshape(-1, WARP).argmax(axis=1) + np.arange(0, len(active), WARP)
     return [_gather(value, first.repeat(WARP), active), Value.known(False)]
@@ -97,7 +97,7 @@ def _elect_lowest_lane(_: Instruction, active: Array, eligible: Value) -> list[V
     return [_derive_by_warp(each, eligible, active) for each in (first, is_elected)]
 
 
-@op("REDUX", dst="R", src="R", modifiers="SUM OR XOR MIN MAX S32")
+@op("REDUX CREDUX", dst="R", src="R", modifiers="SUM OR XOR MIN MAX S32")
 def _reduce(instr: Instruction, active: Array, value: Value) -> list[Value]:
     function, identity = _REDUCTIONS.get("".join(instr.modifiers[:1]), (np.bitwise_and, WORD_MASK))
     words = sign_extend(value.data) if "S32" in instr.modifiers else value.data
@@ -119,8 +119,8 @@ def _match(_: Instruction, active: Array, value: Value) -> list[Value]:
     return [_derive_by_warp((same << np.arange(WARP)).sum(axis=2).ravel(), value, active)]
 
 
-@op("SEL USEL", dst="R", src="R R P")
-@op("FSEL", dst="R", src="R R P", floating=True)
+@op("SEL USEL", dst="R", src="R R P", modifiers="64", expand=widen_inputs)
+@op("FSEL UFSEL", dst="R", src="R R P", floating=True)
 def _select(instr: Instruction, active: Array, a: Value, b: Value, take_a: Value) -> list[Value]:
     """Select one input. The other may be unknown; or the choice may be, where they agree."""
     if instr.opcode.floating:
@@ -142,7 +142,7 @@ def _apply_float_sign(operand: Operand, value: Value) -> Value:
 # Control flow. The emulator acts on `control`, and keeps a convergence barrier as a lane mask.
 
 
-@op("BSSY", dst="R", src="R")
+@op("BSSY", dst="R", src="R", modifiers="RECONVERGENT RELIABLE")
 def _set_barrier(_: Instruction, active: Array, _label: Value) -> list[Value]:
     return [Value(ballot(active))]
 

@@ -12,7 +12,7 @@ from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.sass.binary import Parameter
 from swizgen.sass.memory import Span
 from swizgen.sass.value import Cause
-from swizgen.trace.declarations import CType, Parameters
+from swizgen.trace.declarations import CType, Parameters, strip_base_classes
 
 POINTERS_APART = 2**40 + 2**20  # the made-up addresses of those that are not given
 _MAX_NAMED_ELEMENTS = 64  # in an array among the parameters
@@ -42,11 +42,11 @@ def list_fields(parameters: Sequence[Parameter], declared: Parameters) -> list[F
     for position, (start, size) in enumerate(parameters):
         if has_types:
             name, ctype = declared[position]
-            for path, at, scalar in list_scalars(ctype):
-                names = [f"{name}{path}"] if name else []
-                names += (
-                    [f"{position}{path}", path[1:]] if path[:1] == "." else [f"{position}{path}"]
-                )
+            for whole, at, scalar in list_scalars(ctype):
+                path = _strip_path(whole)
+                paths = dict.fromkeys([path, whole])
+                names = [f"{x}{each}" for each in paths for x in (name, str(position)) if x]
+                names += [each[1:] for each in paths if each[:1] == "."]
                 fields.append(Field(tuple(names), start + at, scalar.bytes, scalar))
         elif size <= 8:
             fields.append(Field((str(position),), start, size, None))
@@ -54,6 +54,14 @@ def list_fields(parameters: Sequence[Parameter], declared: Parameters) -> list[F
             for at in range(0, size, 4):
                 fields.append(Field((f"{position}+{at}",), start + at, min(4, size - at), None))
     return fields
+
+
+def _strip_path(path: str) -> str:
+    return re.sub(r"\.(\w+)", lambda x: f".{strip_base_classes(x[1])}".rstrip("."), path)
+
+
+def list_named_scalars(ctype: CType) -> list[tuple[str, int, CType]]:
+    return [(_strip_path(path), at, inner) for path, at, inner in list_scalars(ctype)]
 
 
 def list_scalars(ctype: CType, path: str = "", offset: int = 0) -> Iterator[tuple[str, int, CType]]:
@@ -92,6 +100,15 @@ def bind_arguments(
     else:
         raise InputError("the recorded arguments do not have the sizes of its parameters.")
     return spans + [Span.holding(field.offset, data) for field, data in packed.items()]
+
+
+def assume_pointers(
+    fields: Sequence[Field], given: Mapping[str | int, object]
+) -> dict[str | int, object]:
+    """Add to the arguments the made-up address of each pointer that is not among them."""
+    known = {find_field(fields, str(key).strip()) for key in given}
+    pointers = ((k, x) for k, x in enumerate(fields, 1) if x.kind == "pointer" and x not in known)
+    return {**given, **{field.names[0]: number * POINTERS_APART for number, field in pointers}}
 
 
 def _leave_unknown(field: Field, number: int) -> Span:

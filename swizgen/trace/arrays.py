@@ -14,7 +14,7 @@ from swizgen.description import values
 from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.layout.dtypes import C_NAMES, DType, type_bytes
 from swizgen.sass.binary import Entry
-from swizgen.trace.declarations import CType, Declarations
+from swizgen.trace.declarations import CType, Declarations, strip_base_classes
 from swizgen.trace.symbols import demangle
 
 _PTX_VARIABLE = re.compile(
@@ -161,8 +161,8 @@ def _split_struct(name: str, start: int, ctype: CType) -> list[SharedArray]:
         return [SharedArray(name, start, *_element(ctype), ctype.dims, name)]
     if ctype.kind != "struct":  # a union's members overlap
         return [SharedArray(name, start, None, 1, (ctype.size,), name)]
-    members = (  # CUDA 13.0 and earlier list a base class as a member whose name starts with __b_
-        (f"{name}.{x}" if x and not x.startswith("__b_") else name, start + at, inner)
+    members = (
+        (f"{name}.{strip_base_classes(x)}".rstrip("."), start + at, inner)
         for x, at, inner in ctype.members
     )
     return [part for member in members for part in _split_struct(*member)]

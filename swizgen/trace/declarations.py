@@ -1,11 +1,13 @@
 """These are the types of a module's parameters and variables, whichever compiler gave them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from math import prod
 from typing import Any, NamedTuple
 
 from swizgen.trace.symbols import demangle
 
+_BASE_PREFIX = "__b_"
 POINTER_DEPTH = 2  # the most pointers in a row to follow, since a type may point to itself
 
 
@@ -21,10 +23,34 @@ class CType(NamedTuple):
     def bytes(self) -> int:
         return self.size * prod(self.dims)
 
+    def list_members(self) -> Iterator[tuple[str, int, "CType"]]:
+        """Yield its members as C++ names them: with those of base classes and unnamed structs."""
+        for listed, offset, member in self.members:
+            if name := strip_base_classes(listed):
+                yield name, offset, member
+            else:
+                yield from ((x, offset + at, inner) for x, at, inner in member.list_members())
+
 
 VOID, FUNCTION = CType("void", 1, "other"), CType("function", 0, "other")
 
 Parameters = Sequence[tuple[str, CType]]
+
+
+@cache
+def strip_base_classes(member: str) -> str:
+    """Return a member's name in C++, which is empty for a base class.
+
+    The compiler lists a base class by its symbol; or if its padding is reused, each member of it.
+
+    >>> strip_base_classes("__b_4Base"), strip_base_classes("__b_N1a3B_2E___b_1C_row_stride")
+    ('', 'row_stride')
+    """
+    if not member.startswith(_BASE_PREFIX):
+        return member
+    rest = member.removeprefix(_BASE_PREFIX)
+    ends = (k for k, c in enumerate(rest) if c == "_" and demangle(f"_Z{rest[:k]}")[:2] != "_Z")
+    return strip_base_classes(rest[next(ends, len(rest)) + 1 :])
 
 
 def point_to(target: CType | None) -> CType:

@@ -15,7 +15,7 @@ from swizgen.sass.launch import Geometry, Launch, input_bit
 from swizgen.sass.machine import LOADED, join_words
 from swizgen.sass.memory import Memory, Span
 from swizgen.sass.value import Cause
-from swizgen.trace.arguments import POINTERS_APART, bind_arguments, find_field, list_scalars
+from swizgen.trace.arguments import POINTERS_APART, bind_arguments, find_field, list_named_scalars
 from swizgen.trace.contents import parse_input
 from swizgen.trace.declarations import CType
 from swizgen.trace.kernel import Kernel
@@ -92,7 +92,7 @@ class _MemoryLayout:
             )
         elif bank != 4:
             space = "__device__" if bank is None else "__constant__"
-            members = list_scalars(ctype) if ctype and not ctype.dims else []
+            members = list_named_scalars(ctype) if ctype and not ctype.dims else []
             for path, at, inner in [("", 0, None), *members]:
                 points = bool(inner and inner.kind == "pointer" and not inner.dims)
                 cause = Cause(
@@ -179,7 +179,7 @@ def _find_member(place: _Place, path: str) -> _Place:
         raise InputError("expected a name with members and subscripts, as in scene.sizes[2].")
     for member, index in _MEMBER.findall(path):
         assert ctype is not None
-        members = {name: (at, inner) for name, at, inner in ctype.members if not ctype.dims}
+        members = {name: (at, inner) for name, at, inner in ctype.list_members() if not ctype.dims}
         if member and member not in members:
             raise unknown_name_error("member", member, members)
         if index and not (ctype.dims and int(index) < ctype.dims[0]):

@@ -42,7 +42,7 @@ _SCALAR_BYTES = {  # a later word decides
     **{"signed": 4, "unsigned": 4, "int": 4, "wchar_t": 4, "char": 1, "short": 2, "long": 8},
     **{"float": 4, "double": 8, "__int128": 16, "__int128_t": 16, "__uint128_t": 16},
 }
-_HIDDEN_MEMBERS = "__dummy", "__nv_no_debug"  # the front end's padding
+_PADDING = re.compile("__dummy|__nv_no_debug")  # members that the front end adds
 
 
 class _Aligned(NamedTuple):
@@ -138,6 +138,7 @@ class _Parser:
         parameters = []
         while not self.accept(")"):
             name, (ctype, _) = self.read_declaration()
+            ctype = ctype._replace(size=ctype.size or 1)  # an empty struct takes a byte in C++
             parameters.append(("" if re.fullmatch(r"__T\d+", name) else name, ctype))
             self.accept(",")
         return parameters
@@ -213,7 +214,7 @@ class _Parser:
             own, start = min(natural, packing or natural), 0 if is_union else end
             if not width or (not packing and start % (8 * own) + width > 8 * own):
                 start = round_up(start, 8 * own)
-            if width is None and not member.startswith(_HIDDEN_MEMBERS):
+            if width is None and not _PADDING.search(member):
                 members.append((member, start // 8, ctype))
             end = max(end, start + (8 * ctype.bytes if width is None else width))
             alignment = max(alignment, own)

@@ -14,6 +14,7 @@ from swizgen.sass.probes import describe_causes
 from swizgen.sass.slicing import find_deciding_code
 from swizgen.sass.value import Causes
 from swizgen.text import join_words
+from swizgen.trace.arguments import assume_pointers
 from swizgen.trace.arrays import add_views
 from swizgen.trace.counting import AccessGroup, CountingLog
 from swizgen.trace.geometry import parse_geometry
@@ -41,7 +42,8 @@ def trace_kernel(
     recorded_arguments: Sequence[bytes] | None = None,
 ) -> Trace:
     geometry = parse_geometry(kernel.entry, block, grid, block_index, cluster, shared_bytes)
-    launch = prepare_launch(kernel, geometry, args or {}, inputs, seed, recorded_arguments)
+    prepare = partial(prepare_launch, kernel, geometry, inputs=inputs, seed=seed)
+    launch = prepare(args or {}, recorded_arguments=recorded_arguments)
     with error_context("steps"):
         max_steps = values.positive(steps, {})
     shared, static = add_views(kernel.arrays, arrays), kernel.entry.shared
@@ -50,6 +52,12 @@ def trace_kernel(
     create_log = partial(CountingLog, kernel.graph.accesses, shared, reserved, end)
     run = run_block(kernel.graph, launch, max_steps, create_log)
     _require_arguments(kernel, run)
+    assumed = assume_pointers(kernel.fields, args or {})
+    may_assume = assumed != (args or {}) and recorded_arguments is None and not run.log.unknown
+    if run.probes.source_causes and may_assume:
+        # A register can mix an assumed pointer with what idle lanes hold, which hides the first.
+        run = run_block(kernel.graph, prepare(assumed), max_steps, create_log)
+        run.probes.assumes_pointers = True
     has_cluster = cluster is not None or kernel.entry.cluster is not None
     notes = _note_assumptions(kernel, run, grid is not None, has_cluster)
     return report_log(kernel, run.log, geometry.block, solve, run.reached, notes)

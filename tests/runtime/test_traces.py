@@ -1,9 +1,11 @@
-"""These compare `trace` with Nsight Compute, on the same cubins."""
+"""These compare `trace` with Nsight Compute and with the recorder, on the same cubins."""
 
 import pytest
 
 import swizgen
 from swizgen.runtime.device import current_device
+from tests import recorded
+from tests.dependent import DEPENDENT, THREADS
 from tests.divergence import generate_divergent_kernel
 from tests.profiler import make_job, profile_jobs
 from tests.traces import CASES, FIXABLE, count_total, load_case, paste_macros, program
@@ -47,3 +49,12 @@ def test_the_pasted_layout_removes_the_excess_and_changes_no_result(name, tmp_pa
     before, after = profile_jobs([make_job(kernel, launch) for kernel in kernels])
     assert before[0] > before[1] >= after[0] == after[1]
     assert before[2] == after[2]
+
+
+def test_requests_that_depend_on_data_are_those_that_the_gpu_makes(tmp_path):
+    kernels = {name: load_case(f"memory.cu {name}") for name in DEPENDENT}
+    jobs = [recorded.make_job(kernels[x], [THREADS], *DEPENDENT[x][:2], [2]) for x in DEPENDENT]
+    captured = recorded.record_jobs(jobs, tmp_path)
+    for name, kernel in kernels.items():
+        log, differing = recorded.compare(kernel, captured[name], DEPENDENT[name][1])
+        assert log.executed and (log.unknown, [x.location for x in differing]) == ({}, []), name

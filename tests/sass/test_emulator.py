@@ -16,6 +16,7 @@ from tests.traces import KERNELS, emulate, program
 
 pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("trace")]
 
+ARCHITECTURES = "sm_75", "sm_80", "sm_90", "sm_100", "sm_120"
 THREADS, ARGUMENTS = 96, {"a": 0x9E3779B9, "b": -12345, "c": 0x1234_5678_9ABC_DEF1, "d": 37}
 TYPES = [
     "unsigned",
@@ -139,7 +140,7 @@ def check_expressions(folder, arch, seed, count):
     assert [text for text, x, y in zip(texts, found, expected, strict=True) if (x != y).any()] == []
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_random_integer_expressions_have_the_values_that_gcc_gives(tmp_path, arch):
     check_expressions(tmp_path, arch, seed=0, count=120)
 
@@ -149,7 +150,7 @@ T = np.arange(64)
 V = T * T % 101
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("arch", ARCHITECTURES[1:])
 def test_lanes_exchange_values_as_the_programming_guide_says(tmp_path, arch):
     def by_warp(function):
         return np.repeat(function(V.reshape(2, 32), axis=1), 32)

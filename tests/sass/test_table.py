@@ -1,11 +1,13 @@
 """Each opcode is declared once for an architecture, and nothing but the table names one."""
 
 import ast
+import random
 from itertools import combinations
 
 import pytest
 
-from swizgen.sass.decoder import OpcodeTable, can_emulate, decode
+from swizgen.sass.decoder import can_emulate, decode
+from swizgen.sass.flow import describe_access
 from swizgen.sass.opcodes import TABLE
 from tests.support import ROOT
 
@@ -22,15 +24,32 @@ def test_every_emulated_opcode_declares_its_operands():
 
 
 def test_the_architecture_selects_the_row():
-    table = OpcodeTable(TABLE)
-    table.define("VIMNMX", dst="P P R", src="R R P P", arch=range(100, 130))(lambda *_: ())
-    hopper, blackwell = "VIMNMX R0, R1, R2, PT", "VIMNMX P0, P1, R0, R1, R2, PT, !PT"
+    turing, blackwell = "IMNMX R0, R1, R2, PT", "IMNMX.S64 PT, PT, R0, R2, R4, PT, !PT"
 
     def emulated(arch):
-        return [x for x in (hopper, blackwell) if can_emulate(decode(x, table.select(arch)))]
+        return [x for x in (turing, blackwell) if can_emulate(decode(x, TABLE.select(arch)))]
 
-    assert [emulated(arch) for arch in (80, 90, 100)] == [[], [hopper], [blackwell]]
-    assert decode(blackwell, table.select(100)).writes == ("R0", "P0", "P1")
+    assert [emulated(arch) for arch in (75, 120)] == [[turing], [blackwell]]
+    assert decode("VIMNMX R0, P0, P1, R1, R2, PT", TABLE.select(100)).writes == ("R0", "P0", "P1")
+
+
+@pytest.mark.parametrize("text", ["HGMMA R24, gdesc[UR4], R24", "NEW R24, [R2]", "@P0 HMMA R24"])
+def test_what_cannot_be_decoded_is_an_unknown_access(text):
+    instr = decode(text, TABLE.select(90))
+    assert describe_access(instr).model is None and "R24" in instr.writes
+
+
+def test_no_mixture_of_opcodes_and_operands_makes_the_decoder_raise():
+    rng, rows = random.Random(0), TABLE.select(90) | TABLE.select(100)
+    operands = (
+        "R0 UR4 P0 !PT 0x10 1.5 +QNAN [R2+0x4] desc[UR4][R2.64] c[0x0][R1] `(.L_x_0) PR [] B0"
+    )
+    for name, row in [*rows.items()] * 40:
+        modifiers = rng.choices([*row.modifiers.split(), "NEW"], k=rng.randrange(3))
+        listed = ", ".join(rng.choices(operands.split(), k=rng.randrange(6)))
+        instr = decode(f"{'.'.join([name, *modifiers])} {listed}", rows)
+        assert instr.mnemonic.startswith(name)
+        describe_access(instr), can_emulate(instr)
 
 
 @pytest.mark.parametrize(

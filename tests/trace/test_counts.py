@@ -11,6 +11,7 @@ from tests.support import load_cpp
 from tests.traces import (
     CASES,
     FIXABLE,
+    KERNELS,
     RECORDED,
     count_total,
     load_case,
@@ -32,6 +33,20 @@ def test_the_total_equals_nsight_computes(case):
 @pytest.mark.parametrize("case", [case for case in CASES if re.match("scans|stencils", case)])
 def test_these_kernels_cost_the_same_when_compiled_for_sm_80(case):
     assert trace_launch(load_case(case, "sm_80"), CASES[case]).wavefronts == COUNTS[case]
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_100", "sm_120"])
+@pytest.mark.parametrize("file", sorted({case.split()[0] for case in CASES}))
+def test_every_kernel_is_counted_on_turing_and_blackwell(file, arch):
+    try:
+        program(KERNELS / file, arch)
+    except swizgen.InputError as error:
+        assert re.search("sm_80 or higher|.target 'sm_90a'|higher than default", str(error))
+        pytest.skip(f"it does not compile for {arch}")
+    for case in (each for each in CASES if each.startswith(file)):
+        found = trace_launch(load_case(case, arch), CASES[case])
+        assert found.complete and found.wavefronts, (case, [x.unknown for x in found.accesses])
+        assert f"{arch} is assumed to have the bank rules of an H100." in found.notes
 
 
 def test_loads_that_the_compiler_merged_are_counted_as_it_left_them():

@@ -1,6 +1,5 @@
 """These trace files as people have them, through the command line."""
 
-
 import pytest
 
 import swizgen

@@ -37,9 +37,7 @@ def test_nvrtc_12_gets_its_own_headers_beside_those_of_cuda_13(tmp_path, monkeyp
         (later / name).write_text("#define PITCH 4")
     monkeypatch.setattr("cuda.pathfinder.find_nvidia_header_directory", lambda name: str(later))
     monkeypatch.setattr(front_end, "find_tool", lambda name: None)
-    monkeypatch.setattr(
-        header_finder, "load_nvrtc", lambda: SimpleNamespace(_name=str(library))
-    )
+    monkeypatch.setattr(header_finder, "load_nvrtc", lambda: SimpleNamespace(_name=str(library)))
     kernel = "__global__ void k() { volatile __shared__ int t[32][PITCH]; t[threadIdx.x][0] = 1; }"
     (path := tmp_path / "k.cu").write_text(f"#include <cuda_fp8.h>\n{kernel}")
     assert swizgen.trace(path, block=32).wavefronts == 8

@@ -1,0 +1,122 @@
+"""These trace kernels that are Python objects, and files that hold them."""
+
+import json
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import swizgen
+from tests.support import ROOT
+from tests.traces import KERNELS, invoke, load_case
+
+pytestmark = pytest.mark.usefixtures("tools")
+
+FILE = KERNELS / "triton_kernels.py"
+TOTAL = {"x": "*fp16", "out": "*fp32", "n": 500, "stride": 1, "scale": 0.5}
+COLUMN = "{ volatile __shared__ Item t[32][PITCH]; t[threadIdx.x][0] = 1; }"
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    pytest.importorskip("triton")
+    return runpy.run_path(str(FILE))
+
+
+@pytest.mark.parametrize("phases", [1, 32])
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_120"])
+def test_a_gluon_tile_costs_what_its_description_does(kernels, phases, arch):
+    layout = f"SwizzledSharedLayout(1, 1, {phases}, [1, 0])"
+    args = {"src": "*fp32", "dst": np.float32, "repeats": 3, "LAYOUT": layout}
+    found = swizgen.trace(kernels["transpose"], args=args, arch=arch)
+    loads = [each for each in found.accesses if each.op == "ld"]
+    assert (found.compiler, found.arch, found.block) == ("Triton", arch, (128, 1, 1))
+    assert sum(each.wavefronts for each in loads) == 3 * 32 * 32 // phases
+    assert {each.file for each in found.accesses} == {str(FILE)}
+
+
+def test_a_compiled_kernel_its_ptx_and_its_cubin_give_the_functions_count(kernels):
+    from swizgen.trace.frontends.triton_launch import compile_launch
+
+    expected = swizgen.trace(kernels["total"], args=TOTAL).wavefronts
+    compiled, *_ = compile_launch(kernels["total"], TOTAL, 90)
+    forms = compiled, compiled.asm["ptx"], compiled.asm["cubin"]
+    assert [swizgen.trace(each).wavefronts for each in forms] == [expected] * 3 and expected
+    with pytest.raises(swizgen.InputError, match="compiled for 1"):
+        swizgen.trace(compiled, args={"stride": 2})
+
+
+@pytest.mark.parametrize(
+    ("more", "threads"), [({}, 64), ({"config": 1}, 256), ({"BLOCK": 1024}, 256)]
+)
+def test_an_autotuned_kernel_says_which_config_it_took(kernels, more, threads):
+    args = {"x": np.zeros(4, np.float32), "out": "*fp32", "n": 1000} | more
+    found = swizgen.trace(kernels["tuned"], args=args)
+    assert found.complete and found.block == (threads, 1, 1)
+    assert f"num_warps={threads // 32}" in " ".join(found.notes)
+
+
+def test_one_loaded_flag_is_given_as_an_input(kernels):
+    args = {"flag": "*i32", "x": "*fp32", "out": "*fp32"}
+    unknown = swizgen.trace(kernels["skip"], args=args)
+    assert not unknown.complete and "give --input for flag" in " ".join(unknown.notes)
+    off, on = (swizgen.trace(kernels["skip"], args=args, inputs={"flag": x}) for x in (0, 1))
+    assert off.wavefronts == 0 < on.wavefronts and on.depends_on == ("the input flag",)
+
+
+def test_annotations_descriptors_and_tuples_are_arguments_too(kernels):
+    assert swizgen.trace(kernels["annotated"]).wavefronts > 0
+    args = {"tiles": "tensordesc<fp16[16,64]>", "pair": ("*fp32", 16)}
+    found = swizgen.trace(kernels["described"], args=args)
+    assert found.complete and "TMA" in found.uncounted
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ({"x": "*fp16"}, "Triton needs out, n, stride and scale"),
+        (TOTAL | {"x": "*fp17"}, "argument x: unknown Triton type"),
+        (TOTAL | {"BLOK": 64}, "Did you mean 'BLOCK'"),
+        (TOTAL | {"BLOCK": 100}, r"triton_kernels.py:\d+: at = tl.arange"),
+    ],
+)
+def test_bad_triton_arguments_are_named(kernels, args, message):
+    with pytest.raises(swizgen.InputError, match=message):
+        swizgen.trace(kernels["total"], args=args)
+
+
+def test_a_file_is_imported_and_what_it_prints_stays_out_of_the_json(kernels, tmp_path):
+    (tmp_path / "sizes.py").write_text("print('imported')")
+    main = "if __name__ == '__main__':\n    raise SystemExit('it ran as a script')\n"
+    (tmp_path / "k.py").write_text(f"{FILE.read_text()}\nimport sizes\n{main}")
+    flags = "--kernel=total", f"--arg={','.join(f'{k}={x}' for k, x in TOTAL.items())}", "--json"
+    command = [sys.executable, "-m", "swizgen", "trace", tmp_path / "k.py", *flags]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert json.loads(result.stdout)["complete"] and result.stderr.startswith("imported\n")
+    status, output = invoke(FILE)
+    assert status == 2 and "6  tuned" in output and "add_up" not in output
+
+
+def test_a_file_that_fails_on_import_names_its_line(tmp_path):
+    (tmp_path / "k.py").write_text("x = 1\nx /= 0\n")
+    with pytest.raises(swizgen.InputError, match="line 2 raised ZeroDivisionError"):
+        swizgen.trace(tmp_path / "k.py")
+
+
+def test_ptx_text_and_cubin_bytes_need_no_file():
+    kernel = load_case("reductions.cu reduce_strided")
+    for given in kernel.build.ptx, kernel.build.ptx.encode() + b"\0", kernel.cubin.content:
+        assert swizgen.trace(given, kernel="reduce_strided", block=512).wavefronts == 302
+
+
+def test_cupy_kernels_are_compiled_with_their_options():
+    cupy = pytest.importorskip("cupy")
+    options = "-DItem=float", "-DPITCH=8"
+    raw = cupy.RawKernel(f'extern "C" __global__ void k() {COLUMN}', "k", options)
+    found = swizgen.trace(raw, block=32)
+    assert (found.wavefronts, found.compiler, found.accesses[0].name) == (8, "NVRTC", "k:1")
+    code = f"#include <cupy/complex.cuh>\ntemplate <class Item> __global__ void k() {COLUMN}"
+    module = cupy.RawModule(code=code, options=("-DPITCH=8",), name_expressions=["k<short>"])
+    assert swizgen.trace(module, kernel="k<short>", block=32).wavefronts == 4
