@@ -42,6 +42,7 @@ class ConstantBank(NamedTuple):
     stack_pointer: int  # the top of a thread's stack, as an address in local memory
     dynamic_shared_bytes: int
     cluster: ClusterBank | None = None
+    group_scratch: int | None = None  # the shared address that cooperative groups use, which is 0
 
 
 class ArchSpec(NamedTuple):
@@ -63,6 +64,7 @@ _TURING_BANK = ConstantBank(
     dynamic_shared_bytes=0x2C,
 )
 _HOPPER_BANK = _TURING_BANK._replace(
+    group_scratch=0x6C,
     cluster=ClusterBank(
         is_explicit=0x140, dim=0x144, reciprocals=0x150, grid_dim=0x15C, blocks=0x188
     )

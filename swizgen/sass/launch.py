@@ -97,6 +97,8 @@ class Launch:
         }
         if geometry.shared_bytes is not None:
             words[offsets.dynamic_shared_bytes] = (geometry.shared_bytes,)
+        if offsets.group_scratch is not None:
+            words[offsets.group_scratch] = (0,)
         if cluster := offsets.cluster:
             exact = 1 / np.array(geometry.cluster)
             near = exact.astype(np.float32)

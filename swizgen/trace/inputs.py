@@ -23,6 +23,7 @@ from swizgen.trace.symbols import demangle
 
 _POINTER_BYTES = 8
 _UNBOUNDED = 2**39  # the bytes behind a pointer, if no array ends them
+_COMPARED_BYTES = 2**20  # of two inputs at one address, as for an operation in place
 _MEMBER = re.compile(r"\.(\w+)|\[(\d+)\]")
 
 
@@ -68,7 +69,7 @@ class _MemoryLayout:
         self.spans: dict[int | None, list[Span]] = defaultdict(list)
         self.spans[2].append(Span.holding(0, kernel.entry.literals))
         self.unbounded: dict[int, Span] = {}  # behind each pointer, up to the next
-        self.names: dict[int, str] = {}  # of the input behind each pointer
+        self.pointed: dict[int, tuple[str, Span]] = {}  # the input behind each pointer
         self.free = (number * POINTERS_APART for number in count(len(kernel.fields) + 1))
         variables = kernel.cubin.variables
         self.addresses = {each.symbol: next(self.free) for each in variables if each.bank is None}
@@ -140,9 +141,10 @@ class _MemoryLayout:
             )
         if (address := self._read_pointer(place)) is None:
             self.spans[place.bank].append(_hold_address(place.start, address := next(self.free)))
-        if address in self.names:
-            raise InputError(f"it is at the same address as {self.names[address]}.")
-        self.names[address], span = name, Span(address, size or _UNBOUNDED, contents, None, bit)
+        span = Span(address, size or _UNBOUNDED, contents, None, bit)
+        other, first = self.pointed.setdefault(address, (name, span))
+        if first is not span and not _have_same_contents(first, span):
+            raise InputError(f"it is at the same address as {other}, and has other contents.")
         beyond = Span(address, _UNBOUNDED, None, Cause(f"a value past the end of the input {name}"))
         self.unbounded[address] = beyond if size else span
         return self.spans[None].append(span) if size else None
@@ -164,6 +166,12 @@ class _MemoryLayout:
         banks = {number: spans for number, spans in self.spans.items() if number is not None}
         offsets = self.kernel.constant_bank
         return Launch(geometry, offsets, banks, buffers, self.addresses, self.descriptions)
+
+
+def _have_same_contents(a: Span, b: Span) -> bool:
+    assert a.contents and b.contents
+    offsets = np.arange(min(a.size, b.size, _COMPARED_BYTES))
+    return a.size == b.size and np.array_equal(a.contents(offsets), b.contents(offsets))
 
 
 def _hold_address(start: int, address: int, cause: Cause | None = None) -> Span:
