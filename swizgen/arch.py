@@ -67,7 +67,7 @@ _HOPPER_BANK = _TURING_BANK._replace(
     group_scratch=0x6C,
     cluster=ClusterBank(
         is_explicit=0x140, dim=0x144, reciprocals=0x150, grid_dim=0x15C, blocks=0x188
-    )
+    ),
 )
 # Blackwell reads the offsets from 0x2A0 to 0x2CC at 0xA0 * SR_CgaSize bytes lower down.
 _BLACKWELL_BANK = ConstantBank(

@@ -148,7 +148,7 @@ def _decode_function(cubin: Cubin, symbol: str) -> list[Instruction]:
     if symbol not in cubin.functions:
         raise InputError(f"its module has no function {symbol}")
     rows = {k: x for k, x in TABLE.select(cubin.arch).items() if x.shared or x.unit or x.mbarrier}
-    listing = disassemble(cubin.content, cubin.functions[symbol])
+    listing = disassemble(cubin.content, cubin.functions[symbol].number)
     return decode_listing(listing, symbol, rows, only_rows=True)[0]
 
 

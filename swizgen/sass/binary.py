@@ -45,6 +45,11 @@ class Entry:
     cluster: Threads | None = None  # if it fixes their size
 
 
+class Function(NamedTuple):
+    number: int  # in the symbol table
+    code: bytes
+
+
 class ModuleVariable(NamedTuple):
     """This is a `__constant__` or `__device__` variable, or a table that the compiler made."""
 
@@ -62,7 +67,7 @@ class Cubin:
     arch: int
     entries: tuple[Entry, ...]
     has_external_functions: bool  # it has or links to code outside its callers' listings
-    functions: Mapping[str, int]  # the symbol index of each that has a section of code
+    functions: Mapping[str, Function]  # each that has a section of code
     variables: tuple[ModuleVariable, ...]
 
     @cached_property
@@ -100,7 +105,7 @@ def _read_elf(content: bytes, elf: Any) -> Cubin:
     for index, symbol in enumerate(symbols):
         has_code = f".text.{symbol.name}" in sections
         if has_code:
-            functions[symbol.name] = index
+            functions[symbol.name] = Function(index, sections[f".text.{symbol.name}"].data())
         if st_other[index] & _STO_CUDA_ENTRY and has_code:
             entries.append(_read_entry(sections, symbol.name, find_spec(arch).shared_base))
         elif symbol["st_info"]["type"] == "STT_FUNC" and symbol.name not in DRIVER_FUNCTIONS:

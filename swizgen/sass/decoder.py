@@ -19,6 +19,7 @@ _INTEGER = re.compile(r"-?0x[0-9a-f]+")
 # Most instructions write their leading predicates, one register, and any carry after it.
 _USUAL_OUTPUTS = re.compile("(P{0,2}(?:RP{0,2}(?!P*$)|R)?).*")
 
+NAN_PREFIX = "NAN_"  # and then its bits, which nvdisasm does not print
 _MOST_BYTES = 512  # that an instruction writes from one register on, as a wgmma does
 
 # These say what an integer operand's suffix does to its word.
@@ -274,6 +275,8 @@ def parse_operand(word: str) -> Operand:
     if _FLOAT.fullmatch(word):
         with np.errstate(over="ignore"):  # it may be a double, which its row reads again
             return Operand("float", word, value=int(np.float32(word).view(np.uint32)))
+    if word.startswith(NAN_PREFIX):
+        return Operand("float", "nan", value=int(word.removeprefix(NAN_PREFIX), 16))
     if word.startswith("`("):
         return Operand("label", word[2:-1])
     bare = word.lstrip("-~!|")

@@ -226,18 +226,10 @@ def _find_half_format(instr: Instruction) -> Format:
 
 def _expand_pairs(instr: Instruction) -> tuple[Operands, Operands]:
     """An immediate is written as two numbers, the high one first."""
-    inputs, rest = [], iter(instr.inputs)
+    inputs, rest, kind = [], iter(instr.inputs), _find_half_format(instr)
     for each in rest:
-        if each.kind in ("float", "other"):
-            low = next(rest)
-            is_known = each.kind == low.kind == "float"
-            kind = _find_half_format(instr)
-            each = (
-                _make_immediate(kind, each.name, low.name)
-                if is_known
-                else Operand("other", "a NaN")
-            )
-        inputs.append(each)
+        is_immediate = each.kind == "float"
+        inputs.append(_make_immediate(kind, each.name, next(rest).name) if is_immediate else each)
     return instr.outputs, tuple(inputs)
 
 

@@ -35,7 +35,7 @@ Action = Callable[[Array], None]  # it takes the mask of the threads that reach 
 HARDWIRED = {name: Value.known(0) for name in ("RZ", "URZ")}
 HARDWIRED |= {name: Value.known(True) for name in ("PT", "UPT")}
 LOADED = Cause("a value loaded from memory")
-_UNWRITTEN = Cause("a register that was never written")
+UNWRITTEN = Cause("a register that was never written")
 _ABSORBING = {"AND": False, "OR": True}  # the predicate that decides a comparison by itself
 
 
@@ -61,7 +61,7 @@ class Machine:
         self._load_fixed_constant = cache(self._load_fixed_constant)  # type: ignore[method-assign]
 
     def read(self, name: str) -> Value:
-        return self.registers.get(name) or Value.unknown([_UNWRITTEN], name)
+        return self.registers.get(name) or Value.unknown([UNWRITTEN], name)
 
     def write(self, name: str, value: Value, threads: Array | None) -> None:
         """Write a register in some threads, or in all of them if `threads` is None."""

@@ -11,7 +11,7 @@ from swizgen.banks.model import count_ideal, count_wavefronts
 from swizgen.sass.decoder import Instruction, parse_operand
 from swizgen.sass.launch import RANK_SHIFT, SHARED_WINDOW, WINDOW_MASK
 from swizgen.sass.log import AccessLog, Logged
-from swizgen.sass.machine import Action, Machine
+from swizgen.sass.machine import UNWRITTEN, Action, Machine
 from swizgen.sass.value import WORD_MASK, Cause, Causes, Value, is_assumed
 
 _BUFFER_BYTES = 2**23  # of different requests, after which they are passed to the log
@@ -136,6 +136,8 @@ class Probes:
 
 
 def describe_causes(causes: Iterable[Cause]) -> str:
-    """Return the words that follow "depends on"."""
-    first, *others = sorted({cause.description for cause in causes})
+    """Return the words that follow "depends on". A cause that a user can remove comes first."""
+    real = set(causes) - {UNWRITTEN} or {UNWRITTEN}  # idle lanes often hold such a register
+    ranked = sorted(real, key=lambda each: (not (each.input or each.argument), each.description))
+    first, *others = dict.fromkeys(each.description for each in ranked)
     return first + (f", and on {len(others)} more" if others else "")

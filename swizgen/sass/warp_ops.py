@@ -152,6 +152,12 @@ def _move_barrier(_: Instruction, _active: Array, value: Value) -> list[Value]:
     return [value]
 
 
+@op("USETMAXREG", dst="P?", src="R", modifiers="TRY_ALLOC DEALLOC CTAPOOL", arch=SINCE_HOPPER)
+def _set_register_limit(_: Instruction, _active: Array, _count: Value) -> list[Value]:
+    """It is tried until it succeeds."""
+    return [Value.known(True)]
+
+
 def _expand_call(instr: Instruction) -> tuple[Operands, Operands]:
     return tuple(map(parse_operand, _CALLER_SAVED if instr.is_external_call else ())), instr.inputs
 

@@ -65,7 +65,7 @@ class Program:
 
     def _disassemble(self, symbol: str) -> str:
         content = self.cubin.content
-        index = None if len(content) < _SMALL_CUBIN_BYTES else self.cubin.functions[symbol]
+        index = None if len(content) < _SMALL_CUBIN_BYTES else self.cubin.functions[symbol].number
         identity = describe_program(require_tool("nvdisasm")), self.cubin.digest, index
         return get_or_make(identity, lambda: (disassemble(content, index).encode(), ())).decode()
 

@@ -70,6 +70,7 @@ def list_floats():
         yield from cases(f"div .rn|.rz .{kind}", TWO, kind)
         yield from cases(f"rcp|sqrt .rn|.rp .{kind}", ONE, kind)
         yield from cases(f"div.rn.{kind}", "%a, 7.0", kind)
+    yield Case("setp.lt.f64 %p, %a, %b; selp.b64 %d, %a, 0x7ffabcde7fc12345, %p;", "u64", "f64")
     yield from cases("div.rn.ftz.f32", TWO, "f32")
     yield from cases("cvt ?.rpi .ftz|.sat .f32.f32", ONE, "f32")
 

@@ -74,7 +74,7 @@ def to_numbers(case, words):
 
 
 def list_differences(cases, emulated, expected, tolerance=0):
-    """Any NaN will do for another, and so will an unknown."""
+    """Any NaN will do for another."""
     found = []
     for case, ours, unknown, theirs in zip(cases, *emulated, expected, strict=True):
         agree = (ours == theirs) & ~unknown
@@ -83,7 +83,7 @@ def list_differences(cases, emulated, expected, tolerance=0):
             close = (x == y) & (np.signbit(x) == np.signbit(y)) | np.isnan(x) & np.isnan(y)
             if bound := tolerance * (1000 if "16" in case.result else 1):
                 close |= np.isclose(x, y, bound, bound)
-            agree = np.where(unknown, np.isnan(y).any(axis=1), close.all(axis=1))
+            agree = close.all(axis=1) & ~unknown
         if not agree.all():
             at, row = agree.argmin(), 3 * (count_bits(case.source) // 32)
             operands = " ".join(f"{x:x}" for x in make_operands()[row : row + 3, at])

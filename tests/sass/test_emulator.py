@@ -204,7 +204,7 @@ def parse_life_ranges(listing):
 
 def check_writes(kernel, folder):
     (folder / "k.cubin").write_bytes(kernel.cubin.content)
-    index = kernel.cubin.functions[kernel.entry.symbol]
+    index = kernel.cubin.functions[kernel.entry.symbol].number
     options = "-c", "-plr", "-lrm", "narrow", "-fun", str(index), "k.cubin"
     listing = run_tool(require_tool("nvdisasm"), *options, cwd=folder)
     theirs = parse_life_ranges(
