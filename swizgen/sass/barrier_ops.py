@@ -11,7 +11,7 @@ from swizgen.sass.barriers import Reduction
 from swizgen.sass.decoder import Instruction, OpcodeTable, Operands, parse_operand
 from swizgen.sass.launch import WINDOW_MASK
 from swizgen.sass.machine import Machine
-from swizgen.sass.value import Cause, Causes, Value, derive, list_distinct
+from swizgen.sass.value import TIMING, Cause, Causes, Value, add_dependences, derive, list_distinct
 
 TABLE = OpcodeTable()
 op = partial(TABLE.define, stateful=True, defines=["barrier", "shared"])
@@ -107,7 +107,7 @@ def _for_each_mbarrier(
 def _use_mbarrier(
     instr: Instruction, machine: Machine, active: Array, *inputs: Value
 ) -> list[Value]:
-    """A wait only blocks its threads. Whether one try succeeds depends on timing."""
+    """A try blocks its threads and then succeeds, where on the GPU it may fail first."""
     if (kind := instr.modifiers[0]) == "CCTL":
         return []
     barriers, (address, *operands) = machine.barriers, inputs
@@ -138,7 +138,8 @@ def _use_mbarrier(
     # Only the top bit of an arrival's token is known: the parity of the phase.
     known = Value(token << 63, np.array([2**63 - 1]), state)
     register = known if kind == "ARRIVE" and not causes else Value.unknown(state)
-    return [register if x.kind == "register" else Value.unknown(state, "P") for x in instr.outputs]
+    succeeds = add_dependences(Value.known(True), TIMING)
+    return [register if each.kind == "register" else succeeds for each in instr.outputs]
 
 
 def _mask_parity(value: Value) -> Value:

@@ -115,8 +115,9 @@ class ControlFlowGraph:
             last, body = code[stop - 1], tuple(code[start:stop])
             names = () if last.control in (*_FALLS_THROUGH, Control.RETURN) else last.labels
             targets = tuple(numbers[labels[name]] for name in names)
-            # A call to a local label is only a long jump.
-            if last.control is Control.CALL and not names[0].startswith(".L_"):
+            # With .NOINC, a call to a local label is only a long jump.
+            is_jump = "NOINC" in last.modifiers and "".join(names).startswith(".L_")
+            if last.control is Control.CALL and not is_jump:
                 self.blocks.append(BasicBlock(body, (), targets[0]))
             else:
                 self.blocks.append(BasicBlock(body, targets, None))

@@ -122,8 +122,9 @@ class Memory:
                 self._stored_tags[cells] = self._intern(Tag(causes, depends_on))
 
     def invalidate(self, start: int, size: int, causes: Causes) -> None:
-        """Make a range of whole vectors unknown."""
-        addresses, words = np.arange(start, start + size, VECTOR_BYTES), [Value.unknown(causes)]
+        """Make the whole vectors in a range unknown."""
+        addresses = start + VECTOR_BYTES * np.arange(size // VECTOR_BYTES)
+        words = [Value.unknown(causes)]
         self.store(addresses, VECTOR_BYTES, words * 4, np.ones(len(addresses), bool))
 
     def invalidate_all(self, causes: Causes, for_good: bool = False) -> None:

@@ -94,7 +94,7 @@ def _expand_address(instr: Instruction) -> Operands:
 
 
 def _expand_plain(instr: Instruction) -> tuple[Operands, Operands]:
-    size = count_bytes(instr.modifiers)
+    size = _size_of_load(instr.modifiers)
     return _split_words(instr.outputs, size), _split_words(_expand_address(instr), size)
 
 
@@ -265,9 +265,14 @@ def _update_atomically(
     old = join_words(_load_words(instr, machine, active, address, spaces))
     if not _FLOATS.isdisjoint(instr.modifiers):  # its rounding depends on the order of all blocks
         old = Value.unknown([Cause(f"the floating-point atomic at {instr.location}")])
-    returned, stored = _apply_in_order(
-        instr, active & ~address.unknown_mask, address, old, operands
-    )
+    apply = partial(_apply_in_order, instr, active & ~address.unknown_mask, address)
+    returned, stored = apply(old, operands)
+    if old.causes and {"AND", "OR"} & set(instr.modifiers) and not operands[0].causes_in(active):
+        ends = old.data & ~old.unknown_or_zero, old.data | old.unknown_or_zero
+        low, high = (apply(Value(each), operands)[1].data for each in ends)
+        stored = stored._replace(
+            data=low, unknown_bits=low ^ high
+        )  # the bits that it sets are known
     if contended.any():
         returned = add_dependences(returned, TIMING)
         is_commutative = {"EXCH", "CAS"}.isdisjoint(instr.modifiers)
@@ -504,16 +509,23 @@ def _expand_tensor_copy(instr: Instruction) -> tuple[Operands, Operands]:
 def _copy_tensor(
     instr: Instruction, machine: Machine, active: Array, target: Value, mbarrier: Value
 ) -> list[Value]:
-    """The box is in a tensor map, but it is no larger than the mbarrier expects."""
+    """The box is in a map, but is no larger than its mbarrier expects, nor reaches it."""
     shared, loaded = machine.memories["shared"], Cause(f"what TMA writes at {instr.location}")
     is_known = not (target.causes_in(active) or mbarrier.causes_in(active))
     for to, at in list_distinct(active, target, mbarrier):
         found = machine.barriers.mbarriers.get(at & WINDOW_MASK)
         if is_known and found and found.expected_bytes:
-            shared.invalidate(to & WINDOW_MASK, found.expected_bytes, Causes([loaded]))
+            size = min(found.expected_bytes, (at - to) & WINDOW_MASK)
+            shared.invalidate(to & WINDOW_MASK, size, Causes([loaded]))
         else:
             shared.invalidate_all(Causes([loaded]))
     return []
+
+
+def _size_of_tensor_memory_load(modifiers: Sequence[str]) -> int:
+    """Return a thread's bytes, from modifiers such as 16dp256bit.x4."""
+    repeats = next((int(each[1:]) for each in modifiers if each[0] == "x"), 1)
+    return repeats * WORD * {"16dp256bit": 4, "16dp128bit": 2}.get("".join(modifiers[:1]), 1)
 
 
 declare("TEX TLD TLD4 TXD TXQ TMML", dst="P? R R", dst_size=lambda _: 8)
@@ -523,5 +535,8 @@ declare("SUST SURED CCTL CCTLL CCTLT UCCTL UTMACCTL UTMAPF UBLKPF", dst="")
 declare("UTMASTG UTMAREDG", unit="TMA", arch=SINCE_HOPPER)
 declare("UBLKRED", unit="TMA", defines=["shared"], arch=SINCE_HOPPER)
 declare("UTCHMMA UTCIMMA UTCQMMA UTCOMMA UTCCP", dst="", unit="tcgen05", arch=range(100, 120))
+declare("LDTM", dst="R", dst_size=_size_of_tensor_memory_load, arch=range(100, 120))
+declare("UTCBAR", dst="", mbarrier=True, arch=range(100, 120))
+declare("UGETNEXTWORKID", dst="", unit="clusterlaunchcontrol", defines=["shared"])
 declare("STAS", unit="st.async", defines=["shared"], arch=SINCE_HOPPER)
 declare("REDAS", unit="red.async", defines=["shared"], arch=SINCE_HOPPER)

@@ -158,6 +158,12 @@ def _set_register_limit(_: Instruction, _active: Array, _count: Value) -> list[V
     return [Value.known(True)]
 
 
+@op("UTCATOMSWS", dst="P? R", src="R", modifiers="FIND_AND_SET ALIGN 2CTA", arch=range(100, 120))
+def _allocate_tensor_memory(_: Instruction, _active: Array, _count: Value) -> list[Value]:
+    """The block is taken to get the first columns, at its first try."""
+    return [Value.known(0), Value.known(True)]
+
+
 def _expand_call(instr: Instruction) -> tuple[Operands, Operands]:
     return tuple(map(parse_operand, _CALLER_SAVED if instr.is_external_call else ())), instr.inputs
 

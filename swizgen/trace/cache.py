@@ -44,7 +44,7 @@ def get_or_make(identity: object, make: Producer, folders: Iterable[Path] = ()) 
 def describe_program(path: str | Path) -> tuple[str, int, int]:
     """Return what changes when a program or a library is replaced."""
     status = Path(path).stat()
-    return str(path), status.st_size, status.st_mtime_ns
+    return str(path), status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)
 
 
 @cache

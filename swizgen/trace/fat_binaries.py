@@ -5,14 +5,16 @@ import re
 import struct
 from collections import defaultdict
 from dataclasses import replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 from swizgen.arch import ARCHITECTURES, HOPPER, TRACED, parse_arch
 from swizgen.errors import InputError
-from swizgen.sass.tools import require_tool, run_tool
+from swizgen.sass.tools import find_tool, require_tool, run_tool
 from swizgen.text import join_words
 from swizgen.trace.build import Build
+from swizgen.trace.cache import describe_program, get_or_make
 from swizgen.trace.compiling import assemble_ptx
 from swizgen.trace.linking import is_relocatable
 
@@ -31,7 +33,27 @@ def is_fat_binary(path: Path, start: bytes) -> bool:
 
 
 class FatBinary:
-    """This holds the modules that one architecture would load, unpacked by cuobjdump."""
+    """This is unpacked only for what the cache lacks, which for a large library takes a while."""
+
+    def __init__(self, path: Path, arch: str | None) -> None:
+        self._unpack = cache(partial(_Modules, path, arch))
+        files = str(path.resolve()), require_tool("cuobjdump"), find_tool("ptxas")
+        self._identity = [describe_program(each) for each in files if each], arch
+
+    @cached_property
+    def symbols(self) -> tuple[str, ...]:
+        text = get_or_make(self._identity, lambda: (" ".join(self._unpack().symbols).encode(), ()))
+        return tuple(text.decode().split(" "))
+
+    def load(self, symbol: str) -> Build:
+        def make() -> tuple[bytes, tuple[()]]:
+            return self._unpack().load(symbol).serialize(), ()
+
+        return Build.deserialize(get_or_make((self._identity, symbol), make))
+
+
+class _Modules:
+    """These are the modules that one architecture would load, unpacked by cuobjdump."""
 
     def __init__(self, path: Path, arch: str | None) -> None:
         self._folder = TemporaryDirectory(prefix="swizgen-")

@@ -59,6 +59,7 @@ def test_no_mixture_of_opcodes_and_operands_makes_the_decoder_raise():
         ("IADD3.NEW R0, P0, R1, -R2, RZ", False, ("R0", "P0")),
         ("IADD3 R0, R1.NEW, R2, RZ", False, ("R0",)),
         ("IABS R0, P1, R1, R2", False, ("R0", "P1")),
+        ("LDG.E.256 R4, R0, [R8.64]", False, ("R4", "R5", "R6", "R7", "R0", "R1", "R2", "R3")),
         ("NEW.64 R2, R4", False, ("R2", "R3")),
     ],
 )

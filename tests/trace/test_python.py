@@ -74,6 +74,18 @@ def test_annotations_descriptors_and_tuples_are_arguments_too(kernels):
 
 
 @pytest.mark.parametrize(
+    ("arch", "specialize", "unit"),
+    [("sm_90", False, "wgmma"), ("sm_100", True, "tcgen05"), ("sm_120", True, "TMA")],
+)
+def test_a_pipeline_of_mbarriers_is_followed_to_its_epilogue(kernels, arch, specialize, unit):
+    args = dict.fromkeys("ab", "tensordesc<fp16[128,64]>") | {"c": "tensordesc<fp16[128,128]>"}
+    args |= {"depth": 512, "SPECIALIZE": specialize}
+    found = swizgen.trace(kernels["pipelined"], args=args, arch=arch)
+    stored = [each.wavefronts for each in found.accesses if each.bytes == 16 and "st" in each.op]
+    assert found.complete and unit in found.uncounted and stored == [128 * 128 * 2 // 128]
+
+
+@pytest.mark.parametrize(
     ("args", "message"),
     [
         ({"x": "*fp16"}, "Triton needs out, n, stride and scale"),
@@ -96,7 +108,7 @@ def test_a_file_is_imported_and_what_it_prints_stays_out_of_the_json(kernels, tm
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     assert json.loads(result.stdout)["complete"] and result.stderr.startswith("imported\n")
     status, output = invoke(FILE)
-    assert status == 2 and "6  tuned" in output and "add_up" not in output
+    assert status == 2 and "7  tuned" in output and "add_up" not in output
 
 
 def test_a_file_that_fails_on_import_names_its_line(tmp_path):
