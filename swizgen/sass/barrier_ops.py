@@ -107,13 +107,13 @@ def _for_each_mbarrier(
 def _use_mbarrier(
     instr: Instruction, machine: Machine, active: Array, *inputs: Value
 ) -> list[Value]:
-    """A try blocks its threads and then succeeds, where on the GPU it may fail first."""
+    """A wait blocks its threads, and then succeeds. So does a test, which on the GPU may fail."""
     if (kind := instr.modifiers[0]) == "CCTL":
         return []
     barriers, (address, *operands) = machine.barriers, inputs
     operand = operands[0] if operands else Value.known(0)
     numbers, token = np.broadcast_to(operand.data, active.shape), np.zeros(len(active), np.int64)
-    counts = next((each for each in instr.modifiers if each[:2] in ("A0", "A1", "AR")), "A1TR")
+    counts = next((each for each in instr.modifiers[1:] if each[:2] in ("A0", "A1", "AR")), "A1TR")
 
     def arrive(at: int, threads: Array) -> None:
         barrier, total = barriers.mbarriers[at], int(numbers[threads].sum())
@@ -138,7 +138,7 @@ def _use_mbarrier(
     # Only the top bit of an arrival's token is known: the parity of the phase.
     known = Value(token << 63, np.array([2**63 - 1]), state)
     register = known if kind == "ARRIVE" and not causes else Value.unknown(state)
-    succeeds = add_dependences(Value.known(True), TIMING)
+    succeeds = add_dependences(Value.known(True), 0 if "TRYWAIT" in instr.modifiers else TIMING)
     return [register if each.kind == "register" else succeeds for each in instr.outputs]
 
 

@@ -269,10 +269,11 @@ def _update_atomically(
     returned, stored = apply(old, operands)
     if old.causes and {"AND", "OR"} & set(instr.modifiers) and not operands[0].causes_in(active):
         ends = old.data & ~old.unknown_or_zero, old.data | old.unknown_or_zero
-        low, high = (apply(Value(each), operands)[1].data for each in ends)
-        stored = stored._replace(
-            data=low, unknown_bits=low ^ high
-        )  # the bits that it sets are known
+        lows, highs = (apply(Value(each), operands) for each in ends)
+        returned, stored = (  # the bits that it sets or clears become known
+            each._replace(data=low.data, unknown_bits=low.data ^ high.data)
+            for each, low, high in zip((returned, stored), lows, highs, strict=True)
+        )
     if contended.any():
         returned = add_dependences(returned, TIMING)
         is_commutative = {"EXCH", "CAS"}.isdisjoint(instr.modifiers)

@@ -40,6 +40,11 @@ def test_each_thread_has_the_index_that_numpy_gives(name, arch):
     assert (found.ravel() - probe.start).tolist() == (expected % 4096).tolist()
 
 
+@pytest.mark.parametrize("name", ["named_barriers", "mbarriers"])
+def test_barriers_leave_nothing_to_the_order_of_the_warps(name):
+    assert "the order in which threads run" not in trace(name, inputs=DEPENDENT[name][1]).depends_on
+
+
 def test_the_kernel_that_is_meant_to_spill_does():
     assert "STL" in {each.opcode.name for each in load_case("memory.cu spilled", "sm_90").code}
 

@@ -83,6 +83,7 @@ def test_a_pipeline_of_mbarriers_is_followed_to_its_epilogue(kernels, arch, spec
     found = swizgen.trace(kernels["pipelined"], args=args, arch=arch)
     stored = [each.wavefronts for each in found.accesses if each.bytes == 16 and "st" in each.op]
     assert found.complete and unit in found.uncounted and stored == [128 * 128 * 2 // 128]
+    assert found.depends_on == ()
 
 
 @pytest.mark.parametrize(
