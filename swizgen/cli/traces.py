@@ -117,7 +117,7 @@ def _summarize_counts(trace: Trace) -> tuple[str, str]:
     if wavefronts > ideal:
         return counts, "yellow"
     clean, colour = clean_verdict(each.accuracy for each in trace.accesses)
-    return f"{pluralize(wavefronts, 'wavefront')}, {clean}", colour
+    return f"{wavefronts} wavefront{'s' if wavefronts != 1 else ''}, {clean}", colour
 
 
 def _excess(access: TracedAccess) -> int:

@@ -5,13 +5,23 @@ from functools import partial
 
 import numpy as np
 
+from swizgen.arch import WARP
 from swizgen.arithmetic import Array
 from swizgen.sass.alu import SINCE_HOPPER
 from swizgen.sass.barriers import Reduction
 from swizgen.sass.decoder import Instruction, OpcodeTable, Operands, parse_operand
 from swizgen.sass.launch import WINDOW_MASK
 from swizgen.sass.machine import Machine
-from swizgen.sass.value import TIMING, Cause, Causes, Value, add_dependences, derive, list_distinct
+from swizgen.sass.value import (
+    TIMING,
+    Cause,
+    Causes,
+    Value,
+    add_dependences,
+    any_in_warp,
+    derive,
+    list_distinct,
+)
 
 TABLE = OpcodeTable()
 op = partial(TABLE.define, stateful=True, defines=["barrier", "shared"])
@@ -161,5 +171,27 @@ def _arrive_after_copies(
         machine.barriers.arrive_on_mbarrier(at, int(threads.sum()))
 
     if "ARVCNT" in instr.modifiers and not _check_known(machine, active, address):
+        _for_each_mbarrier(machine, active, address, arrive)
+    return []
+
+
+@op(
+    "UTCBAR",
+    dst="",
+    src="R R? R?",
+    modifiers="2CTA MULTICAST",
+    arrives=_always,
+    mbarrier=True,
+    arch=range(100, 120),
+)
+def _commit_tensor_cores(
+    _: Instruction, machine: Machine, active: Array, address: Value, *_blocks: Value
+) -> list[Value]:
+    """Each warp arrives once, when its tcgen05 operations are done."""
+
+    def arrive(at: int, threads: Array) -> None:
+        machine.barriers.arrive_on_mbarrier(at, int(any_in_warp(threads).sum()) // WARP)
+
+    if not _check_known(machine, active, address):
         _for_each_mbarrier(machine, active, address, arrive)
     return []

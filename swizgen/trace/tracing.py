@@ -110,13 +110,15 @@ def _require_arguments(kernel: Kernel, run: Emulator[CountingLog]) -> None:
     code, more = find_deciding_code(kernel.graph), set[str]()
     for operand in (x for instr in code for x in instr.inputs if x.kind == "constant"):
         causes = run.machine.compile_operand(operand._replace(terms=()))().causes
-        more |= {each.argument for each in causes if each.argument and not each.is_pointer}
+        more |= {each.argument for each in causes if each.argument}
     flags = " ".join(f"--arg {name}=VALUE" for name in sorted(missing | more))
     noun = "argument" if len(missing) == 1 else "arguments"
     later = f", and may depend on {', '.join(sorted(more - missing))}" if more - missing else ""
+    has_pointer = any(x.kind == "pointer" and x.names[0] in missing | more for x in kernel.fields)
+    hint = " For a pointer, give 0 if it is null, or else 4096." if has_pointer else ""
     raise InputError(
         f"the shared accesses depend on {noun} {', '.join(sorted(missing))}, "
-        f"first at {locations[0]}{later}.\nGive {flags}."
+        f"first at {locations[0]}{later}.\nGive {flags}.{hint}"
     )
 
 

@@ -2,10 +2,11 @@
 
 import pytest
 
+import swizgen
 from swizgen import InputError
 from swizgen.trace.tracing import trace_kernel
 from tests.support import tool
-from tests.traces import load_case
+from tests.traces import invoke, load_case
 
 pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("trace")]
 
@@ -35,7 +36,7 @@ def test_counting_goes_on_after_a_branch_on_memory():
     ("name", "lines", "reason"),
     [
         ("early_exit", {27, 29}, "by the branch at limits.cu:26, depends on a value loaded"),
-        ("by_sine", {36}, "which is not emulated, at limits.cu:36"),
+        ("by_bytes", {36}, "which is not emulated, at limits.cu:36"),
     ],
 )
 def test_what_cannot_be_followed_is_given_by_line(name, lines, reason):
@@ -177,3 +178,28 @@ def test_a_line_that_never_runs_is_named_and_still_constrains_the_layout():
 def test_a_load_that_the_compiler_widened_past_the_end_is_not_out_of_bounds():
     found = trace("three_taps")
     assert found.conflict_free and [each.bytes for each in found.accesses] == [4, 16]
+
+
+def test_nothing_is_called_optimal_while_an_access_is_unknown(tmp_path):
+    (tmp_path / "k.cu").write_text("""__global__ void k(int* at) {
+        volatile __shared__ int t[32][32]; t[threadIdx.x][0] = 1; t[0][at[threadIdx.x]] = 2; }""")
+    status, output = invoke(tmp_path / "k.cu", "--block=32", "--solve", "--check")
+    assert status == 1 and "UNKNOWN" in output and "optimal over" not in output
+    assert not swizgen.trace(tmp_path / "k.cu", block=32, solve=True).arrays[0].optimal
+
+
+def test_rows_name_the_users_lines_and_not_those_of_cutlass(tmp_path):
+    (header := tmp_path / "third_party" / "include" / "cute" / "copy.hpp").parent.mkdir(
+        parents=True
+    )
+    header.write_text("__device__ inline void copy(volatile int* to) { *to = 1; }")
+    (tmp_path / "k.cu").write_text("""#include <cute/copy.hpp>
+        __global__ void k() { __shared__ int q[32], v[32];
+          copy(q + threadIdx.x);
+          copy(v + threadIdx.x); }""")
+    found = swizgen.trace(tmp_path / "k.cu", block=32, include=header.parent.parent)
+    assert [(x.name, x.array) for x in found.accesses] == [("k.cu:3", "q"), ("k.cu:4", "v")]
+
+
+def test_a_float_atomic_is_tried_again_by_each_lane_that_loses():
+    assert {x.op: x.requests for x in trace("float_atomics").accesses}["atom.cast"] == 32

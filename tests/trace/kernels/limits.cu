@@ -29,11 +29,11 @@ __global__ void early_exit(int* data) {
   data[threadIdx.x] = s[threadIdx.x ^ 1];
 }
 
-__global__ void by_sine(float* data) {
+__global__ void by_bytes(float* data) {
   __shared__ float s[256];
   s[threadIdx.x] = data[threadIdx.x];
   __syncthreads();
-  data[threadIdx.x] = s[int(__sinf(threadIdx.x) * 100) + 128];
+  data[threadIdx.x] = s[__vabsdiffu4(threadIdx.x, 100)];
 }
 
 __global__ void float_atomics(float* data) {
