@@ -195,7 +195,7 @@ def test_rows_name_the_users_lines_and_not_those_of_cutlass(tmp_path):
     header.write_text("__device__ inline void copy(volatile int* to) { *to = 1; }")
     (tmp_path / "k.cu").write_text("""#include <cute/copy.hpp>
         __global__ void k() { __shared__ int q[32], v[32];
-          copy(q + threadIdx.x);
+          copy(q + threadIdx.x); __syncthreads();
           copy(v + threadIdx.x); }""")
     found = swizgen.trace(tmp_path / "k.cu", block=32, include=header.parent.parent)
     assert [(x.name, x.array) for x in found.accesses] == [("k.cu:3", "q"), ("k.cu:4", "v")]

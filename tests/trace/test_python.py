@@ -133,3 +133,14 @@ def test_cupy_kernels_are_compiled_with_their_options():
     code = f"#include <cupy/complex.cuh>\ntemplate <class Item> __global__ void k() {COLUMN}"
     module = cupy.RawModule(code=code, options=("-DPITCH=8",), name_expressions=["k<short>"])
     assert swizgen.trace(module, kernel="k<short>", block=32).wavefronts == 4
+
+
+@pytest.mark.gpu
+def test_a_launchs_own_arguments_and_what_it_returns_give_the_same_count(kernels, torch):
+    x, out = torch.randn(1000, device="cuda"), torch.full([1], torch.nan, device="cuda")
+    compiled = kernels["tuned"][(1,)](x, out, 200)
+    torch.testing.assert_close(out[0], x[:200].sum())
+    arch = f"sm_{compiled.metadata.target.arch}"
+    found = swizgen.trace(kernels["tuned"], args={"x": x, "out": out, "n": 200}, arch=arch)
+    assert found.accesses == swizgen.trace(compiled).accesses != ()
+    assert "which it chose for these arguments" in " ".join(found.notes)
