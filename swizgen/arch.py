@@ -100,6 +100,7 @@ ARCHITECTURES = {
     121: ArchSpec(99, "8.8", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
 }
 
+WITH_TCGEN05 = range(100, 120)
 TRACED = range(min(ARCHITECTURES), max(ARCHITECTURES) + 1)  # those that `trace` can emulate
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from swizgen.arch import WARP
+from swizgen.arch import WARP, WITH_TCGEN05
 from swizgen.arithmetic import Array
 from swizgen.sass.alu import SINCE_HOPPER
 from swizgen.sass.barriers import Reduction
@@ -182,7 +182,7 @@ def _arrive_after_copies(
     modifiers="2CTA MULTICAST",
     arrives=_always,
     mbarrier=True,
-    arch=range(100, 120),
+    arch=WITH_TCGEN05,
 )
 def _commit_tensor_cores(
     _: Instruction, machine: Machine, active: Array, address: Value, *_blocks: Value

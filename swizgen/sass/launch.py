@@ -52,6 +52,7 @@ class Launch:
     buffers: Sequence[Span]  # global memory
     symbols: Mapping[str, int]  # the address of each `__device__` variable
     inputs: Sequence[str]  # the words for each input, in the order of their bits
+    shared: Sequence[Span]  # what the system leaves in its part of shared memory
 
     @property
     def has_global_contents(self) -> bool:

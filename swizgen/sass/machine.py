@@ -52,7 +52,7 @@ class Machine:
         self.converged = True  # every live thread is running
         self.barriers = Barriers(len(self.alive))
         self.memories = {
-            "shared": Memory([], Cause("uninitialized shared memory")),
+            "shared": Memory(launch.shared, Cause("uninitialized shared memory")),
             "local": Memory([], Cause("uninitialized local memory")),
             "global": Memory(launch.buffers, LOADED),
         }

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from swizgen.arch import LINE, MAX_SHARED_BYTES, VECTOR_BYTES, WARP, WORD
+from swizgen.arch import LINE, MAX_SHARED_BYTES, VECTOR_BYTES, WARP, WITH_TCGEN05, WORD
 from swizgen.arithmetic import Array
 from swizgen.sass.alu import SINCE_HOPPER
 from swizgen.sass.decoder import (
@@ -535,8 +535,8 @@ declare("SUATOM LDGMC")
 declare("SUST SURED CCTL CCTLL CCTLT UCCTL UTMACCTL UTMAPF UBLKPF", dst="")
 declare("UTMASTG UTMAREDG", unit="TMA", arch=SINCE_HOPPER)
 declare("UBLKRED", unit="TMA", defines=["shared"], arch=SINCE_HOPPER)
-declare("UTCHMMA UTCIMMA UTCQMMA UTCOMMA UTCCP", dst="", unit="tcgen05", arch=range(100, 120))
-declare("LDTM", dst="R", dst_size=_size_of_tensor_memory_load, arch=range(100, 120))
+declare("UTCHMMA UTCIMMA UTCQMMA UTCOMMA UTCCP", dst="", unit="tcgen05", arch=WITH_TCGEN05)
+declare("LDTM", dst="R", dst_size=_size_of_tensor_memory_load, arch=WITH_TCGEN05)
 declare("UGETNEXTWORKID", dst="", unit="clusterlaunchcontrol", defines=["shared"])
 declare("STAS", unit="st.async", defines=["shared"], arch=SINCE_HOPPER)
 declare("REDAS", unit="red.async", defines=["shared"], arch=SINCE_HOPPER)

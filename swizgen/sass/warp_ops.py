@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from swizgen.arch import WARP
+from swizgen.arch import WARP, WITH_TCGEN05
 from swizgen.arithmetic import Array
 from swizgen.sass.alu import SINCE_HOPPER, widen_inputs, widen_last_input
 from swizgen.sass.decoder import Control, Instruction, OpcodeTable, Operand, Operands, parse_operand
@@ -158,7 +158,7 @@ def _set_register_limit(_: Instruction, _active: Array, _count: Value) -> list[V
     return [Value.known(True)]
 
 
-@op("UTCATOMSWS", dst="P? R", src="R", modifiers="FIND_AND_SET ALIGN 2CTA", arch=range(100, 120))
+@op("UTCATOMSWS", dst="P? R", src="R", modifiers="FIND_AND_SET ALIGN 2CTA", arch=WITH_TCGEN05)
 def _allocate_tensor_memory(_: Instruction, _active: Array, _count: Value) -> list[Value]:
     """The block is taken to get the first columns, at its first try."""
     return [Value.known(0), Value.known(True)]

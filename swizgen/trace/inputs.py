@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from swizgen.arch import WITH_TCGEN05
 from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.sass.binary import ModuleVariable
 from swizgen.sass.launch import Geometry, Launch, input_bit
@@ -24,6 +25,8 @@ from swizgen.trace.symbols import demangle
 _POINTER_BYTES = 8
 _UNBOUNDED = 2**39  # the bytes behind a pointer, if no array ends them
 _COMPARED_BYTES = 2**20  # of two inputs at one address, as for an operation in place
+# ptxas checks tcgen05.alloc against state in reserved shared memory, which it takes to be cleared.
+_GUARDRAILS = Span.holding(0x40, bytes(0x20))
 _MEMBER = re.compile(r"\.(\w+)|\[(\d+)\]")
 
 
@@ -164,8 +167,9 @@ class _MemoryLayout:
                     self.unbounded.setdefault(start, Span(start, _UNBOUNDED, None, cause))
         buffers = [*(self.unbounded[start] for start in sorted(self.unbounded)), *self.spans[None]]
         banks = {number: spans for number, spans in self.spans.items() if number is not None}
-        offsets = self.kernel.constant_bank
-        return Launch(geometry, offsets, banks, buffers, self.addresses, self.descriptions)
+        offsets, has_guardrails = self.kernel.constant_bank, self.kernel.cubin.arch in WITH_TCGEN05
+        shared = [_GUARDRAILS] if has_guardrails else []
+        return Launch(geometry, offsets, banks, buffers, self.addresses, self.descriptions, shared)
 
 
 def _have_same_contents(a: Span, b: Span) -> bool:
