@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import starmap
 from typing import Any
 
@@ -23,7 +23,7 @@ def trace(
     *,
     kernel: str | int | None = None,
     block: Sizes | None = None,
-    args: Mapping[Any, object] | None = None,
+    args: Mapping[Any, object] | Sequence[object] | None = None,
     grid: Sizes | None = None,
     block_index: Sizes = 0,
     solve: bool = False,
@@ -52,7 +52,7 @@ def trace(
     """
     options = _parse_options(arch, include, defines, compiler_flags, compile_commands)
     with error_context("args"):
-        args = values.table(args or {})
+        args = values.table(dict(enumerate(args)) if isinstance(args, tuple | list) else args or {})
     with error_context("inputs"):
         inputs = values.table(inputs or {})
     with error_context("seed"):

@@ -24,9 +24,10 @@ def _list_kernels(traces: Traces) -> Iterator[Line]:
     listed = [x for x in kernels if x.accesses or x.uncounted or x.failure or x.notes]
     conflicted = sum(each.counted[0] > each.counted[1] for each in listed)
     partial = sum(bool(each.uncounted) or not each.complete for each in listed)
+    verb = "have" if conflicted > 1 else "has"
     yield text(
         f"Of {pluralize(len(kernels), 'kernel')}, {len(listed)} may use shared memory, and "
-        f"{conflicted or 'none'} {'have' if conflicted > 1 else 'has'} conflicts."
+        f"{conflicted or 'none'} {verb} {'known ' if partial else ''}conflicts."
         + (f" {partial} {'are' if partial > 1 else 'is'} NOT FULLY COUNTED." if partial else ""),
         "yellow" if conflicted or partial else "green",
     )
@@ -79,8 +80,9 @@ def details(trace: Trace, most_rows: int | None = None) -> Iterator[Line]:
         yield table(["line", "array", "op"], ["bytes", "requests", "wavefronts", "ideal"], rows)
     conflicted = sorted(filter(_excess, trace.accesses), key=_excess, reverse=True)
     unknown = dict.fromkeys(f"{x.name}: {x.unknown}." for x in shown if x.unknown)
+    untyped = {each.name for each in trace.arrays if each.type is None}
     reasons = [
-        *map(_describe_worst, conflicted[:_EXPLAINED]),
+        *(_describe_worst(x, x.array in untyped) for x in conflicted[:_EXPLAINED]),
         *(text(each, "yellow") for each in unknown),
     ]
     yield from [BLANK, *reasons] if reasons else []
@@ -124,14 +126,15 @@ def _excess(access: TracedAccess) -> int:
     return (access.wavefronts or 0) - (access.ideal or 0)
 
 
-def _describe_worst(access: TracedAccess) -> Line:
+def _describe_worst(access: TracedAccess, is_untyped: bool) -> Line:
     worst = access.worst
     assert worst is not None
     if worst.reason:
         return text(f"{access.name}: in warp {worst.warp}, {worst.reason}.")
     different = dict.fromkeys(worst.elements)
     elements = [f"{access.array}{''.join(f'[{k}]' for k in each)}" for each in different]
-    ending = f", at {format_first(elements, _ELEMENTS_SHOWN)}" if elements else "."
+    unit = "bytes " if is_untyped else ""
+    ending = f", at {unit}{format_first(elements, _ELEMENTS_SHOWN)}" if elements else "."
     return text(
         f"{access.name}: in warp {worst.warp}, lanes {format_ranges(worst.lanes)} "
         f"conflict in bank {worst.bank}{ending}"
@@ -143,6 +146,9 @@ def _describe_fix(array: TracedArray) -> Iterator[Line]:
     declared = f"{array.type or 'char'} {array.name}{dims}"
     if array.paste:
         optimality = f"optimal over {array.family}" if array.optimal else "not proved optimal"
+        optimality += (
+            ", for these instructions" if array.optimal and array.solved != array.ideal else ""
+        )
         bound = f", for an ideal of {array.ideal}" if array.solved != array.ideal else ""
         gain = f"{array.solved} wavefronts instead of {array.wavefronts}{bound}"
         yield text(f"{declared}: {array.notation} takes {gain}; {optimality}", "green")

@@ -47,13 +47,15 @@ def apply_compile_commands(path: Path, options: Options) -> tuple[Options, list[
     database = options.compile_commands
     database = database / _NAME if database.is_dir() else database
     with error_context(str(database)):
-        folder, file, words = _find_entry(database, path)
+        folder, file, words, rivals = _find_entry(database, path)
         pairs = [*_list_flags(words[1:], folder)]
     notes = (
         []
         if file == path
         else [f"It is compiled with the flags that the build has for {file.name}."]
     )
+    if rivals > 1:
+        notes.append(f"The build has {rivals} commands for {file.name}, and this is the first.")
     includes, headers, defines, flags, targets = [], [], {}, [], []
     for name, value in pairs:
         if name == "I":
@@ -83,8 +85,11 @@ def apply_compile_commands(path: Path, options: Options) -> tuple[Options, list[
     return merged, notes
 
 
-def _find_entry(database: Path, path: Path) -> tuple[Path, Path, list[str]]:
-    """Return a command's folder, file and words. A header takes those of the nearest CUDA file."""
+def _find_entry(database: Path, path: Path) -> tuple[Path, Path, list[str], int]:
+    """Return a command's folder, file and words, and how many commands that file has.
+
+    A header takes the command of the nearest CUDA file.
+    """
     try:
         entries = json.loads(decode_file(database.read_bytes()))
         folders = [database.parent / each["directory"] for each in entries]
@@ -93,7 +98,7 @@ def _find_entry(database: Path, path: Path) -> tuple[Path, Path, list[str]]:
         if not usable:
             raise InputError(f"it has no command for {path}.")
         best = max(usable, key=lambda k: len({*files[k].parents, files[k]} & {*path.parents, path}))
-        return folders[best], files[best], _split_command(entries[best])
+        return folders[best], files[best], _split_command(entries[best]), files.count(files[best])
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}.") from None
     except InputError:

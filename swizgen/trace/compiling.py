@@ -31,7 +31,7 @@ _ALIAS = "/swizgen/traced.cu"  # the tools garble a name with quotes, backslashe
 _STEM = "swizgen_traced"  # of the copy that nvcc is given, which no header must take for its own
 _ENVIRONMENT = "NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN CPATH CPLUS_INCLUDE_PATH INCLUDE"
 _STATIC_SHARED = re.compile(
-    r"(?m)^((?:(?!\bextern\b).)*?)(?:static\s+)?__shared__(?![^;\n]*\bextern\b)"
+    r"(?m)^((?:(?!\bextern\b(?!\s*\"C\")).)*?)(?:static\s+)?__shared__(?![^;\n]*\bextern\b)"
 )
 _USE_NVCC = f"put nvcc {'and cl.exe ' if sys.platform == 'win32' else ''}on PATH"
 _HOST_CODE = f"NVRTC takes no host code. Guard it with #ifndef __CUDACC_RTC__, or {_USE_NVCC}."
@@ -208,4 +208,4 @@ def _explain_nvrtc(whole_log: str) -> str:
     advice = _NOT_ASCII if re.search(r"unrecognized token\n.*[^\0-\x7f]", log) else _HOST_CODE
     if re.search(r'open source file "((crt|cub|cuda|nv|thrust)/|cuda_[bf]|mma\.h)', log):
         advice = _NO_HEADERS.format(compiler_version()[0])
-    return f"{log}\n{advice}"
+    return log if advice == _HOST_CODE and _find_nvcc() else f"{log}\n{advice}"

@@ -14,7 +14,7 @@ from swizgen.sass.decoder import Instruction
 from swizgen.sass.flow import SharedAccess
 from swizgen.sass.lines import SourceLine
 from swizgen.sass.log import AccessLog, Logged
-from swizgen.text import format_first
+from swizgen.text import format_first, join_words
 from swizgen.trace.arrays import SharedArray
 from swizgen.trace.report import TracedAccess
 
@@ -59,7 +59,7 @@ class CountingLog(AccessLog):
         self._first = min(arrays, key=lambda array: array.start)
         self._last = max(arrays, key=lambda array: (array.end, -array.start))
         self._end = self._last.end if end is None or self._last.dims is not None else end
-        self.banks_only = set[Instruction]()
+        self.banks_only, self._out_of_bounds = set[Instruction](), set[Instruction]()
         self._groups: dict[Instruction, dict[object, AccessGroup]] = {}
         self._kept = 0
         callers = [instr.user_lines[::-1] for instr in accesses if instr.lines]
@@ -86,6 +86,7 @@ class CountingLog(AccessLog):
         access = self.accesses[instr]
         if instr not in self.unknown and (reason := self._explain_unknown(instr, logged)):
             self.unknown[instr] = reason
+            self._out_of_bounds |= {instr} if access.model else set()
         if instr in self.unknown or access.model is None:
             return
         fields = access.op, access.model, access.bytes, SHARED_BYTES, *logged[:3]
@@ -109,7 +110,7 @@ class CountingLog(AccessLog):
         for instr, access in self.accesses.items():
             parts = self._groups.get(instr, {})
             if reason := self.unknown.get(instr):
-                reason = _NOT_FOLLOWED if access.op == "call" else reason
+                reason = _NOT_FOLLOWED if access.op == "call" else self._add_advice(instr, reason)
                 parts = {reason: AccessGroup(instr, access, unknown=reason)}
             for kind, part in parts.items():
                 key = (
@@ -124,6 +125,12 @@ class CountingLog(AccessLog):
                 more = () if reason else self.depends_on.get(instr, ())
                 group.depends_on = tuple(dict.fromkeys(group.depends_on + more))
         return sorted(merged.values(), key=lambda x: (x.instr.user_lines[::-1], x.instr.address))
+
+    def _add_advice(self, instr: Instruction, reason: str) -> str:
+        """Say what may have put an address out of bounds."""
+        if instr in self._out_of_bounds and (causes := self.depends_on.get(instr)):
+            return f"{reason}. Check {join_words(causes)}"
+        return f"{reason}. Check --block" if reason.startswith("it runs past") else reason
 
     def count(self, group: AccessGroup) -> TracedAccess:
         lines, op, size = group.instr.user_lines, group.access.op, group.access.bytes
@@ -168,7 +175,7 @@ class CountingLog(AccessLog):
             return "an address is outside this block's shared memory"
         # The compiler may widen a load past the end, as it does to read three floats.
         if highest + (1 if access.op == "ld" else access.bytes) > self._end:
-            return f"it runs past the end of {self._last.name}. Check --block"
+            return f"it runs past the end of {self._last.name}"
         return None
 
 

@@ -49,6 +49,8 @@ def prepare_launch(
     recorded_arguments: Sequence[bytes] | None = None,
 ) -> Launch:
     layout = _MemoryLayout(kernel)
+    for key, value in args.items():
+        layout.refuse_contents(str(key).strip(), value)
     layout.spans[0] = bind_arguments(
         kernel.entry.parameters, kernel.fields, args, recorded_arguments
     )
@@ -112,6 +114,15 @@ class _MemoryLayout:
     def _number(self, description: str) -> int:
         self.descriptions.append(description)
         return input_bit(len(self.descriptions) - 1)
+
+    def refuse_contents(self, name: str, value: object) -> None:
+        """Raise InputError for an argument that is meant as an input."""
+        named = [each for each in self.kernel.fields if name in each.names]
+        is_variable = not named and re.split(r"[.\[]", name)[0] in self.variables
+        is_array = isinstance(value, np.ndarray) and value.ndim
+        is_contents = is_array or re.search(r"\.npy$|^(zeros|random)", str(value).strip())
+        if is_variable or (is_contents and any(each.may_be_pointer for each in named)):
+            raise InputError(f"argument {name}: give what is in memory by --input.")
 
     def find_place(self, name: str) -> tuple[str, _Place]:
         """Return an input's best name, and its place. An argument hides a variable."""

@@ -22,6 +22,10 @@ from swizgen.trace.symbols import find_symbol
 
 _SMALL_CUBIN_BYTES = 2**19  # disassembling all of it takes little longer than starting nvdisasm
 _HEADER_BYTES = 64
+_OTHER_FILES = {
+    ".toml": "For a description, use `swizgen analyze`.",
+    ".json": "Give a recording by --launch, and a build's flags by --compile-commands.",
+}
 _CACHE_HINT = re.compile(r"(cp\.async\.c[ag]\S*)\.L2::cache_hint([^;]*),[^;,]*;")
 _MISCOMPILED = (
     "This ptxas miscompiles a cp.async with an L2 cache hint: it reads uniform registers that are "
@@ -98,8 +102,8 @@ def load_program(path: Path, options: Options, kernel: str | None = None) -> Pro
             content = b"" if is_library else start + file.read()
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}.") from None
-    if path.suffix.lower() == ".toml":
-        raise InputError("trace takes a kernel. For a description, use `swizgen analyze`.")
+    if hint := _OTHER_FILES.get(path.suffix.lower()):
+        raise InputError(f"trace takes a kernel. {hint}")
     if is_library:
         return Library(FatBinary(path, options.arch))
     if holds_cubin:

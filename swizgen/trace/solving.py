@@ -138,6 +138,8 @@ class ArraySolver:
                     "through it: cast to a vector type where the bytes have fallen."
                 )
             return
+        if self.kernel.build.compiler == "Triton":
+            yield "The macro is C, and only shows the map. In Gluon, change the shared layout."
         if macro.in_use:
             yield f"It replaces the {macro.name} that is there, which every use must go through."
         if "<" in short_name(self.kernel.entry.symbol):

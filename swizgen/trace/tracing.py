@@ -132,7 +132,9 @@ def _note_assumptions(
         yield "The kernel reads its cluster's size, which is taken to be 1. Give --cluster."
     causes = Causes().union(*run.probes.causes.values())
     if names := sorted({each.input for each in causes if each.input}):
-        yield f"To follow what is in memory, give --input for {join_words(names)}."
+        is_untyped = any(x.names[0] in names and not x.ctype for x in kernel.fields)
+        otherwise = ", or --arg for any that is not a pointer" if is_untyped else ""
+        yield f"To follow what is in memory, give --input for {join_words(names)}{otherwise}."
     if run.log.banks_only:
         lines = run.log.list_lines(run.log.banks_only)
         yield f"Only the banks are known, and no data makes them conflict, at {lines}"

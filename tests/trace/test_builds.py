@@ -98,12 +98,12 @@ def test_a_database_gives_flags_and_nothing_in_it_is_run(tmp_path):
     words += ["-DC=(1+1)", "-std=c++20", "--generate-code=arch=compute_86,code=[sm_86]", "-c", path]
     entry = {"directory": str(tmp_path / "build"), "file": "../src/k.cu"}
     others = [{"directory": "/", "file": "other.cu", "arguments": ["nvcc", "-DC=1"]}]
-    entries = [*others, entry | {"command": shlex.join(map(str, words))}]
+    entries = [*others, entry | {"command": shlex.join(map(str, words))}, entry]
     write(tmp_path / "build" / "compile_commands.json", json.dumps(entries))
     tool("nvcc")
     found = swizgen.trace(path, block=32, compile_commands=tmp_path / "build")
     assert (found.arch, found.wavefronts, (tmp_path / "ran").exists()) == ("sm_86", 8, False)
-    assert "has -G" in " ".join(found.notes)
+    assert "has -G" in " ".join(found.notes) and "has 2 commands" in " ".join(found.notes)
     header = write(path.with_name("k.cuh"), path.read_text())
     options = {"compile_commands": tmp_path / "build", "defines": {"C": 8}, "arch": "sm_90"}
     assert swizgen.trace(header, block=32, **options).wavefronts == 32

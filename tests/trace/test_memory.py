@@ -203,3 +203,13 @@ def test_an_inherited_member_is_named_as_in_the_source(tmp_path):
         __global__ void k(Params p, Empty) { extern volatile __shared__ int t[];
           if (threadIdx.x < p.rows) t[threadIdx.x * p.pitch] = 1; }"""
     assert trace_source(tmp_path, source, args={"p.rows": 5, "pitch": 32}).wavefronts == 5
+
+
+def test_an_input_that_is_out_of_range_or_given_as_an_argument_is_named(tmp_path):
+    source = """__constant__ int pitch;
+        __global__ void k(const int* at) { volatile __shared__ int t[64]; t[*at * pitch] = 1; }"""
+    [access] = trace_source(tmp_path, source, inputs={"at": 64, "pitch": 1}).accesses
+    assert access.unknown == "it runs past the end of t. Check the input pitch and the input at"
+    for args in {"at": "at.npy"}, {"pitch": 1}:
+        with pytest.raises(swizgen.InputError, match="by --input"):
+            trace_source(tmp_path, source, args=args)

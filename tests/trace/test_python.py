@@ -40,7 +40,7 @@ def test_a_gluon_tile_costs_what_its_description_does(kernels, phases, arch):
 def test_a_compiled_kernel_its_ptx_and_its_cubin_give_the_functions_count(kernels):
     from swizgen.trace.frontends.triton_launch import compile_launch
 
-    expected = swizgen.trace(kernels["total"], args=TOTAL).wavefronts
+    expected = swizgen.trace(kernels["total"], args=tuple(TOTAL.values())).wavefronts
     compiled, *_ = compile_launch(kernels["total"], TOTAL, 90)
     forms = compiled, compiled.asm["ptx"], compiled.asm["cubin"]
     assert [swizgen.trace(each).wavefronts for each in forms] == [expected] * 3 and expected
@@ -132,7 +132,19 @@ def test_cupy_kernels_are_compiled_with_their_options():
     assert (found.wavefronts, found.compiler, found.accesses[0].name) == (8, "NVRTC", "k:1")
     code = f"#include <cupy/complex.cuh>\ntemplate <class Item> __global__ void k() {COLUMN}"
     module = cupy.RawModule(code=code, options=("-DPITCH=8",), name_expressions=["k<short>"])
-    assert swizgen.trace(module, kernel="k<short>", block=32).wavefronts == 4
+    assert swizgen.trace(module, block=32).wavefronts == 4
+
+
+def test_a_cupy_kernel_that_does_not_compile_leaves_the_rest_to_be_traced(tmp_path):
+    pytest.importorskip("cupy")
+    kernel = f'extern "C" __global__ void k() {COLUMN}'
+    (tmp_path / "k.py").write_text(
+        f"import cupy\nbad = cupy.RawKernel({kernel!r}, 'k')\n"
+        f"good = cupy.RawKernel({kernel!r}, 'k', ('-DItem=int', '-DPITCH=2'))"
+    )
+    good, bad = swizgen.trace(tmp_path / "k.py", block=32, all_kernels=True).kernels
+    assert (good.wavefronts, good.arrays[0].type, bad.kernel) == (2, "int", "bad")
+    assert "undefined" in bad.failure and "host code" not in bad.failure
 
 
 @pytest.mark.gpu

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,12 +21,26 @@ from swizgen.trace.frontends.python_files import (
     list_own_kernels,
     unwrap_kernel,
 )
-from swizgen.trace.frontends.traceable import CudaKernels, Kernels, Traceable
+from swizgen.trace.frontends.traceable import BoundKernel, CudaKernels, Kernels, Traceable, Values
 from swizgen.trace.program import load_program, open_build
 from swizgen.trace.symbols import find_symbol, match_symbols
 
 _PTX_TARGET = re.compile(r"(?m)^\s*\.target\s+sm_\d")
 _OTHER_LIBRARIES = "For Numba or CuTe DSL, trace the kernel's PTX."
+
+
+@dataclass(frozen=True)
+class _Uncompiled:
+    """This stands for a kernel that did not compile, so that the others are still traced."""
+
+    symbol: str
+    error: InputError
+
+    def has_name(self, name: object) -> bool:
+        return True
+
+    def bind(self, args: Values, inputs: Values) -> BoundKernel:
+        raise self.error
 
 
 @dataclass(frozen=True)
@@ -36,14 +51,23 @@ class _PythonKernels:
     options: Options
 
     def pick(self, name: str | None) -> Traceable:
-        variable, inner = self._split(name) or (find_symbol(self._list_names(), name), None)
-        return _open_object(self.variables[variable], self.options, inner).pick(inner)
+        names = self._list_names() if not self._split(name) else []
+        if len(names) == 1 and _is_module(self.variables[names[0]]):
+            return _open_object(self.variables[names[0]], self.options, name).pick(name)
+        variable, inner = self._split(name) or (find_symbol(names, name), None)
+        given = self.variables[variable]
+        with error_context(f"{variable}.NAME") if _is_module(given) else nullcontext():
+            return _open_object(given, self.options, inner).pick(inner)
 
     def select(self, name: str | None) -> Sequence[Traceable]:
-        exact = self._split(name)
+        exact, found = self._split(name), list[Traceable]()
         pairs = [exact] if exact else [(x, None) for x in match_symbols(self._list_names(), name)]
-        opened = ((_open_object(self.variables[x], self.options, y), y) for x, y in pairs)
-        return [each for kernels, inner in opened for each in kernels.select(inner)]
+        for variable, inner in pairs:
+            try:
+                found += _open_object(self.variables[variable], self.options, inner).select(inner)
+            except InputError as error:
+                found.append(_Uncompiled(variable, error))
+        return found
 
     def _split(self, name: str | None) -> tuple[str, str | None] | None:
         variable, _, inner = (name or "").partition(".")
@@ -93,6 +117,10 @@ def _open_object(given: Any, options: Options, name: str | None) -> Kernels:
     return open_triton(given, _arch_number(options) if options.arch else None)
 
 
+def _is_module(given: object) -> bool:
+    return find_library(given) == "cupy" and hasattr(given, "get_function")
+
+
 def _open_cupy(raw: Any, options: Options, name: str | None) -> Kernels:
     """Compile a RawKernel or a RawModule as CuPy does. Its lines count from its code's first."""
     own = getattr(raw, "name", None)
@@ -103,7 +131,9 @@ def _open_cupy(raw: Any, options: Options, name: str | None) -> Kernels:
     flags = ["-ftz=true", *raw.options, *options.flags]
     options = options._replace(includes=[*options.includes, *headers], flags=flags)
     path = Path.cwd() / (re.sub(r"\W.*", "", own or "") or "module")
-    build = compile_source(path, raw.code.encode(), options, name or own, raw.backend == "nvcc")
+    instances = enumerate(getattr(raw, "name_expressions", None) or ())
+    code = raw.code + "".join(f"\n__device__ auto swizgen_named{k} = &{x};" for k, x in instances)
+    build = compile_source(path, code.encode(), options, name or own, raw.backend == "nvcc")
     return CudaKernels(open_build(build), own)
 
 

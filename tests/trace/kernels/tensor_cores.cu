@@ -32,6 +32,7 @@ __global__ void matmul_wmma(const half* A, const half* B, float* C, int K) {
 template __global__ void matmul_wmma<0>(const half*, const half*, float*, int);
 template __global__ void matmul_wmma<8>(const half*, const half*, float*, int);
 
+#if __CUDA_ARCH__ >= 800
 __device__ __forceinline__ unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
@@ -80,6 +81,7 @@ __global__ void scores_mma(const half* Q, const half* K, float4* out, int depth)
 }
 template __global__ void scores_mma<32>(const half*, const half*, float4*, int);
 template __global__ void scores_mma<64>(const half*, const half*, float4*, int);
+#endif
 
 __global__ void epilogue_stmatrix(const uint4* fragments, uint4* out) {
 #if __CUDA_ARCH__ >= 900
