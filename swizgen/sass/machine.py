@@ -186,16 +186,16 @@ class Machine:
         return lambda: value
 
     def _read_pair(self, *names: str) -> Value:
-        return join_words([self.read(name) for name in names])
+        return merge_words([self.read(name) for name in names])
 
     def _load_fixed_constant(self, bank: int, offset: int, size: int) -> Value:
-        return join_words(self._bank(bank).load(np.array([offset]), size, np.ones(1, bool)))
+        return merge_words(self._bank(bank).load(np.array([offset]), size, np.ones(1, bool)))
 
     def _load_constant(self, operand: Operand, read_offset: Reader) -> Value:
         offset = read_offset()
         # Threads that do not run it may hold any offset, so each keeps its own unknown bits.
         words = self._bank(operand.bank).load(sign_extend(offset.data), operand.size, self.alive)
-        return depend_on_choice(join_words(words), offset)
+        return depend_on_choice(merge_words(words), offset)
 
     def _compile_results(self, instr: Instruction) -> Callable[[Array], list[Value]]:
         """Return a function that computes a value for each register that the instruction writes."""
@@ -239,7 +239,7 @@ class Machine:
         return compute
 
 
-def join_words(words: Sequence[Value]) -> Value:
+def merge_words(words: Sequence[Value]) -> Value:
     """Return one word as it is, or two as a value of 64 bits."""
     if len(words) == 1:
         return words[0]

@@ -141,7 +141,7 @@ class Memory:
         """Return the initial bytes at these addresses, their unknown bits and their tags."""
         owners = self._find_owners(addresses)
         data, unknown = np.zeros((2, len(addresses)), np.uint8)
-        for number in _list_distinct(owners):
+        for number in _sort_unique(owners):
             span, own = self._spans[number], owners == number
             if span.contents:
                 data[own] = span.contents(addresses[own] - span.start)
@@ -156,7 +156,7 @@ class Memory:
 
     def _merge_tags(self, numbers: Array, place: str) -> Tag:
         merged, all_dependences = Causes(), 0
-        for number in _list_distinct(numbers):
+        for number in _sort_unique(numbers):
             causes, depends_on = self._tags[number]
             if place and number < len(self._spans):
                 causes = Causes(x._replace(description=f"{x.description} {place}") for x in causes)
@@ -179,7 +179,7 @@ class Memory:
         """Give each address a page, or else invalidate everything and return False."""
         if not len(absent := addresses[self._locate(addresses) < _PAGE]):
             return True
-        new, used = np.array(_list_distinct(absent // _PAGE)), len(self._pages) * _PAGE
+        new, used = np.array(_sort_unique(absent // _PAGE)), len(self._pages) * _PAGE
         if (needed := used + len(new) * _PAGE) > MAX_STORED_BYTES:
             self.invalidate_all(Causes([_FULL]))
             return False
@@ -193,7 +193,7 @@ class Memory:
         return True
 
 
-def _list_distinct(numbers: Array) -> list[int]:
+def _sort_unique(numbers: Array) -> list[int]:
     if numbers.size and (numbers == numbers.flat[0]).all():
         return [int(numbers.flat[0])]
     return sorted(set(numbers.ravel().tolist()))

@@ -7,11 +7,13 @@ and none is an address.
 
 from collections.abc import Sequence
 
-from swizgen.sass import alu, barrier_ops, floats, memory_ops, warp_ops
+from swizgen.sass import alu, atomic_ops, barrier_ops, copy_ops, floats, memory_ops, warp_ops
 from swizgen.sass.decoder import OpcodeTable
 
 TABLE = OpcodeTable(
-    row for part in (alu, floats, warp_ops, memory_ops, barrier_ops) for row in part.TABLE
+    row
+    for part in (alu, floats, warp_ops, memory_ops, atomic_ops, copy_ops, barrier_ops)
+    for row in part.TABLE
 )
 declare = TABLE.declare
 

@@ -13,7 +13,7 @@ from swizgen.arch import WITH_TCGEN05
 from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.sass.binary import ModuleVariable
 from swizgen.sass.launch import Geometry, Launch, input_bit
-from swizgen.sass.machine import LOADED, join_words
+from swizgen.sass.machine import LOADED, merge_words
 from swizgen.sass.memory import Memory, Span
 from swizgen.sass.value import Cause
 from swizgen.trace.arguments import POINTERS_APART, bind_arguments, find_field, list_named_scalars
@@ -165,14 +165,14 @@ class _MemoryLayout:
 
     def _read_pointer(self, place: _Place) -> int | None:
         memory, one = Memory(self.spans[place.bank], LOADED), np.ones(1, bool)
-        pointer = join_words(memory.load(np.array([place.start]), _POINTER_BYTES, one))
+        pointer = merge_words(memory.load(np.array([place.start]), _POINTER_BYTES, one))
         return None if pointer.causes else int(pointer.data[0]) % 2**62
 
     def finish(self, geometry: Geometry) -> Launch:
         bank = Memory(self.spans[0], LOADED)
         for field in self.kernel.fields:  # so that a load through one says which input to give
             if field.may_be_pointer:
-                pointer = join_words(bank.load(np.array([field.offset]), 8, np.ones(1, bool)))
+                pointer = merge_words(bank.load(np.array([field.offset]), 8, np.ones(1, bool)))
                 start, cause = int(pointer.data[0]) % 2**62, LOADED._replace(input=field.names[0])
                 if not pointer.causes and (field.ctype or start >= 2**32):
                     self.unbounded.setdefault(start, Span(start, _UNBOUNDED, None, cause))

@@ -8,7 +8,7 @@ from pathlib import Path
 from swizgen.arch import TRACED, parse_arch
 from swizgen.errors import InputError
 from swizgen.sass.binary import Cubin, is_cubin, read_cubin
-from swizgen.sass.memory_ops import has_miscompiled_copies
+from swizgen.sass.copy_ops import has_miscompiled_copies
 from swizgen.sass.tools import disassemble, require_tool
 from swizgen.text import decode_file
 from swizgen.trace.build import Build, Options

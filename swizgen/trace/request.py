@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 
 from swizgen.errors import InputError
 from swizgen.text import format_first, pluralize
-from swizgen.trace.frontends.traceable import BoundKernel, Kernels, Traceable, Values
+from swizgen.trace.frontends.traceable import Kernels, PreparedKernel, Traceable, Values
 from swizgen.trace.recordings import RecordedLaunch, find_launch
 from swizgen.trace.report import ListedTrace, Sizes, Trace, Traces
 from swizgen.trace.symbols import abbreviate, short_name
@@ -86,7 +86,7 @@ def _trace_listed(kernel: Traceable, request: Request, used: set[object]) -> Lis
     return ListedTrace(**own, symbol=kernel.symbol, failure=failure)
 
 
-def _trace_bound(bound: BoundKernel, symbol: str, request: Request) -> Trace:
+def _trace_bound(bound: PreparedKernel, symbol: str, request: Request) -> Trace:
     launch = find_launch(request.launches or (), symbol) or RecordedLaunch()
     trace = trace_kernel(
         bound.kernel,

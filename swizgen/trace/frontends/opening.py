@@ -21,7 +21,13 @@ from swizgen.trace.frontends.python_files import (
     list_own_kernels,
     unwrap_kernel,
 )
-from swizgen.trace.frontends.traceable import BoundKernel, CudaKernels, Kernels, Traceable, Values
+from swizgen.trace.frontends.traceable import (
+    CudaKernels,
+    Kernels,
+    PreparedKernel,
+    Traceable,
+    Values,
+)
 from swizgen.trace.program import load_program, open_build
 from swizgen.trace.symbols import find_symbol, match_symbols
 
@@ -39,7 +45,7 @@ class _Uncompiled:
     def has_name(self, name: object) -> bool:
         return True
 
-    def bind(self, args: Values, inputs: Values) -> BoundKernel:
+    def bind(self, args: Values, inputs: Values) -> PreparedKernel:
         raise self.error
 
 

@@ -17,7 +17,7 @@ from swizgen.trace.symbols import match_symbols
 Values = Mapping[Any, object]  # by name, or by position from 0
 
 
-class BoundKernel(NamedTuple):
+class PreparedKernel(NamedTuple):
     """This is a decoded kernel, with what its front end knows of the launch."""
 
     kernel: Kernel
@@ -37,7 +37,7 @@ class Traceable(Protocol):
     def has_name(self, name: object) -> bool:
         """Return whether an argument or an input may be given by that name."""
 
-    def bind(self, args: Values, inputs: Values) -> BoundKernel: ...
+    def bind(self, args: Values, inputs: Values) -> PreparedKernel: ...
 
 
 class Kernels(Protocol):
@@ -67,8 +67,8 @@ class _CudaKernel:
             return bool(find_field(fields, str(name).strip()))
         return has_input(self.kernel, name)
 
-    def bind(self, args: Values, inputs: Values) -> BoundKernel:
-        return BoundKernel(self.kernel, args, inputs)
+    def bind(self, args: Values, inputs: Values) -> PreparedKernel:
+        return PreparedKernel(self.kernel, args, inputs)
 
 
 @dataclass(frozen=True)

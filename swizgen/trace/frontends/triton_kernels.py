@@ -16,7 +16,7 @@ from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.sass.binary import read_cubin
 from swizgen.trace.build import Build
 from swizgen.trace.declarations import CType, Declarations
-from swizgen.trace.frontends.traceable import BoundKernel, Kernels, Values
+from swizgen.trace.frontends.traceable import Kernels, PreparedKernel, Values
 from swizgen.trace.frontends.triton_arguments import (
     DIVISIBILITY,
     Pointer,
@@ -62,7 +62,7 @@ class _TritonKernel(ABC):
     def has_name(self, name: object) -> bool:
         return _root(self._name_key(name)) in self.names
 
-    def bind(self, args: Values, inputs: Values) -> BoundKernel:
+    def bind(self, args: Values, inputs: Values) -> PreparedKernel:
         named, contents = self._name_keys(args), self._name_keys(inputs)
         # A part of an argument, such as a descriptor's `a.shape[0]`, is not specialized on.
         parts = {x: named.pop(x) for x in [*named] if x != _root(x) and _root(x) in self.names}
@@ -167,7 +167,7 @@ def _read_dtype(contents: Any) -> Any:
 
 def _bind_compiled(
     compiled: Any, arguments: _Named, notes: list[str], parts: _Named, inputs: _Named
-) -> BoundKernel:
+) -> PreparedKernel:
     metadata, signature = compiled.metadata, compiled.src.signature
     types = {str(name): each for name, each in signature.items()}
     has_tma = bool(getattr(metadata, "tensordesc_meta", None))
@@ -185,7 +185,7 @@ def _bind_compiled(
             f"block on sm_{kernel.cubin.arch} can have {limit:,}."
         )
     cluster = (metadata.num_ctas, 1, 1) if metadata.num_ctas > 1 else None
-    return BoundKernel(kernel, args | parts, inputs, cluster, metadata.shared, notes)
+    return PreparedKernel(kernel, args | parts, inputs, cluster, metadata.shared, notes)
 
 
 def _flatten(name: str, kind: Any, value: Any, has_tma: bool) -> Iterator[_Parameter]:
