@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import starmap
-from typing import Any
+from typing import Any, Literal, overload
 
 from swizgen.arch import HOPPER, parse_arch
 from swizgen.description import values
@@ -12,13 +12,19 @@ from swizgen.errors import InputError, error_context
 from swizgen.trace.build import Options
 from swizgen.trace.frontends.opening import open_kernels
 from swizgen.trace.recordings import read_launches
-from swizgen.trace.report import MAX_STEPS, Sizes
+from swizgen.trace.report import MAX_STEPS, Sizes, Trace, Traces
 from swizgen.trace.request import Request, trace_all, trace_one
 
 File = str | os.PathLike[str]
 
 
-def trace(
+@overload
+def trace(file: object, *, all_kernels: Literal[False] = False, **options: Any) -> Trace: ...
+@overload
+def trace(file: object, *, all_kernels: Literal[True], **options: Any) -> Traces: ...
+@overload
+def trace(file: object, *, all_kernels: bool, **options: Any) -> Trace | Traces: ...
+def trace(  # type: ignore[misc]  # the overloads do not repeat its options
     file: object,
     *,
     kernel: str | int | None = None,
@@ -39,7 +45,7 @@ def trace(
     launch: File | None = None,
     compile_commands: File | None = None,
     all_kernels: bool = False,
-) -> Any:
+) -> Trace | Traces:
     """Count the wavefronts of one block of a kernel, line by line. It needs no GPU.
 
     `file` is the path of CUDA source, PTX, a binary, or a Python file, which is imported. Or it is

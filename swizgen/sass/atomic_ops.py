@@ -83,7 +83,7 @@ def _update_atomically(
         returned = add_dependences(returned, TIMING)
         is_commutative = {"EXCH", "CAS"}.isdisjoint(instr.modifiers)
         stored = stored if is_commutative else add_dependences(stored, TIMING)
-    store_words(machine, active, address, spaces, size, split_words(stored, size))
+    store_words(machine, active, address, spaces, size, split_words(stored, size), is_atomic=True)
     results = {"register": returned, "predicate": Value.known(True)}
     return [results[each.kind] for each in instr.outputs]
 
@@ -92,15 +92,15 @@ def _find_contention(
     machine: Machine, active: Array, address: Value, spaces: Sequence[str]
 ) -> Array:
     """Return the threads whose address another warp, or another block, may update first."""
-    contended = np.zeros_like(active)
+    contended = active & address.unknown_mask & (len(active) > WARP)
     for space, at, threads in route(spaces, address, active):
         if space == "shared":
             pairs = list(
                 zip(at[threads].tolist(), (np.flatnonzero(threads) // WARP).tolist(), strict=True)
             )
             users = machine.atomic_warps
-            shared = {each for each, warp in pairs if users.setdefault(each, warp) != warp}
-            contended[threads] = [each in shared for each, _ in pairs]
+            machine.contended |= {x for x, warp in pairs if users.setdefault(x, warp) != warp}
+            contended[threads] = [each in machine.contended for each, _ in pairs]
         else:
             contended |= threads
     return contended
@@ -167,7 +167,13 @@ def _try_to_store(
         succeeds = add_dependences(succeeds, TIMING)
         new = select(contended, Value.unknown([Cause(f"a race at {instr.location}")]), new)
     store_words(
-        machine, served | active & new.unknown_mask, address, spaces, size, split_words(new, size)
+        machine,
+        served | active & new.unknown_mask,
+        address,
+        spaces,
+        size,
+        split_words(new, size),
+        is_atomic=True,
     )
     count = succeeds._replace(data=served.astype(np.int64))
     is_only_result = all(each.name in ("RZ", "PT") for each in instr.outputs[:-1])

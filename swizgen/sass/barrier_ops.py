@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from swizgen.arch import WARP, WITH_TCGEN05
+from swizgen.arch import MAX_SHARED_BYTES, WARP, WITH_TCGEN05
 from swizgen.arithmetic import Array
 from swizgen.sass.alu import SINCE_HOPPER
 from swizgen.sass.barriers import Reduction
@@ -129,7 +129,8 @@ def _use_mbarrier(
         barrier, total = barriers.mbarriers[at], int(numbers[threads].sum())
         token[threads] = barrier.parity
         if kind == "ARRIVE" and counts.endswith("TR"):
-            barrier.expected_bytes = total if not operand.causes_in(threads) else 0
+            barrier.phase_bytes += MAX_SHARED_BYTES if operand.causes_in(threads) else total
+            barrier.expected_bytes = max(barrier.expected_bytes, barrier.phase_bytes)
         arrivals = {"0": 0, "1": int(threads.sum()), "R": total}.get(counts[1], total)
         barriers.arrive_on_mbarrier(at, arrivals, "OPTOUT" in instr.modifiers)
 

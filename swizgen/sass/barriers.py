@@ -27,7 +27,8 @@ class _Mbarrier:
     expected: int
     pending: int
     parity: int = 0  # of the current phase
-    expected_bytes: int = 0  # by the last expect_tx
+    phase_bytes: int = 0  # that this phase expects so far
+    expected_bytes: int = 0  # the most that any phase has
 
 
 class Barriers:
@@ -35,6 +36,7 @@ class Barriers:
         self.blocked = np.zeros(threads, bool)
         self.result = Value.known(0)  # of each thread's last reduction
         self.mbarriers: dict[int, _Mbarrier] = {}  # by address
+        self.epoch = 0  # how many barriers and phases have completed
         self._named: dict[int, _NamedBarrier] = {}
         self._votes = Value.known(False)
         self._awaited = np.zeros(threads, np.int64)  # an address, or -1 minus a barrier's number
@@ -74,6 +76,7 @@ class Barriers:
 
     def _complete(self, number: int, reduction: Reduction | None, threads: Array) -> None:
         self.blocked &= ~(threads & (self._awaited == -1 - number))
+        self.epoch += 1
         if reduction:
             votes = self._votes
             total = Value.known(reduction(np.broadcast_to(votes.data, threads.shape)[threads]))
@@ -91,6 +94,7 @@ class Barriers:
         while barrier.pending <= 0 < barrier.expected:
             barrier.pending, barrier.parity = barrier.pending + barrier.expected, barrier.parity ^ 1
             self.blocked &= self._awaited != address
+            barrier.phase_bytes, self.epoch = 0, self.epoch + 1
 
     def wait_on_mbarrier(self, address: int, parities: Array, threads: Array) -> None:
         """Block the threads until the phase with that parity has completed."""

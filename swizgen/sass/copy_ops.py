@@ -107,6 +107,8 @@ def _copy_in_bulk(
         else:
             place = f"at {instr.location}"
             words = machine.memories["global"].load(start + offsets, VECTOR_BYTES, every, place)
+        shared.depends_on |= target.dependences_in(active) | count.dependences_in(active)
+        words = [add_dependences(each, source.dependences_in(active)) for each in words]
         shared.store((to & WINDOW_MASK) + offsets, VECTOR_BYTES, words, every)
     return []
 

@@ -96,6 +96,7 @@ class Opcode:
     floating: bool = False  # `execute` gets raw bits, and applies its operands' signs and suffixes
     suffixes: str = ""  # those that a `floating` one applies
     accepts: Callable[["Instruction"], bool] | None = None  # a further check of its operands
+    numeric: bool = False  # kernels do most of their arithmetic by it, and none of their indexing
     approximate: bool = False  # `execute` may differ from the hardware in the last bit
     partial_inputs: bool = False  # it may be given a register that has not been written yet
     # These are positions of inputs that may be known only in part. Each bit of a result depends on

@@ -5,7 +5,8 @@ hardware, until a convergence barrier or a warp sync. Barriers hold warps up onl
 matters passes through memory.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
@@ -19,7 +20,7 @@ from swizgen.sass.launch import Launch
 from swizgen.sass.log import AccessLog
 from swizgen.sass.machine import Action, Machine, Reader
 from swizgen.sass.probes import Probes
-from swizgen.sass.slicing import find_backward_slice
+from swizgen.sass.slicing import Slice, find_backward_slice
 from swizgen.sass.value import (
     TIMING,
     WORD_MASK,
@@ -58,27 +59,38 @@ def run_block(
     graph: ControlFlowGraph, launch: Launch, max_steps: int, create_log: Callable[[], Log]
 ) -> "Emulator[Log]":
     """Emulate one block, or raise InputError if it takes more than `max_steps` instructions."""
-    create = partial(
-        Emulator, graph, find_backward_slice(graph, launch.has_global_contents), launch
-    )
-    with np.errstate(all="ignore"):
-        (emulator := create(create_log(), max_steps, skip_long_loops=True)).run()
-        if any(_LONG_LOOP in x for x in emulator.probes.causes.values()):  # a skipped loop matters
-            (emulator := create(create_log(), max_steps, skip_long_loops=False)).run()
-    return emulator
+    backward_slice = find_backward_slice(graph, launch.has_global_contents)
+
+    def run(skip_long_loops: bool, contended: Iterable[int] = ()) -> "Emulator[Log]":
+        emulator = Emulator(graph, backward_slice, launch, create_log(), max_steps, skip_long_loops)
+        emulator.machine.contended.update(contended)
+        with np.errstate(all="ignore"):
+            emulator.run()
+        return emulator
+
+    last = run(skip_long_loops=True)
+    if any(_LONG_LOOP in each for each in last.probes.causes.values()):  # a skipped loop matters
+        last = run(False, last.machine.contended)
+    elif any(_LONG_LOOP in each for each in last.probes.source_causes.values()):
+        with suppress(InputError):  # a note then says that the copy's source is left out
+            last = run(False, last.machine.contended)
+    elif last.machine.contended:  # the first warp at each address did not know of the others
+        last = run(True, last.machine.contended)
+    return last
 
 
 class Emulator(Generic[Log]):
     def __init__(
         self,
         graph: ControlFlowGraph,
-        backward_slice: set[Instruction],
+        backward_slice: Slice,
         launch: Launch,
         log: Log,
         max_steps: int,
         skip_long_loops: bool,
     ) -> None:
-        self.graph, self.backward_slice, self.log = graph, backward_slice, log
+        self.graph, self.log = graph, log
+        self.backward_slice, self.opaque = backward_slice
         self.max_steps, self.skip_long_loops = max_steps, skip_long_loops
         self.machine = Machine(launch)
         self.probes = Probes(self.machine, log)
@@ -153,7 +165,9 @@ class Emulator(Generic[Log]):
                 if access := self.graph.accesses.get(instr):  # a load may overwrite its address
                     actions.append(self.probes.compile_probe(instr))
                     actions += [partial(self.skip_call, instr)] if access.op == "call" else []
-                if instr in self.backward_slice:
+                if instr in self.opaque:
+                    actions.append(self.machine.compile_opaque(instr))
+                elif instr in self.backward_slice:
                     is_approximate = instr in self.graph.approximate
                     actions.append(self.machine.compile_instruction(instr, is_approximate))
         return self.actions[number]
@@ -286,7 +300,7 @@ class Emulator(Generic[Log]):
                 self.leave_barrier(instr, threads)
         self.machine.invalidate((x for x in names if not x.startswith("B")), causes, threads)
         for instr in emulated:
-            if instr.opcode.defines:
+            if instr.opcode.defines and instr not in self.opaque:
                 self.machine.skip_effects(instr, causes, threads)
         returns = branch.control is Control.SYNC_WARP or self.graph.find_region(number).join == END
         if not returns:

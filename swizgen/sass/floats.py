@@ -159,8 +159,8 @@ def _set(kind: Format, instr: Instruction, *inputs: Array) -> Results:
 
 
 _single = partial(op, dst="R", modifiers="RM RP RZ FTZ SAT")
-_single("FADD UFADD", src="R R")(partial(_compute, _add, F32))
-_single("FFMA UFFMA", src="R R R")(partial(_compute, _multiply_add, F32))
+_single("FADD UFADD", src="R R", numeric=True)(partial(_compute, _add, F32))
+_single("FFMA UFFMA", src="R R R", numeric=True)(partial(_compute, _multiply_add, F32))
 _single("FMUL UFMUL", src="R R", modifiers=f"RM RP RZ FTZ SAT {' '.join(_SCALES)}")(
     partial(_compute, _multiply, F32)
 )
@@ -171,7 +171,12 @@ _single("FSETP UFSETP", dst="P P", src="R R P", modifiers=_TESTS, bitwise=[2])(
 _single("FSET UFSET", src="R R P", modifiers=f"BF {_TESTS}")(partial(_set, F32))
 
 _double = partial(
-    op, dst="R", modifiers="RM RP RZ", dst_size=lambda _: 8, expand=partial(_expand_for, F64)
+    op,
+    numeric=True,
+    dst="R",
+    modifiers="RM RP RZ",
+    dst_size=lambda _: 8,
+    expand=partial(_expand_for, F64),
 )
 _double("DADD", src="R R")(partial(_compute, _add, F64))
 _double("DMUL", src="R R")(partial(_compute, _multiply, F64))
@@ -254,7 +259,7 @@ def _on_pairs(function: Callable[..., Results], instr: Instruction, *inputs: Arr
     return (low, high) if instr.outputs[0].kind == "predicate" else (high << 16 | low,)
 
 
-_pairs = partial(op, dst="R", suffixes="H0_H0 H1_H1 F32", expand=_expand_pairs)
+_pairs = partial(op, numeric=True, dst="R", suffixes="H0_H0 H1_H1 F32", expand=_expand_pairs)
 _HALF = "BF16_V2 FTZ SAT"
 _pairs("HADD2", src="R R R?", modifiers=f"{_HALF} F32")(partial(_on_pairs, partial(_compute, _add)))
 _pairs("HMUL2", src="R R R?", modifiers=_HALF)(partial(_on_pairs, partial(_compute, _multiply)))

@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 
+from swizgen.arch import MAX_SHARED_BYTES, WARP
 from swizgen.arithmetic import Array
 from swizgen.description.access import thread_ids
 from swizgen.sass.barriers import Barriers
@@ -15,6 +16,7 @@ from swizgen.sass.launch import Launch
 from swizgen.sass.memory import Memory
 from swizgen.sass.value import (
     APPROXIMATION,
+    TIMING,
     WORD_MASK,
     Cause,
     Causes,
@@ -23,6 +25,7 @@ from swizgen.sass.value import (
     any_in_warp,
     depend_on_choice,
     derive,
+    drop_pointers,
     is_assumed,
     select,
     sign_extend,
@@ -57,6 +60,8 @@ class Machine:
             "global": Memory(launch.buffers, LOADED),
         }
         self.atomic_warps: dict[int, int] = {}  # the first to use each shared address atomically
+        self.contended = set[int]()  # the shared addresses that several warps do
+        self._writers = np.full(MAX_SHARED_BYTES, -1)  # of each byte: its epoch, and then its warp
         self._bank = cache(launch.create_bank)
         self._load_fixed_constant = cache(self._load_fixed_constant)  # type: ignore[method-assign]
 
@@ -70,13 +75,28 @@ class Machine:
             self.registers[name] = whole
 
     def invalidate(self, names: Iterable[str], causes: Causes, threads: Array | None) -> None:
-        unknown = {kind: Value.unknown(causes, kind) for kind in "RP"}
+        unknown = {kind: Value.unknown(drop_pointers(causes), kind) for kind in "RP"}
         for name in names:
             self.write(name, unknown["P" if "P" in name else "R"], threads)
 
     def invalidate_memory(self, spaces: Iterable[str], causes: Causes, for_good: bool) -> None:
         for space in self.memories.keys() & set(spaces):
             self.memories[space].invalidate_all(causes, for_good)
+
+    def mark_races(
+        self, addresses: Array, size: int, words: Sequence[Value], threads: Array
+    ) -> Sequence[Value]:
+        """Mark the words of a store that changes what another warp wrote since any barrier."""
+        at, warps = addresses[threads] % MAX_SHARED_BYTES, np.flatnonzero(threads) // WARP
+        before, now = self._writers[at], self.barriers.epoch * WARP + warps
+        self._writers[at] = now
+        if not ((before // WARP == self.barriers.epoch) & (before != now)).any():
+            return words
+        old, mask = self.memories["shared"].load(addresses, size, threads), 256 ** min(size, 4) - 1
+        is_same = all(
+            not ((x.data ^ y.data) & mask)[threads].any() for x, y in zip(old, words, strict=True)
+        )
+        return words if is_same else [add_dependences(each, TIMING) for each in words]
 
     def skip_effects(self, instr: Instruction, causes: Causes, threads: Array) -> None:
         """Allow for an instruction that writes memory or a barrier, and may or may not have run."""
@@ -91,6 +111,13 @@ class Machine:
             row.execute(instr, self, threads, self.compile_operand(instr.inputs[0])(), *data)
         else:
             self.invalidate_memory(row.defines, causes, for_good=False)
+
+    def compile_opaque(self, instr: Instruction) -> Action:
+        """Return an action that only makes the results unknown."""
+        causes = Causes([Cause(f"{instr.mnemonic} at {instr.location}")])
+        return lambda threads: self.invalidate(
+            instr.writes, causes, None if self.converged else threads
+        )
 
     def compile_instruction(self, instr: Instruction, is_approximate: bool = False) -> Action:
         """Return an action that writes the results, which are unknown unless it is emulated."""

@@ -128,7 +128,10 @@ def route(
 def explain_load(instr: Instruction, machine: Machine, causes: Causes) -> Causes:
     """Return why a load from an unknown address is unknown. A pointer alone would not help."""
     loaded = LOADED._replace(description=f"{LOADED.description} at {instr.location}")
-    found = {loaded._replace(input=x.input) if x.is_pointer else x for x in causes}
+    found = {
+        loaded._replace(input=x.input) if x.is_pointer or (x.input and x.argument) else x
+        for x in causes
+    }
     has_nothing = "global" in instr.opcode.uses and not machine.launch.has_global_contents
     return Causes(found | {loaded} if has_nothing and found == causes else found)
 
@@ -155,6 +158,7 @@ def store_words(
     spaces: Sequence[str],
     size: int,
     words: Sequence[Value],
+    is_atomic: bool = False,
 ) -> None:
     causes = address.causes_in(active)
     if causes and not ("global" in spaces and any(each.is_pointer for each in causes)):
@@ -162,6 +166,8 @@ def store_words(
     for space, at, threads in route(spaces, address, active):
         memory = machine.memories[space]
         memory.depends_on |= address.dependences_in(threads)
+        if space == "shared" and not is_atomic:
+            words = machine.mark_races(at, size, words, threads)
         # A block's output can be of any size, so global memory keeps only what changes an input.
         memory.store(at, size, words, threads & memory.holds(at) if space == "global" else threads)
     return None

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from swizgen.arch import INACTIVE, LINE, WARP
+from swizgen.arch import INACTIVE, LINE, MAX_SHARED_BYTES, WARP
 from swizgen.arithmetic import Array
 from swizgen.banks.model import count_ideal, count_wavefronts
 from swizgen.sass.decoder import Instruction, parse_operand
@@ -57,7 +57,11 @@ class Probes:
                 threads = threads & condition.data
             address = read_address()
             offsets = address.data & WINDOW_MASK
-            if access.generic:  # only such an address can point into another block of the cluster
+            if not access.generic:  # the top byte is the block's rank, or 0; or it is negative
+                top = address.data & WORD_MASK & ~WINDOW_MASK
+                is_near = (top == own_block) | (top == 0) | (top >> RANK_SHIFT == 0xFF)
+                offsets = np.where(is_near, offsets, MAX_SHARED_BYTES)
+            else:  # only such an address can point into another block of the cluster
                 is_known = not address.causes_in(threads, ~WORD_MASK)
                 if is_known or is_assumed(address.causes):
                     threads = threads & (address.data >> 32 == SHARED_WINDOW)

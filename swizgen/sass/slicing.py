@@ -26,31 +26,56 @@ class _Effects(NamedTuple):
     uses: int  # to compute what it defines
 
 
-def find_backward_slice(graph: ControlFlowGraph, follows_global: bool) -> set[Instruction]:
-    """Return what any branch or logged address depends on."""
-    roots = {x: x.reads for x in graph.code if x.control}
+class Slice(NamedTuple):
+    code: set[Instruction]
+    opaque: set[Instruction]  # those of them that are run only to make their results unknown
+
+
+def find_backward_slice(graph: ControlFlowGraph, follows_global: bool) -> Slice:
+    """Return what any branch or logged address depends on.
+
+    A branch that decides no access still matters to convergence. It is followed through integers,
+    but not through memory or the kernel's own arithmetic, which would cost far more.
+    """
+    roots: dict[Instruction, Iterable[str]] = {}
     for instr, access in graph.accesses.items():
         operands = filter(None, (access.address, access.source, access.reads))
         roots[instr] = tuple(name for each in operands for name in each.registers)
     spaces = {"shared", "local", "barrier", *(["global"] if follows_global else [])}
-    return _Slicer(graph, spaces).slice(roots)
+    slicer = _Slicer(graph, spaces)
+    needed = _add_deciding_branches(slicer, roots)
+    opaque = {x for x in graph.code if x not in needed and _is_costly(x)}
+    slicer.make_opaque(opaque)
+    code = slicer.slice(roots | {x: x.reads for x in graph.code if x.control})
+    return Slice(code, opaque & code)
 
 
 def find_deciding_code(graph: ControlFlowGraph) -> set[Instruction]:
     """Return what decides the shared addresses, and whether they run, without any memory."""
-    slicer, roots = (
-        _Slicer(graph, {"local"}),
-        {x: y.address.registers for x, y in graph.accesses.items()},
-    )
-    branches = {k for k, block in enumerate(graph.blocks) if len(graph.successors[k]) > 1}
+    roots = {instr: access.address.registers for instr, access in graph.accesses.items()}
+    return _add_deciding_branches(_Slicer(graph, {"local"}), roots)
+
+
+def _add_deciding_branches(
+    slicer: "_Slicer", given: Mapping[Instruction, Iterable[str]]
+) -> set[Instruction]:
+    """Return the slice of the roots, with each branch that decides whether any of it runs."""
+    graph, roots = slicer.graph, dict(given)
+    branches = {k for k, successors in enumerate(graph.successors) if len(successors) > 1}
     while True:
         found = slicer.slice(roots)
         needed = found | graph.accesses.keys()
         new = {k for k in branches if not needed.isdisjoint(graph.find_region(k).code)}
         if not new:
-            return found | roots.keys() - graph.accesses.keys()
+            return found | roots.keys() - given.keys()
         branches -= new
         roots |= {(last := graph.blocks[k].code[-1]): last.reads for k in new}
+
+
+def _is_costly(instr: Instruction) -> bool:
+    row = instr.opcode
+    is_constant = HARDWIRED.keys() >= set(instr.reads)
+    return bool({*row.uses} - {"local"}) or (row.numeric and not is_constant)
 
 
 class _Slicer:
@@ -59,21 +84,30 @@ class _Slicer:
         self.bits: defaultdict[str, int] = defaultdict((1 << k for k in count()).__next__)
         self.has_one_frame = sum(STACK_POINTER in x.writes for x in graph.code) <= _FRAME_WRITES
         self.effects = {instr: self._find_effects(instr) for instr in graph.code}
+        stores = any(each.defines & self.bits["global"] for each in self.effects.values())
+        self._released = self.bits["global"] if stores else 0
+
+    def make_opaque(self, code: Iterable[Instruction]) -> None:
+        for instr in code:
+            written = self._to_bits(instr.writes)
+            self.effects[instr] = _Effects(written, written, 0)
 
     def slice(self, roots: Mapping[Instruction, Iterable[str]]) -> set[Instruction]:
         needs = {x: self._to_bits([*names, *_list_guards(x)]) for x, names in roots.items()}
         found, everywhere = self._propagate(needs, 0), 0
-        # Another warp may run any part of the code, so what it can see is live everywhere.
+        # Another warp may run any part of the code, so what it can see is live everywhere. It
+        # sees global memory only through a barrier, which keeps a kernel's last stores out.
         while (wider := self._find_live_everywhere(found)) != everywhere:
             found, everywhere = self._propagate(needs, wider), wider
         return found
 
     def _find_live_everywhere(self, found: Iterable[Instruction]) -> int:
-        used = defined = 0
+        used = 0
         for instr in found:
-            used, defined = used | self.effects[instr].uses, defined | self.effects[instr].defines
-        live = used & self._to_bits(["shared", "barrier"])
-        return live | self.bits["barrier"] if live or used & defined & self.bits["global"] else 0
+            used |= self.effects[instr].uses
+        live = used & self._to_bits(["shared", "barrier", "global"])
+        is_ordered = live & ~self.bits["global"] or live & self._released
+        return live | self.bits["barrier"] if is_ordered else 0
 
     def _propagate(self, needs: Mapping[Instruction, int], everywhere: int) -> set[Instruction]:
         graph = self.graph
@@ -84,7 +118,7 @@ class _Slicer:
             for number, block in reversed(list(enumerate(graph.blocks))):
                 after = [*graph.successors[number], block.callee]
                 after += returns if block.code[-1].control is Control.RETURN else []
-                live = everywhere
+                live = everywhere & ~self.bits["global"]
                 for each in after:
                     live |= 0 if each is None or each == END else live_in[each]
                 for instr in reversed(block.code):
@@ -92,7 +126,7 @@ class _Slicer:
                     if defines & live:
                         found.add(instr)
                         live = live & ~kills | uses
-                    live |= needs.get(instr, 0)
+                    live |= needs.get(instr, 0) | (everywhere if instr.opcode.arrives else 0)
                 changed |= live != live_in[number]
                 live_in[number] = live
         return found

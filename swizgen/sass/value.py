@@ -25,7 +25,7 @@ class Cause(NamedTuple):
     # right for that address. That is enough for the source of a copy, and for nothing else.
     is_assumed: bool = False
     input: str | None = None  # the input to give, if that would make it known
-    is_pointer: bool = False  # it is, or may be, a pointer to global memory that has no input
+    is_pointer: bool = False  # the value points into global memory that has no input
 
 
 Causes = frozenset[Cause]
@@ -78,6 +78,11 @@ class Value(NamedTuple):
 def drop_assumptions(causes: Iterable[Cause]) -> Causes:
     """Return the causes for a value that is not right even for the assumed pointers."""
     return Causes(each._replace(is_assumed=False) if each.is_assumed else each for each in causes)
+
+
+def drop_pointers(causes: Iterable[Cause]) -> Causes:
+    """Return the causes for what an unknown value chose, which may point anywhere."""
+    return drop_assumptions(each._replace(is_pointer=False) for each in causes)
 
 
 def is_assumed(causes: Causes) -> bool:

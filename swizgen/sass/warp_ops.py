@@ -17,7 +17,7 @@ from swizgen.sass.value import (
     ballot,
     depend_on_choice,
     derive,
-    drop_assumptions,
+    drop_pointers,
     select,
     sign_extend,
 )
@@ -131,7 +131,7 @@ def _select(instr: Instruction, active: Array, a: Value, b: Value, take_a: Value
     either = derive(selected.data, [a, b, take_a])
     differing = (a.data ^ b.data) | a.unknown_or_zero | b.unknown_or_zero
     bits = np.where(take_a.unknown_mask, differing, selected.unknown_or_zero)
-    return [either._replace(unknown_bits=bits, causes=drop_assumptions(either.causes))]
+    return [either._replace(unknown_bits=bits, causes=drop_pointers(either.causes))]
 
 
 def _apply_float_sign(operand: Operand, value: Value) -> Value:

@@ -114,7 +114,7 @@ def assume_pointers(
 def _leave_unknown(field: Field, number: int) -> Span:
     name, may_point = field.names[0], field.may_be_pointer
     is_assumed = may_point and field.ctype is not None
-    cause = Cause(f"the argument {name}", name, is_assumed, name if may_point else None, may_point)
+    cause = Cause(f"the argument {name}", name, is_assumed, name if may_point else None, is_assumed)
     assumed = (number * POINTERS_APART * is_assumed).to_bytes(field.size, "little")
     return Span.holding(field.offset, assumed, cause)
 

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import re
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -13,13 +15,14 @@ from swizgen.runtime.compiler import cache_folder, write_atomically
 
 MAX_BYTES = 2**30  # past that, the entries that were used longest ago are removed
 
+_HAS_INCLUDE = re.compile(rb'__has_include\s*\(\s*[<"]([^<>"\n\0]+)')
 _CLOCK_TICK_NS = 10**7  # a file's time may be this far behind the clock
 
 # It returns its result, and the files that it read; or None in their place, if they are not known.
 Producer = Callable[[], tuple[bytes, Collection[Path] | None]]
 
 
-def get_or_make(identity: object, make: Producer, folders: Iterable[Path] = ()) -> bytes:
+def get_or_make(identity: object, make: Producer, folders: Collection[Path] = ()) -> bytes:
     """Return what `make` gives for `identity`. `folders` are those that it looks for files in."""
     if (root := cache_folder()) is None:
         return make()[0]
@@ -35,6 +38,7 @@ def get_or_make(identity: object, make: Producer, folders: Iterable[Path] = ()) 
     content, files = make()
     with suppress(OSError):
         if files is not None and all(each.stat().st_mtime_ns < started for each in files):
+            files = sorted(files)
             head = json.dumps([[*map(str, files)], _fingerprint(content, files, folders)]).encode()
             write_atomically(path, head + b"\n" + content)
             _evict(path.parent)
@@ -56,12 +60,22 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _fingerprint(content: bytes, files: Collection[Path], folders: Iterable[Path]) -> str:
-    """This also changes if a folder gains a name that would now hide one of the files."""
-    names = {part for each in files for part in each.parts}
-    hiding = [sorted(names.intersection(os.listdir(each))) for each in folders]  # noqa: PTH208
-    digests = [_digest(content), *(_digest(each.read_bytes()) for each in files)]
-    return _digest(ascii((digests, hiding)).encode())
+def _fingerprint(content: bytes, files: Collection[Path], folders: Collection[Path]) -> str:
+    """This also changes if a file appears that would hide one of these, or that they ask about."""
+    digests, wanted = [_digest(content)], defaultdict(set)  # relative paths, by their first parts
+    for file in files:
+        digests.append(_digest(text := file.read_bytes()))
+        asked = (Path(os.fsdecode(each)).parts for each in _HAS_INCLUDE.findall(text))
+        for parts in (*(file.parts[k:] for k in range(1, len(file.parts))), *filter(None, asked)):
+            wanted[parts[0]].add(parts)
+    own = {each.parent for each in files if not set(each.parents).isdisjoint(folders)}
+    candidates = (
+        folder.joinpath(*parts)
+        for folder in {*folders, *own}
+        for first in wanted.keys() & {"..", *(each.name for each in folder.iterdir())}
+        for parts in wanted[first]
+    )
+    return _digest(ascii((digests, sorted(str(x) for x in candidates if x.exists()))).encode())
 
 
 def _evict(folder: Path) -> None:

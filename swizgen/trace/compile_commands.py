@@ -32,12 +32,14 @@ _SPELLINGS = {  # of the flags that take a value
     "optf": "optf options-file",
     "rdc": "rdc relocatable-device-code",
     "Xptxas": "Xptxas ptxas-options",
-    "skipped": "o Xcompiler compiler-options Xlinker Xcudafe Xcicc Xfatbin ccbin MF MT",
+    "Xcompiler": "Xcompiler compiler-options",
+    "skipped": "o Xlinker Xcudafe Xcicc Xfatbin ccbin MF MT",
     **{each: each for each in ("std", "maxrregcount", "ftz", "fmad", "prec-div", "prec-sqrt")},
 }
 _FLAGS = {spelling: name for name, each in _SPELLINGS.items() for spelling in each.split()}
 _PLAIN = re.compile(r"\w+(=[\w.+-]*)?|c\+\+\d\d")
 _PTXAS_FLAG = re.compile(r"-O\d|--?(maxrregcount|register-usage-level|opt-level)=\d+")
+_MACRO = re.compile(r'(?:\\.|"[^"]*"|\([^()]*\)|[^,])+')  # in a list of them
 _MAX_OPTIONS_FILES = 16
 
 
@@ -109,9 +111,11 @@ def _find_entry(database: Path, path: Path) -> tuple[Path, Path, list[str], int]
 
 def _split_command(entry: Any) -> list[str]:
     words = entry.get("arguments") or _split_words(entry["command"])
-    if any(re.search(r"[\0\r\n]", each) for each in words):
-        raise InputError("a command has a line break or a null inside an argument.")
-    return list(words)
+    if not isinstance(words, list):
+        raise InputError("a command's arguments must be a list.")
+    if any(re.search(r"[\0\r\n\ud800-\udfff]", each) for each in words):
+        raise InputError("a command has a line break, a null or a surrogate inside an argument.")
+    return words
 
 
 def _split_words(text: str) -> list[str]:
@@ -143,7 +147,11 @@ def _list_flags(words: list[str], folder: Path) -> Iterator[tuple[str, str]]:
                 "G" if is_debug else "switch" if _SWITCHES.fullmatch(word) else "skipped",
                 word,
             )
-        if name != "optf":
+        if name == "Xcompiler":  # the host compiler preprocesses device code too
+            rest += re.findall(r"(?<![^\s,\"'])-[DUI][^\s,\"']+", value)[::-1]
+        elif name in ("D", "U"):
+            yield from ((name, each) for each in _MACRO.findall(value))
+        elif name != "optf":
             yield name, value
         elif (opened := opened + 1) > _MAX_OPTIONS_FILES:
             raise InputError(f"a command reads more than {_MAX_OPTIONS_FILES} options files.")

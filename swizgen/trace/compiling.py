@@ -29,6 +29,7 @@ _OLDEST_OWN_TARGET = 80  # compilers write an older one by default, for any GPU
 _INSTANCE = "swizgen_instance"
 _ALIAS = "/swizgen/traced.cu"  # the tools garble a name with quotes, backslashes or accents
 _STEM = "swizgen_traced"  # of the copy that nvcc is given, which no header must take for its own
+_OPTIONS_FILE = re.compile("-+(optf|options-file)|.*@")
 _ENVIRONMENT = "NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN CPATH CPLUS_INCLUDE_PATH INCLUDE"
 _STATIC_SHARED = re.compile(
     r"(?m)^((?:(?!\bextern\b(?!\s*\"C\")).)*?)(?:static\s+)?__shared__(?![^;\n]*\bextern\b)"
@@ -105,6 +106,10 @@ def _build_cached(
         run = partial(_run_nvcc, nvcc) if nvcc else _run_nvrtc
         build, files = run(source, options, {_ALIAS: str(path)})
         found = re.search(rf"{_INSTANCE}\S* = ([\w$]+)", build.ptx)
+        if files is not None and not any(map(_OPTIONS_FILE.match, options.flags)):
+            files = {*files, *filter(Path.is_file, [path])}
+        else:
+            files = None
         return replace(build, instance=found[1] if found else None).serialize(), files
 
     compiler = describe_program(nvcc or load_nvrtc()._name)

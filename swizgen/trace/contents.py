@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from functools import partial
 from numbers import Number
+from tokenize import TokenError
 from typing import NamedTuple
 from zlib import crc32
 
@@ -18,7 +19,7 @@ from swizgen.sass.memory import Contents
 from swizgen.trace.arguments import list_scalars
 from swizgen.trace.declarations import CType
 
-_NUMBER = r"[-+]?(?:0x[0-9a-f]+|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?f?|inf|nan|true|false)"
+_NUMBER = r"[-+]?(?:0x[0-9a-f]{1,32}|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?f?|inf|nan|true|false)"
 _GENERATED = re.compile(
     rf"(?:(?P<type>[a-z_][\w .]*):)??"
     rf"(?:zeros|(?P<number>{_NUMBER})|(?P<random>random)(?:(?::(?P<low>{_NUMBER}))?:(?P<high>{_NUMBER}))?)"
@@ -45,7 +46,7 @@ def parse_input(given: object, element: CType | None, name: str, seed: int) -> I
         kind = values.dtype(rule["type"]).name if rule["type"] else kind
         return Input(_generate(rule, kind, crc32(f"{seed} {name}".encode())), None)
     array = _load_array(given) if isinstance(given, str | os.PathLike) else _to_array(given, kind)
-    if array.dtype.hasobject or array.dtype.kind in "SU" or not array.size:
+    if array.dtype.hasobject or array.dtype.kind in "SU" or not array.nbytes:
         raise InputError("expected an array of numbers, with at least one.")
     if kind in _NUMPY_TYPES and not _has_same_bits(array.dtype, own := np.dtype(ARRAY_NAMES[kind])):
         raise InputError(
@@ -58,8 +59,10 @@ def parse_input(given: object, element: CType | None, name: str, seed: int) -> I
 
 def _has_same_bits(given: np.dtype, own: np.dtype) -> bool:
     """Return whether an array may be meant for such a pointer. Bytes may stand for anything."""
-    if 1 in (given.itemsize, own.itemsize) or given.kind in "Vc":
-        return given.itemsize == 1 or given.kind in "Vc"
+    if given.kind == "c":
+        return own.kind == "f" and given.itemsize == 2 * own.itemsize
+    if given.itemsize == 1 or given.kind == "V":
+        return True
     return given.itemsize == own.itemsize and (given.kind == "f") == (own.kind == "f")
 
 
@@ -70,7 +73,7 @@ def _load_array(path: str | os.PathLike[str]) -> Array:
         return np.lib.format.open_memmap(path, "r")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    except (ValueError, EOFError) as error:
+    except (ValueError, EOFError, SyntaxError, TokenError) as error:
         raise InputError(f"{path} is not a .npy file of numbers: {error}.") from None
 
 
@@ -80,9 +83,11 @@ def _to_array(given: object, kind: str | None) -> Array:
     try:
         if isinstance(given, bytes | bytearray):
             return np.frombuffer(given, np.uint8)
+        if is_untyped and "f" not in str(kind) and np.asarray(given).dtype.kind == "f":
+            raise ValueError(f"the kernel's elements are {kind}, and these are not whole numbers")
         return np.asarray(given, ARRAY_NAMES[str(kind)] if is_untyped else None)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        raise InputError(f"it is not an array on the CPU: {error}") from None
+        raise InputError(f"it cannot be read as an array on the CPU: {error}") from None
 
 
 def _find_element_type(ctype: CType) -> str | None:
@@ -128,6 +133,8 @@ def _find_range(rule: re.Match[str], kind: str) -> tuple[float, float]:
     if not rule["high"]:
         return 0, 1 if "f" in kind else 2 if kind == "bool" else 2 ** values.dtype(kind).bits
     low, high = _parse_number(rule["low"] or "0", kind), _parse_number(rule["high"], kind, 1)
+    if "f" not in kind and high - low > 2 ** values.dtype(kind).bits:
+        raise InputError(f"{kind} has fewer values than there are from {low} to {high}.")
     if not low < high or not np.isfinite(float(high - low)):
         raise InputError(f"there is no number from {low} up to, but not including, {high}.")
     return low, high

@@ -63,8 +63,8 @@ class _Modules:
         # Modules take the names of their source files, and those that share one would overwrite.
         parts = [path] if len(set(names)) == len(names) else _split_containers(path, folder)
         self._modules: dict[str, list[Path]] = defaultdict(list)
-        for self._arch in [arch] if arch else _rank_architectures(targets):
-            self._number = parse_arch(self._arch).number
+        for tried in [arch] if arch else _rank_architectures(targets):
+            self._arch, self._number = tried, parse_arch(tried).number
             usable = [each for each in targets if _can_run(each, self._number)]
             for part in parts:
                 self._extract(part, usable, Path(mkdtemp(dir=folder)))

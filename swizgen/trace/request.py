@@ -99,7 +99,7 @@ def _trace_bound(bound: PreparedKernel, symbol: str, request: Request) -> Trace:
         request.steps,
         inputs=bound.inputs,
         seed=request.seed,
-        cluster=request.cluster or launch.cluster or bound.cluster,
+        cluster=launch.cluster or bound.cluster if request.cluster is None else request.cluster,
         shared_bytes=bound.shared_bytes if launch.shared_bytes is None else launch.shared_bytes,
         recorded_arguments=launch.arguments,
     )

@@ -11,6 +11,7 @@ import pytest
 
 from swizgen.sass.emulator import Emulator
 from swizgen.sass.launch import Geometry
+from swizgen.sass.slicing import Slice
 from swizgen.trace.compiling import assemble_ptx
 from swizgen.trace.inputs import prepare_launch
 from swizgen.trace.program import open_build
@@ -51,7 +52,9 @@ def emulate(cases, arch):
     kernel = open_build(build(cases, arch)).load_kernel(None)
     inputs = {0: make_operands(), 1: "zeros"}
     launch = prepare_launch(kernel, Geometry((THREADS, 1, 1)), {1: RESULTS}, inputs)
-    run = Emulator(kernel.graph, set(kernel.code), launch, KeepingLog({}), 10**6, False)
+    run = Emulator(
+        kernel.graph, Slice(set(kernel.code), set()), launch, KeepingLog({}), 10**6, False
+    )
     with np.errstate(all="ignore"):
         run.run()
     at = RESULTS + 8 * np.arange(len(cases) * THREADS)

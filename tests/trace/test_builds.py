@@ -86,7 +86,9 @@ def test_a_binary_with_no_such_code_is_refused(built, tmp_path):
 
 def test_a_database_gives_flags_and_nothing_in_it_is_run(tmp_path):
     source = "#include <a.h>\n#include <b.h>\nstatic_assert(__cplusplus > 202000 && sizeof TEXT);\n"
-    path = write(tmp_path / "src" / "k.cu", f"{source}#define PITCH (A * B * C * D)\n{COLUMN}")
+    path = write(
+        tmp_path / "src" / "k.cu", f"{source}#define PITCH (A * B * C * D * E * F)\n{COLUMN}"
+    )
     write(tmp_path / "one, two" / "a.h", "#define A 2")
     write(tmp_path / "build" / "made" / "b.h", "#define B 2")
     write(tmp_path / "build" / "first.h", "#define D 1")
@@ -95,7 +97,14 @@ def test_a_database_gives_flags_and_nothing_in_it_is_run(tmp_path):
     evil.chmod(0o755)
     words = [evil, "-ccbin", evil, f"-Xcompiler=-wrapper,{evil}", f'-DTEXT="$({evil})"', "-G"]
     words += [f"-maxrregcount=`{evil}`", "-I../one, two", "--options-file", "includes.rsp"]
-    words += ["-DC=(1+1)", "-std=c++20", "--generate-code=arch=compute_86,code=[sm_86]", "-c", path]
+    words += [
+        "-DC=(1+1),E=1",
+        "-Xcompiler=-Wall,-DF=1",
+        "-std=c++20",
+        "--generate-code=arch=compute_86,code=[sm_86]",
+        "-c",
+        path,
+    ]
     entry = {"directory": str(tmp_path / "build"), "file": "../src/k.cu"}
     others = [{"directory": "/", "file": "other.cu", "arguments": ["nvcc", "-DC=1"]}]
     entries = [*others, entry | {"command": shlex.join(map(str, words))}, entry]
@@ -133,9 +142,10 @@ def test_a_build_is_kept_until_a_header_changes_or_is_hidden(tmp_path, monkeypat
     original = getattr(compiling, name)
     monkeypatch.setattr(compiling, name, lambda *given: calls.append(1) or original(*given))
     path = write(tmp_path / "k.cu", f'#include "outer.h"\n{COLUMN}')
-    write(tmp_path / "b" / "outer.h", "#include <pitch.h>")
-    write(tmp_path / "b" / "pitch.h", "#define PITCH 2")
-    (tmp_path / "a").mkdir()
+    outer = "#if __has_include(<new.h>)\n#include <new.h>\n#else\n#include <sub/pitch.h>\n#endif"
+    write(tmp_path / "b" / "outer.h", outer)
+    write(tmp_path / "b" / "sub" / "pitch.h", "#define PITCH 2")
+    (tmp_path / "a" / "sub").mkdir(parents=True)
 
     def trace():
         found = swizgen.trace(path, block=32, include=[tmp_path / "a", tmp_path / "b"])
@@ -144,10 +154,12 @@ def test_a_build_is_kept_until_a_header_changes_or_is_hidden(tmp_path, monkeypat
     assert trace() == trace() == (2, 2, 1)
     write(tmp_path / "unrelated.txt", "")
     assert trace() == (2, 2, 1)
-    write(tmp_path / "b" / "pitch.h", "#define PITCH 4")  # of the same size and time
+    write(tmp_path / "b" / "sub" / "pitch.h", "#define PITCH 4")  # of the same size and time
     assert trace() == trace() == (4, 4, 2)
-    write(tmp_path / "a" / "pitch.h", "#define PITCH 8")
+    write(tmp_path / "a" / "sub" / "pitch.h", "#define PITCH 8")
     assert trace() == (8, 8, 3)
+    write(tmp_path / "a" / "new.h", "#define PITCH 16")
+    assert trace() == (16, 16, 4)
 
 
 def test_the_cache_replaces_a_damaged_entry_and_stays_within_its_limit(tmp_path, monkeypatch):

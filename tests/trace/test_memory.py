@@ -9,7 +9,7 @@ import swizgen
 from swizgen.trace import counting
 from swizgen.trace.tracing import trace_kernel
 from tests.dependent import DEPENDENT, SINCE_HOPPER, THREADS
-from tests.traces import KERNELS, emulate, invoke, load_case
+from tests.traces import KERNELS, emulate, invoke, load_case, program
 
 pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("memory")]
 
@@ -79,6 +79,8 @@ def test_each_form_of_input_gives_the_same_contents(tmp_path):
         ("first=1.5", "not a whole number"),
         ("first=random:5:5", "there is no number"),
         ("first=none.npy", "cannot be read"),
+        ("first=i32:random:-5:4294967296", "has fewer values"),
+        ("first={}/cut.npy", "not a .npy file of numbers"),
         ("first=lots", "expected FILE.npy, zeros"),
         ("first={}/wide.npy", "its elements are int64, and the kernel's are int32"),
         ("first={}/objects.npy", "not a .npy file of numbers"),
@@ -86,6 +88,7 @@ def test_each_form_of_input_gives_the_same_contents(tmp_path):
 )
 def test_a_bad_input_is_named_with_the_cause(tmp_path, given, message):
     np.save(tmp_path / "wide.npy", np.arange(THREADS))
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "wide.npy").read_bytes().replace(b")", b" ", 1))
     np.save(tmp_path / "objects.npy", np.array([None]))
     flags = "--kernel=gathered", "--block=32", "--arch=sm_90", "--input", given.format(tmp_path)
     status, output = invoke(KERNELS / "memory.cu", *flags)
@@ -213,3 +216,75 @@ def test_an_input_that_is_out_of_range_or_given_as_an_argument_is_named(tmp_path
     for args in {"at": "at.npy"}, {"pitch": 1}:
         with pytest.raises(swizgen.InputError, match="by --input"):
             trace_source(tmp_path, source, args=args)
+
+
+PROBE = "volatile __shared__ int t[1024]; const int lane = threadIdx.x % 32;"
+
+
+def test_a_store_to_an_input_reaches_another_warp_through_a_barrier(tmp_path):
+    source = f"""__global__ void k(int* at) {{ {PROBE}
+        if (threadIdx.x < 32) {{ at[lane] = 32 * lane;
+          asm volatile("bar.arrive 1, 64;" ::: "memory"); }}
+        else {{ asm volatile("bar.sync 1, 64;" ::: "memory"); t[at[lane]] = 1; }} }}"""
+    assert trace_source(tmp_path, source, block=64, inputs={"at": "zeros"}).wavefronts == 32
+
+
+def test_a_store_that_may_be_to_an_input_asks_for_what_decides_that(tmp_path):
+    source = f"""__global__ void k(int* at, int* other, long shift) {{ {PROBE}
+        TARGET[lane] = 32 * lane; __syncthreads(); t[at[lane]] = 1; }}"""
+
+    def count(target, **options):
+        options |= {"defines": {"TARGET": target}, "inputs": {"at": "zeros"}}
+        return trace_source(tmp_path, source, **options).wavefronts
+
+    assert (count("other"), count("(other ? other : at)", args={"other": 0})) == (1, 32)
+    with pytest.raises(swizgen.InputError, match="--arg other="):
+        count("(other ? other : at)")
+    (tmp_path / "k.cu").write_text(source.replace("TARGET", "(at + shift)"))
+    with pytest.raises(swizgen.InputError, match="--arg 2="):
+        swizgen.trace(program(tmp_path / "k.cu").cubin.content, block=32, inputs={0: "zeros"})
+
+
+def test_tma_may_write_all_the_bytes_that_its_mbarrier_expects(tmp_path):
+    source = f"""__global__ void k(const char* map) {{ {PROBE}
+        __shared__ alignas(128) int at[256]; __shared__ long barrier;
+        const unsigned b = __cvta_generic_to_shared(&barrier), to = __cvta_generic_to_shared(at);
+        at[128 + lane] = lane;
+        if (lane == 0) asm volatile("mbarrier.init.shared.b64 [%0], 2;"
+          "mbarrier.arrive.expect_tx.shared.b64 _, [%0], 896;"
+          "mbarrier.arrive.expect_tx.shared.b64 _, [%0], 128;"
+          "cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes"
+          "[%1], [%2, {{0}}], [%0];" :: "r"(b), "r"(to), "l"(map) : "memory");
+        __syncthreads(); t[at[128 + lane]] = 1; }}"""
+    assert "what TMA writes" in trace_source(tmp_path, source).accesses[-1].unknown
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if (threadIdx.x == 0) *v = 32; if (threadIdx.x == 32) *v = 1; __syncthreads(); x = *v;",
+        "if (threadIdx.x == 0) x = atomicExch(&s, 1); __syncwarp();"
+        "if (threadIdx.x == 32) *out = atomicExch(&s, 2);",
+        "atomicAdd((float*)t + 32 * (*out & 31) + lane, 1);",
+    ],
+)
+def test_what_warps_do_in_either_order_is_named(tmp_path, body):
+    source = f"""__global__ void k(int* out) {{ {PROBE} __shared__ int s; volatile int* v = &s;
+        int x = 0; *v = 0; __syncthreads(); {body} t[lane * x] = 1; }}"""
+    found = trace_source(tmp_path, source, block=64)
+    assert found.complete and found.depends_on == ("the order in which threads run",)
+
+
+def test_arithmetic_that_decides_no_access_is_not_run(tmp_path):
+    source = f"""__global__ void k(float* out, int n) {{ {PROBE} float x = out[lane];
+        for (int i = 0; i < n; ++i) {{
+          for (int j = 0; j < 64; ++j) x = x * x + 0.25f;
+          t[lane] = x; __syncthreads(); x = t[lane ^ 1]; }}
+        if (x > 1) printf("%f", x); }}"""
+    found = trace_source(tmp_path, f"#include <cstdio>\n{source}", args={"n": 200}, steps=3000)
+    assert found.wavefronts == 400
+
+
+def test_an_address_does_not_wrap_around_into_its_array(tmp_path):
+    source = f"__global__ void k(int n) {{ {PROBE} t[n + lane] = 1; }}"
+    assert "outside" in trace_source(tmp_path, source, args={"n": 2**22}).accesses[0].unknown
