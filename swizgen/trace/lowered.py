@@ -32,7 +32,9 @@ _TYPEDEF = re.compile(
     rf"(?m)^typedef (?:.*?\(\*+([\w$]+).*|.*?([\w$]+)(?:\[\d*\]| {_ATTRIBUTE})*);"
 )
 _VARIABLE = re.compile(r"(?m)^(?:static|extern)? +__(?:shared|constant|device)__ ")
-_KERNEL = re.compile(r"__global__ .*\bvoid ([\w$]+)\((?=\n)")
+_KERNEL = re.compile(
+    r"__global__ .*?\bvoid ([\w$]+)\((?!void\))"
+)  # a definition follows its prototype
 _VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double)([1-4])(?:_(16|32)a)?")
 _IGNORED = frozenset(
     """const volatile static extern typedef register __restrict__ __restrict __shared__ __constant__

@@ -186,10 +186,11 @@ def test_a_closed_pipe_stops_it_quietly_and_is_no_failed_check():
     assert (done.returncode, done.stderr) == (-signal.SIGPIPE, "")
 
 
-def test_a_full_disk_under_the_temporary_files_is_an_error_of_one_line(monkeypatch):
+def test_a_full_disk_under_the_temporary_files_is_an_error_of_one_line(monkeypatch, tmp_path):
     def fail(*_):
         raise OSError(errno.ENOSPC, NO_SPACE)
 
+    monkeypatch.setenv("SWIZGEN_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(Path, "write_text", fail)
     result = swizgen("trace", ROOT / "tests" / "trace" / "kernels" / "scores_triton.ptx")
     assert (result.exit_code, result.stderr) == (2, f"cannot read or write a file: {NO_SPACE}.\n")
@@ -198,7 +199,7 @@ def test_a_full_disk_under_the_temporary_files_is_an_error_of_one_line(monkeypat
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["trace", PTX], "file: expected a path, found contents. Save them as a .cu, .ptx or"),
+        (["trace", "int a;\nint b;"], "file: expected a path, found contents. Save them as a .cu"),
         (["solve", ATTENTION.read_text()], "description: expected a path, found contents."),
         (["trace", PTX.replace("\n", " ")], "file: expected a path, found"),
         (["trace", "k.cu", "-I", PTX], "include: expected a path, found"),

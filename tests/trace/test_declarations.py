@@ -1,10 +1,14 @@
 """These check the names, types and addresses that a build gives for a kernel's variables."""
 
+import random
+
+import numpy as np
 import pytest
 
 from swizgen.trace.build import Options
 from swizgen.trace.program import load_program
 from swizgen.trace.tracing import trace_kernel
+from tests.support import tool
 
 pytestmark = pytest.mark.usefixtures("tools")
 
@@ -59,3 +63,41 @@ def test_constant_and_global_variables_have_types(relocatable):
     declarations = relocatable.load_kernel("k").declarations
     names = "scene", "ns::table", "_ZN2ns5tableE", "hidden"
     assert [declarations.find_type(x, None).bytes for x in names] == [24, 8, 8, 12]
+
+
+def write_structs(rng, count):
+    """Return random structs, each made of scalars, vectors and earlier ones, and their members."""
+    kinds, text, members = (
+        ["char", "short", "double", "bool", "float3", "int4", "char2", "E"],
+        "",
+        [],
+    )
+    for k in range(count):
+        names = [f"m{k}_{at}" for at in range(rng.randint(1, 4))]
+        forms = "{} {};", "{} {}[3];", "{} (*{})[2];", "alignas(32) {} {};"
+        body = [rng.choices(forms, [6, 2, 1, 1])[0].format(rng.choice(kinds), x) for x in names]
+        body.insert(
+            rng.randint(0, len(body)), rng.choice(["", "", "unsigned bits : 3;", "Empty e;"])
+        )
+        base = f": S{rng.randrange(k)}" if k and rng.random() < 0.3 else ""
+        text += f"struct S{k} {base} {{ {' '.join(body)} }};\n"
+        text += f"__global__ void k{k}(char, S{k} s) {{}}\n"
+        kinds, members = [*kinds, f"S{k}"][:14], [*members, *((k, each) for each in names)]
+    return f"struct Empty {{}}; enum class E : short {{}};\n{text}", members
+
+
+def test_members_are_where_the_compiler_says(tmp_path):
+    tool("nvcc")
+    text, members = write_structs(random.Random(0), 40)
+    offsets = ", ".join(f"offsetof(S{k}, {name})" for k, name in members)
+    (tmp_path / "k.cu").write_text(
+        f"#include <cstddef>\n{text}__device__ int at[] = {{{offsets}}};"
+    )
+    program = load_program(tmp_path / "k.cu", Options(flags=["-w"]))
+    [expected] = (x.initial for x in program.cubin.variables if x.symbol == "at")
+    found = {}
+    for kernel in map(program.load_kernel, program.symbols):
+        _, ctype = kernel.declarations.find_parameters(kernel.entry.symbol)[1]
+        assert ctype.size == kernel.entry.parameters[1].size, ctype.name
+        found |= {(ctype.name, name): at for name, at, _ in ctype.list_members()}
+    assert [found[f"S{k}", name] for k, name in members] == np.frombuffer(expected, "<i4").tolist()
