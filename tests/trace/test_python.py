@@ -16,6 +16,17 @@ pytestmark = pytest.mark.usefixtures("tools")
 
 FILE = KERNELS / "triton_kernels.py"
 TOTAL = {"x": "*fp16", "out": "*fp32", "n": 500, "stride": 1, "scale": 0.5}
+LAYOUT = "SwizzledSharedLayout(1, 1, 1, [1, 0])"
+ARGUMENTS = {
+    "transpose": {"src": "*fp32", "dst": "*fp32", "repeats": 3, "LAYOUT": LAYOUT},
+    "total": TOTAL,
+    "tuned": {"x": "*fp32", "out": "*fp32", "n": 200},
+    "annotated": {},
+    "skip": {"flag": "*i32", "x": "*fp32", "out": "*fp32"},
+    "described": {"tiles": "tensordesc<fp16[16,64]>", "pair": ("*fp32", 16)},
+    "pipelined": dict.fromkeys("ab", "tensordesc<fp16[32,64]>")
+    | {"c": "tensordesc<fp16[32,32]>", "depth": 128, "SPECIALIZE": False},
+}
 COLUMN = "{ volatile __shared__ Item t[32][PITCH]; t[threadIdx.x][0] = 1; }"
 
 
@@ -35,6 +46,14 @@ def test_a_gluon_tile_costs_what_its_description_does(kernels, phases, arch):
     assert (found.compiler, found.arch, found.block) == ("Triton", arch, (128, 1, 1))
     assert sum(each.wavefronts for each in loads) == 3 * 32 * 32 // phases
     assert {each.file for each in found.accesses} == {str(FILE)}
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_100", "sm_120"])
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_every_kernel_is_complete_on_turing_and_blackwell(kernels, name, arch):
+    inputs = {"flag": 1} if name == "skip" else {}
+    found = swizgen.trace(kernels[name], args=ARGUMENTS[name], inputs=inputs, arch=arch)
+    assert found.complete and found.wavefronts >= found.ideal > 0
 
 
 def test_a_compiled_kernel_its_ptx_and_its_cubin_give_the_functions_count(kernels):
@@ -59,7 +78,7 @@ def test_an_autotuned_kernel_says_which_config_it_took(kernels, more, threads):
 
 
 def test_one_loaded_flag_is_given_as_an_input(kernels):
-    args = {"flag": "*i32", "x": "*fp32", "out": "*fp32"}
+    args = ARGUMENTS["skip"]
     unknown = swizgen.trace(kernels["skip"], args=args)
     assert not unknown.complete and "give --input for flag" in " ".join(unknown.notes)
     off, on = (swizgen.trace(kernels["skip"], args=args, inputs={"flag": x}) for x in (0, 1))
@@ -68,8 +87,7 @@ def test_one_loaded_flag_is_given_as_an_input(kernels):
 
 def test_annotations_descriptors_and_tuples_are_arguments_too(kernels):
     assert swizgen.trace(kernels["annotated"]).wavefronts > 0
-    args = {"tiles": "tensordesc<fp16[16,64]>", "pair": ("*fp32", 16)}
-    found = swizgen.trace(kernels["described"], args=args)
+    found = swizgen.trace(kernels["described"], args=ARGUMENTS["described"])
     assert found.complete and "TMA" in found.uncounted
 
 
@@ -156,3 +174,27 @@ def test_a_launchs_own_arguments_and_what_it_returns_give_the_same_count(kernels
     found = swizgen.trace(kernels["tuned"], args={"x": x, "out": out, "n": 200}, arch=arch)
     assert found.accesses == swizgen.trace(compiled).accesses != ()
     assert "which it chose for these arguments" in " ".join(found.notes)
+
+
+@pytest.mark.gpu
+def test_the_kernels_that_are_traced_compute_what_they_say(kernels, torch):
+    from triton.experimental.gluon.language import SwizzledSharedLayout
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    def check(name, expected, make_arguments):
+        out = torch.full_like(expected, torch.nan)
+        kernels[name][(1,)](*make_arguments(out))
+        torch.testing.assert_close(out, expected, rtol=2e-3, atol=1e-2)
+
+    describe = TensorDescriptor.from_tensor
+    x, flag = torch.randn(3, 32, 32, device="cuda"), torch.ones(1, dtype=torch.int32, device="cuda")
+    a, b = torch.randn(2, 128, 512, device="cuda", dtype=torch.float16)
+    check(
+        "transpose", x.mT.contiguous(), lambda y: (x, y, 3, SwizzledSharedLayout(1, 1, 1, [1, 0]))
+    )
+    check("total", a[0, :500].float().sum() / 2, lambda y: (a, y, 500, 1, 0.5))
+    check("annotated", a[0, :500].float().sum(), lambda y: (a, y, 500))
+    check("skip", x[0, :16].sum(), lambda y: (flag, x, y))
+    check("described", a[16:32, :64].float().sum(), lambda y: (describe(a, [16, 64]), (y, 16)))
+    tiles = [describe(each, [128, 64]) for each in (a, b)]
+    check("pipelined", a @ b.T, lambda y: (*tiles, describe(y, [128, 128]), 512, False))
