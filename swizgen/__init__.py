@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from swizgen.api.analyze import Analysis, analyze
     from swizgen.api.bench import Benchmark, bench
     from swizgen.api.emit import Emission, emit
+    from swizgen.api.fix import fix
     from swizgen.api.prove import prove
     from swizgen.api.record import record
     from swizgen.api.show import Picture, show
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from swizgen.api.verify import Verification, verify
     from swizgen.banks.model import wavefronts
     from swizgen.emit.build import ProofError
+    from swizgen.fix.report import Fix
     from swizgen.proof.result import Proof
     from swizgen.record.report import Recording
     from swizgen.trace.report import Trace, Traces
@@ -28,6 +30,7 @@ __all__ = [
     "Analysis",
     "Benchmark",
     "Emission",
+    "Fix",
     "InputError",
     "Picture",
     "Proof",
@@ -42,6 +45,7 @@ __all__ = [
     "analyze",
     "bench",
     "emit",
+    "fix",
     "generated",
     "ops",
     "prove",
@@ -58,6 +62,7 @@ _MODULES = {
     "api.analyze": ("Analysis", "analyze"),
     "api.bench": ("Benchmark", "bench"),
     "api.emit": ("Emission", "emit"),
+    "api.fix": ("fix",),
     "api.prove": ("prove",),
     "api.record": ("record",),
     "api.show": ("Picture", "show"),
@@ -66,6 +71,7 @@ _MODULES = {
     "api.verify": ("Verification", "verify"),
     "banks.model": ("wavefronts",),
     "emit.build": ("ProofError",),
+    "fix.report": ("Fix",),
     "proof.result": ("Proof",),
     "record.report": ("Recording",),
     "trace.report": ("Trace", "Traces"),
@@ -73,7 +79,7 @@ _MODULES = {
 
 # These packages are named after public functions. Python binds a package to its name here only on
 # its first import, so that is done now and undone, and the name is left to the function.
-for _package in ("emit", "record", "trace"):
+for _package in ("emit", "fix", "record", "trace"):
     import_module(f"swizgen.{_package}")
     globals().pop(_package, None)
 

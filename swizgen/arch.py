@@ -100,6 +100,14 @@ ARCHITECTURES = {
     121: ArchSpec(99, "8.8", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
 }
 
+# These are the most threads and the most blocks that an SM holds at once.
+RESIDENT = {
+    75: (1024, 16),
+    **dict.fromkeys((80, 90, 100, 103), (2048, 32)),
+    **dict.fromkeys((86, 87, 88), (1536, 16)),
+    **dict.fromkeys((89, 101, 110, 120, 121), (1536, 24)),
+}
+
 WITH_TCGEN05 = range(100, 120)
 TRACED = range(min(ARCHITECTURES), max(ARCHITECTURES) + 1)  # those that `trace` can emulate
 

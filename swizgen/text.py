@@ -8,12 +8,17 @@ from itertools import groupby
 
 def decode_file(content: bytes) -> str:
     """Return a user's file as text with Unix line ends, however an editor encoded it."""
+    text = content.decode(find_encoding(content), "replace").removeprefix("\ufeff")
+    return re.sub("\r\n?", "\n", text)
+
+
+def find_encoding(content: bytes) -> str:
     from bs4 import UnicodeDammit  # slow to import, and only commands that read a file need it
 
     if content in (b"", BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE):  # it takes "" for a failure
-        return ""
-    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup
-    return re.sub("\r\n?", "\n", text or "")
+        return "utf-16" if len(content) == len(BOM_UTF16_LE) else "utf-8"
+    guess = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"])
+    return guess.original_encoding or "utf-8"
 
 
 def pluralize(number: int, noun: str) -> str:

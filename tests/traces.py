@@ -17,7 +17,7 @@ from swizgen.trace.build import Options
 from swizgen.trace.geometry import parse_geometry
 from swizgen.trace.inputs import prepare_launch
 from swizgen.trace.program import load_program
-from swizgen.trace.tracing import trace_kernel
+from swizgen.trace.tracing import run_kernel
 from tests.support import DATA, EXAMPLES, ROOT
 
 KERNELS = ROOT / "tests" / "trace" / "kernels"
@@ -65,7 +65,7 @@ def emulate(kernel, threads, args=None, inputs=None):
 
 
 def trace_launch(kernel, launch, **options):
-    return trace_kernel(kernel, launch["block"], launch.get("args"), **options)
+    return run_kernel(kernel, launch["block"], launch.get("args"), **options).trace
 
 
 def count_total(kernel, launch):

@@ -90,7 +90,9 @@ def _report_failed_write(error: OSError) -> int:
 
 
 def _command(
-    report: str, operand: Literal["description", "file", "command"] = "description", **own: Flag
+    report: str,
+    operand: Literal["description", "file", "source", "command"] = "description",
+    **own: Flag,
 ) -> Callable[[Command], Command]:
     """Register a function that takes these flags, and those that go with its operand.
 
@@ -111,6 +113,15 @@ def _command(
             "code runs, and what it prints goes to standard error."
         )
         panels |= {"Launch": options.LAUNCH, "Compiling": options.COMPILING}
+    elif operand == "source":
+        file = click.Argument(["file"])
+        about = (
+            "FILE is CUDA source, or a .py file, which is imported. The patch goes to standard "
+            "output, and the report to standard error. The exit status is 1 if conflicts remain "
+            "and no safe patch helps."
+        )
+        launch = {name: flag for name, flag in options.LAUNCH.items() if name != "all_kernels"}
+        panels |= {"Launch": launch, "Compiling": options.COMPILING}
     else:
         file = click.Argument(["description"], required=False, metavar="[FILE]")
         about = "FILE is a description in TOML. Flags win over it."
@@ -119,7 +130,7 @@ def _command(
     def register(function: Command) -> Command:
         def run(**given: Any) -> None:
             raise click.exceptions.Exit(
-                _run(function, report, given.pop("json"), given, operand == "command")
+                _run(function, report, given.pop("json"), given, operand in ("command", "source"))
             )
 
         summary = function.__doc__
@@ -148,6 +159,8 @@ def _run(
     if as_json:
         print(json.dumps(result.to_dict()))
     else:
+        if patch := getattr(result, "patch_bytes", None):
+            click.echo(patch, nl=False)
         print_lines(resolve_name(f"swizgen.cli.{report}")(result), to_stderr)
     return status
 
@@ -182,6 +195,22 @@ def trace(check: bool, file: str, **given: Any) -> tuple[swizgen.Trace | swizgen
     with _divert_output() if file.lower().endswith(".py") else nullcontext():
         result = swizgen.trace(file, **given)
     return result, int(check and not result.conflict_free)
+
+
+@_command(
+    "fixes:lines",
+    "source",
+    write=Flag("--write", None, "Apply the patch."),
+    no_gpu=Flag("--no-gpu", None, "Do not run the kernel, even if there is a GPU."),
+)
+def fix(file: str, **given: Any) -> tuple[swizgen.Fix, int]:
+    """Print a patch that removes an existing kernel's conflicts: compiled, measured and checked."""
+    from swizgen.cli.fixes import show_progress
+
+    is_python = file.lower().endswith(".py")
+    with _divert_output() if is_python else nullcontext(), show_progress() as progress:
+        result = swizgen.fix(file, **given, progress=progress)
+    return result, int(not result.passed)
 
 
 @_command(

@@ -101,7 +101,7 @@ def _row(ranked: tuple[int, RecordedKernel]) -> list[object]:
     return [
         rank,
         abbreviate(kernel.symbol, _NAME_WIDTH),
-        traces.format_block(kernel),
+        traces.format_block(kernel.block),
         f"{kernel.launches:,}",
         pluralize(kernel.blocks, "block"),
         *rest,
@@ -120,7 +120,7 @@ def _describe_kernel(rank: int, kernel: RecordedKernel) -> Iterator[Line]:
         verdict, colour = "no shared access ran", "yellow"
     blocks = pluralize(kernel.blocks, "block")
     yield text(
-        f"{name}, {blocks} of {traces.format_block(kernel)} on {kernel.arch}: {verdict}",
+        f"{name}, {blocks} of {traces.format_block(kernel.block)} on {kernel.arch}: {verdict}",
         f"bold {colour}",
     )
     yield from traces.details(kernel, traces.ROWS_SHOWN)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from swizgen.arch import Threads
 from swizgen.cli.lines import BLANK, Line, clean_verdict, last_notes, notes, table, text
 from swizgen.text import format_first, format_ranges, format_shape, join_words, pluralize
 from swizgen.trace.report import Trace, TracedAccess, TracedArray, Traces, sum_known
@@ -36,7 +37,7 @@ def _list_kernels(traces: Traces) -> Iterator[Line]:
         if each.failure:
             yield from (BLANK, text(f"{name}: NOT TRACED: {each.failure}", "yellow"))
             continue
-        heading = f"{name}, one block of {format_block(each)} on {each.arch}: {words}"
+        heading = f"{name}, one block of {format_block(each.block)} on {each.arch}: {words}"
         yield from (BLANK, text(heading, f"bold {colour}"))
         yield from () if each.conflict_free else details(each, ROWS_SHOWN)
         yield from notes(each.notes)
@@ -48,7 +49,7 @@ def _list_kernels(traces: Traces) -> Iterator[Line]:
 def _describe_trace(trace: Trace) -> Iterator[Line]:
     words, colour = verdict(trace)
     yield text(
-        f"{trace.kernel}, one block of {format_block(trace)} on {trace.arch}: {words}", colour
+        f"{trace.kernel}, one block of {format_block(trace.block)} on {trace.arch}: {words}", colour
     )
     yield from details(trace)
     if is_unsolved(trace):
@@ -56,8 +57,8 @@ def _describe_trace(trace: Trace) -> Iterator[Line]:
     yield from last_notes(trace.notes)
 
 
-def format_block(trace: Trace) -> str:
-    return format_shape(trace.block).removesuffix("x1").removesuffix("x1")
+def format_block(block: Threads) -> str:
+    return format_shape(block).removesuffix("x1").removesuffix("x1")
 
 
 def is_unsolved(trace: Trace) -> bool:

@@ -26,11 +26,10 @@ class Written(NamedTuple):
 def write_files(folder: Path, files: Mapping[str, str], *, force: bool = False) -> Written:
     """Write `files` into `folder`, and return their paths.
 
-    Every file is checked, then written beside its place, before any is renamed into it. One that
-    would not change is left alone, so that build tools do not see it as new.
+    Every file is checked before any is written. One that would not change is left alone, so that
+    build tools do not see it as new.
     """
     contents = {folder / name: text.encode() for name, text in files.items()}
-    staged: dict[Path, Path] = {}
     try:
         changed = [path for path in contents if _needs_writing(path, contents[path], force)]
         if folder.exists() and not folder.is_dir():
@@ -38,21 +37,28 @@ def write_files(folder: Path, files: Mapping[str, str], *, force: bool = False) 
                 f"{escape_controls(str(folder))} is a file. Name a folder to write into."
             )
         folder.mkdir(parents=True, exist_ok=True)
-        for path in changed:
-            target = Path(os.path.realpath(path))  # a link keeps its target
-            staged[target] = target.with_name(f".swizgen-{secrets.token_hex(8)}.tmp")
-            _stage(staged[target], contents[path], like=target)
-        for path, temporary in staged.items():
-            temporary.replace(path)
+        replace_files({path: contents[path] for path in changed})
     except OSError as error:
         raise InputError(
             f"cannot write to {escape_controls(str(folder))}: {error.strerror}."
         ) from None
+    return Written(tuple(contents), tuple(path for path in contents if path not in changed))
+
+
+def replace_files(contents: Mapping[Path, bytes]) -> None:
+    """Write each file beside its place, and only then rename them all into theirs."""
+    staged: dict[Path, Path] = {}
+    try:
+        for path, content in contents.items():
+            target = Path(os.path.realpath(path))  # a link keeps its target
+            staged[target] = target.with_name(f".swizgen-{secrets.token_hex(8)}.tmp")
+            _stage(staged[target], content, like=target)
+        for path, temporary in staged.items():
+            temporary.replace(path)
     finally:
         for temporary in staged.values():
             with suppress(OSError):
                 temporary.unlink()
-    return Written(tuple(contents), tuple(path for path in contents if path not in changed))
 
 
 def check_writable(path: Path) -> None:

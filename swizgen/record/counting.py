@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from math import prod
 from pathlib import Path
@@ -91,7 +91,7 @@ def _count_kernel(
         except (InputError, OSError) as error:  # the other kernels are still worth having
             failure = f"its code could not be read: {' '.join(str(error).split()).rstrip('.')}"
     return RecordedKernel(
-        **{each.name: getattr(trace, each.name) for each in fields(trace)},
+        **vars(trace),
         symbol=captured.symbol,
         grid=launch.grid,
         cluster=launch.cluster if prod(launch.cluster) > 1 else None,

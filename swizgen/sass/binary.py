@@ -3,7 +3,7 @@
 import hashlib
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from io import BytesIO
 from math import prod
@@ -19,6 +19,7 @@ DRIVER_FUNCTIONS = {"vprintf", "__assertfail", "malloc", "free"}  # none accesse
 # These are attributes in `.nv.info.KERNEL`, and the format of those that have a payload.
 _MAX_THREADS, _PARAM_CBANK, _REQNTID, _KPARAM_INFO, _KPARAM_INFO_V2 = 0x05, 0x0A, 0x10, 0x17, 0x45
 _CLUSTER_DIM, _EIFMT_SVAL = 0x3D, 4
+_REGCOUNT = 0x2F  # in `.nv.info`, for each function
 
 # The sections of a module's variables. Bank 4 is a table of the addresses of the global ones.
 _DATA_SECTIONS = ".nv.constant3", ".nv.constant4", ".nv.global", ".nv.global.init"
@@ -43,6 +44,7 @@ class Entry:
     max_threads: int | None
     literals: bytes  # constant bank 2, which the compiler fills
     cluster: Threads | None = None  # if it fixes their size
+    registers: int = 0  # of each thread
 
 
 class Function(NamedTuple):
@@ -102,12 +104,15 @@ def _read_elf(content: bytes, elf: Any) -> Cubin:
     st_other = table.data()[_ST_OTHER :: table["sh_entsize"]]
     entries, functions, has_external_functions = [], {}, False
     symbols = list(table.iter_symbols())
+    attributes = _read_attributes(sections[".nv.info"].data() if ".nv.info" in sections else b"")
+    registers = dict(struct.unpack("<II", each) for kind, each in attributes if kind == _REGCOUNT)
     for index, symbol in enumerate(symbols):
         has_code = f".text.{symbol.name}" in sections
         if has_code:
             functions[symbol.name] = Function(index, sections[f".text.{symbol.name}"].data())
         if st_other[index] & _STO_CUDA_ENTRY and has_code:
-            entries.append(_read_entry(sections, symbol.name, find_spec(arch).shared_base))
+            entry = _read_entry(sections, symbol.name, find_spec(arch).shared_base)
+            entries.append(replace(entry, registers=registers.get(index, 0)))
         elif symbol["st_info"]["type"] == "STT_FUNC" and symbol.name not in DRIVER_FUNCTIONS:
             has_external_functions |= has_code or symbol["st_shndx"] == "SHN_UNDEF"
     variables = tuple(_read_variables(sections, numbers, symbols))

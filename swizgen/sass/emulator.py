@@ -165,6 +165,8 @@ class Emulator(Generic[Log]):
                 if access := self.graph.accesses.get(instr):  # a load may overwrite its address
                     actions.append(self.probes.compile_probe(instr))
                     actions += [partial(self.skip_call, instr)] if access.op == "call" else []
+                if instr.opcode.arrives and not instr.opcode.mbarrier:
+                    actions.append(self.probes.count_barrier)
                 if instr in self.opaque:
                     actions.append(self.machine.compile_opaque(instr))
                 elif instr in self.backward_slice:

@@ -27,5 +27,9 @@ class SourceLine(NamedTuple):
         return re.sub(r"\\+", "/", self.file)
 
 
+def is_library(posix_path: str) -> bool:
+    return bool(_LIBRARY.search(posix_path))
+
+
 def find_user_lines(lines: tuple[SourceLine, ...]) -> tuple[SourceLine, ...]:
-    return tuple(x for x in lines if not _LIBRARY.search(x.posix_path)) or lines
+    return tuple(x for x in lines if not is_library(x.posix_path)) or lines

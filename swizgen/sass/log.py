@@ -31,6 +31,9 @@ class AccessLog(ABC):
         self.unknown: dict[Instruction, str] = {}  # why it cannot be counted
         self.depends_on: dict[Instruction, tuple[str, ...]] = {}  # what else would change its count
 
+    def observe(self, instr: Instruction, addresses: Array, barriers: Array) -> None:  # noqa: B027
+        """See each thread's address as the emulator runs, and how many barriers it has passed."""
+
     def add(self, instr: Instruction, logged: Logged) -> None:
         """Log requests. Lanes that the instruction takes no address from are dropped."""
         access = self.accesses[instr]

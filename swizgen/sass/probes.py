@@ -27,6 +27,7 @@ class Probes:
         self.source_causes: dict[Instruction, Causes] = {}  # of each copy whose source is
         self.assumes_pointers = False  # some source rests on a pointer that was not given
         self.dependences: dict[Instruction, int] = defaultdict(int)
+        self.barriers_passed = np.zeros(len(machine.alive), np.int64)
         self._subjects: dict[Instruction, str] = {}
         # A key is an instruction, whether only its banks are known, and whether its sources are.
         self._counts: dict[tuple[Instruction, bool, bool], Counter[bytes]] = defaultdict(Counter)
@@ -35,6 +36,9 @@ class Probes:
     def mark_unknown(self, instr: Instruction, what: str, causes: Causes) -> None:
         self._subjects.setdefault(instr, what)
         self.causes[instr] = self.causes.get(instr, causes) | causes
+
+    def count_barrier(self, threads: Array) -> None:
+        self.barriers_passed += threads
 
     def compile_probe(self, instr: Instruction) -> Action:
         """Return an action that logs the instruction's addresses."""
@@ -71,7 +75,9 @@ class Probes:
                 if not self._is_conflict_free(instr, address, offsets, threads):
                     return self.mark_unknown(instr, "its address", causes)
             self.dependences[instr] |= address.dependences_in(threads)
-            key, sources = np.where(threads, offsets, INACTIVE).astype(np.int32).tobytes(), b""
+            addresses = np.where(threads, offsets, INACTIVE).astype(np.int32)
+            self.log.observe(instr, addresses, self.barriers_passed)
+            key, sources = addresses.tobytes(), b""
             if read_source:
                 sources = self._reduce_sources(instr, read_source(), read_reads(), threads)
             return self._count((instr, bool(causes), bool(sources)), key + sources)

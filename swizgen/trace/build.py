@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from swizgen.source.files import SourceFile
 from swizgen.trace.declarations import Declarations
 
 
@@ -17,6 +18,13 @@ class Options(NamedTuple):
     flags: Sequence[str] = ()
     compile_commands: Path | None = None  # the file, or the folder that has it
     headers: Sequence[Path] = ()  # to include before the file
+
+
+class Origin(NamedTuple):
+    """CUDA source was compiled from this file, with these options and none from a database."""
+
+    file: SourceFile
+    options: Options
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,8 @@ class Build:
     instantiation_error: str | None = None
     sources: Mapping[str, str] = field(default_factory=dict)  # the file and its headers, by path
     notes: Sequence[str] = ()
+    origin: Origin | None = None
+    ttgir: str = ""  # Triton's IR, which has its shared layouts
 
     @property
     def source(self) -> str:

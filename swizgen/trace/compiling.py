@@ -16,9 +16,10 @@ from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.resources import TEMPLATES
 from swizgen.runtime.compiler import assemble, compile_ptx, compiler_version, load_nvrtc, run_nvrtc
 from swizgen.sass.tools import find_tool, run_tool, shorten_log
+from swizgen.source.files import decode_source
 from swizgen.text import decode_file
 from swizgen.trace.arrays import list_variable_symbols
-from swizgen.trace.build import Build, Options
+from swizgen.trace.build import Build, Options, Origin
 from swizgen.trace.cache import describe_program, get_or_make
 from swizgen.trace.dwarf import read_dwarf
 from swizgen.trace.headers import add_pytorch, find_toolkit_headers, list_included, read_sources
@@ -82,14 +83,19 @@ def compile_source(
     is_once = re.search(rb"(?m)^\W*#\s*pragma\s+once", content) and '"' not in path.name
     body = f'#include "{path.name}"' if is_once else text
     options = add_pytorch(options, "\n".join(sources.values()), has_nvcc=bool(nvcc))
+    origin = Origin(decode_source(path, content), options._replace(compile_commands=None))
     options = options._replace(includes=[path.parent, *options.includes])
-    build = partial(_build_cached, path, body, options, nvcc)
+
+    def build(instance: str | None) -> Build:
+        built = _build_cached(path, body, options, nvcc, instance)
+        return replace(built, sources=sources, origin=origin)
+
     if not (kernel and "<" in kernel and ".*" not in kernel):
-        return replace(build(None), sources=sources)
+        return build(None)
     try:  # the file itself may never instantiate it
-        return replace(build(qualify(kernel, text)), sources=sources)
+        return build(qualify(kernel, text))
     except InputError as error:  # it is not C++ as it stands, but may still name a kernel
-        return replace(build(None), sources=sources, instantiation_error=str(error))
+        return replace(build(None), instantiation_error=str(error))
 
 
 def _build_cached(

@@ -39,7 +39,7 @@ def parse_input(given: object, element: CType | None, name: str, seed: int) -> I
     >>> parse_input("u16:258", None, "p", 0).contents(np.arange(3))
     array([2, 1, 2], dtype=uint8)
     """
-    kind = _find_element_type(element) if element else None
+    kind = find_element_type(element) if element else None
     if isinstance(given, str | Number) and (
         rule := _GENERATED.fullmatch(str(given).strip().lower())
     ):
@@ -90,14 +90,14 @@ def _to_array(given: object, kind: str | None) -> Array:
         raise InputError(f"it cannot be read as an array on the CPU: {error}") from None
 
 
-def _find_element_type(ctype: CType) -> str | None:
+def find_element_type(ctype: CType) -> str | None:
     """Return the one type of all the numbers in it, as in f16 for an array of half2."""
     with suppress(InputError):
         return values.dtype(re.sub(r"(half|bfloat16)2$", r"\1", ctype.name)).name
     if ctype.kind == "integer":  # an enum, or a name that only C++ knows
         return f"{'u' if 'unsigned' in ctype.name else 'i'}{8 * ctype.size}"
     members = (each for *_, each in list_scalars(ctype._replace(dims=())) if ctype.members)
-    kinds = {_find_element_type(each) for each in members if each.kind != "other"}
+    kinds = {find_element_type(each) for each in members if each.kind != "other"}
     return kinds.pop() if len(kinds) == 1 and ctype.kind == "struct" else None
 
 

@@ -1,15 +1,16 @@
 """This module traces one kernel, or each of several, with what a user and a recording give."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 from swizgen.errors import InputError
 from swizgen.text import format_first, pluralize
+from swizgen.trace.counting import CountingLog
 from swizgen.trace.frontends.traceable import Kernels, PreparedKernel, Traceable, Values
 from swizgen.trace.recordings import RecordedLaunch, find_launch
 from swizgen.trace.report import ListedTrace, Sizes, Trace, Traces
 from swizgen.trace.symbols import abbreviate, short_name
-from swizgen.trace.tracing import trace_kernel
+from swizgen.trace.tracing import Run, run_kernel
 
 _NAMES_SHOWN, _NAME_WIDTH = 5, 60
 
@@ -26,15 +27,19 @@ class Request:
     inputs: Values
     seed: int
     launches: Sequence[RecordedLaunch] | None
-    solve: bool
-    arrays: Sequence[str]
     steps: int | str
+    solve: bool = False
+    arrays: Sequence[str] = ()
+
+
+def pick_kernel(kernels: Kernels, name: str | None, request: Request) -> Traceable:
+    recorded = [] if request.launches is None else _keep_recorded(kernels.select(name), request)
+    return recorded[0] if len(recorded) == 1 else kernels.pick(name)
 
 
 def trace_one(kernels: Kernels, name: str | None, request: Request) -> Trace:
-    recorded = [] if request.launches is None else _keep_recorded(kernels.select(name), request)
-    kernel = recorded[0] if len(recorded) == 1 else kernels.pick(name)
-    return _trace_bound(kernel.bind(request.args, request.inputs), kernel.symbol, request)
+    kernel = pick_kernel(kernels, name, request)
+    return run_bound(kernel.bind(request.args, request.inputs), kernel.symbol, request).trace
 
 
 def trace_all(kernels: Kernels, name: str | None, request: Request) -> Traces:
@@ -78,17 +83,18 @@ def _trace_listed(kernel: Traceable, request: Request, used: set[object]) -> Lis
             request = replace(request, block=None)
         elif not (bound.kernel.graph.accesses or request.block or request.launches):
             request = replace(request, block=1)
-        trace = _trace_bound(bound, kernel.symbol, request)
+        trace = run_bound(bound, kernel.symbol, request).trace
     except InputError as error:
         failure = " ".join(str(error).split())
         trace = Trace(short_name(kernel.symbol), arch, None, (0, 0, 0), (), (), ())
-    own = {each.name: getattr(trace, each.name) for each in fields(trace)}
-    return ListedTrace(**own, symbol=kernel.symbol, failure=failure)
+    return ListedTrace(**vars(trace), symbol=kernel.symbol, failure=failure)
 
 
-def _trace_bound(bound: PreparedKernel, symbol: str, request: Request) -> Trace:
+def run_bound(
+    bound: PreparedKernel, symbol: str, request: Request, log_type: type[CountingLog] = CountingLog
+) -> Run:
     launch = find_launch(request.launches or (), symbol) or RecordedLaunch()
-    trace = trace_kernel(
+    run = run_kernel(
         bound.kernel,
         launch.block if request.block is None else request.block,
         bound.args,
@@ -102,10 +108,12 @@ def _trace_bound(bound: PreparedKernel, symbol: str, request: Request) -> Trace:
         cluster=launch.cluster or bound.cluster if request.cluster is None else request.cluster,
         shared_bytes=bound.shared_bytes if launch.shared_bytes is None else launch.shared_bytes,
         recorded_arguments=launch.arguments,
+        log_type=log_type,
     )
+    trace = run.trace
     notes = [*bound.notes, *trace.notes]
     if launch.arch not in (None, trace.arch):
         notes.append(
             f"The launch was recorded on {launch.arch}, and this code is for {trace.arch}."
         )
-    return replace(trace, notes=tuple(notes))
+    return run._replace(trace=replace(trace, notes=tuple(notes)))

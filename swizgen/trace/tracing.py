@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from swizgen.arch import HOPPER, Threads
 from swizgen.description import values
@@ -10,6 +10,7 @@ from swizgen.errors import InputError, error_context
 from swizgen.sass.decoder import Instruction
 from swizgen.sass.emulator import Emulator, run_block
 from swizgen.sass.flow import list_units, reads_constants
+from swizgen.sass.launch import Launch
 from swizgen.sass.probes import describe_causes
 from swizgen.sass.slicing import find_deciding_code
 from swizgen.sass.value import Causes
@@ -25,7 +26,16 @@ from swizgen.trace.solving import ArraySolver
 from swizgen.trace.symbols import short_name
 
 
-def trace_kernel(
+class Run(NamedTuple):
+    """A run is one emulated block, with its report."""
+
+    kernel: Kernel
+    launch: Launch
+    log: CountingLog
+    trace: Trace
+
+
+def run_kernel(
     kernel: Kernel,
     block: Sizes | None = None,
     args: Mapping[Any, object] | None = None,
@@ -40,7 +50,8 @@ def trace_kernel(
     cluster: Sizes | None = None,
     shared_bytes: int | None = None,
     recorded_arguments: Sequence[bytes] | None = None,
-) -> Trace:
+    log_type: type[CountingLog] = CountingLog,
+) -> Run:
     geometry = parse_geometry(kernel.entry, block, grid, block_index, cluster, shared_bytes)
     prepare = partial(prepare_launch, kernel, geometry, inputs=inputs, seed=seed)
     launch = prepare(args or {}, recorded_arguments=recorded_arguments)
@@ -49,7 +60,7 @@ def trace_kernel(
     shared, static = add_views(kernel.arrays, arrays), kernel.entry.shared
     reserved = range(static.start if kernel.may_use_reserved_memory else 0)
     end = None if shared_bytes is None else static.stop + shared_bytes
-    create_log = partial(CountingLog, kernel.graph.accesses, shared, reserved, end)
+    create_log = partial(log_type, kernel.graph.accesses, shared, reserved, end)
     run = run_block(kernel.graph, launch, max_steps, create_log)
     _require_arguments(kernel, run)
     assumed = assume_pointers(kernel.fields, args or {})
@@ -60,7 +71,8 @@ def trace_kernel(
         run.probes.assumes_pointers = True
     has_cluster = cluster is not None or kernel.entry.cluster is not None
     notes = _note_assumptions(kernel, run, grid is not None, has_cluster)
-    return report_log(kernel, run.log, geometry.block, solve, run.reached, notes)
+    trace = report_log(kernel, run.log, geometry.block, solve, run.reached, notes)
+    return Run(kernel, launch, run.log, trace)
 
 
 def report_log(

@@ -7,7 +7,7 @@ import pytest
 
 from swizgen.trace.build import Options
 from swizgen.trace.program import load_program
-from swizgen.trace.tracing import trace_kernel
+from swizgen.trace.tracing import run_kernel
 from tests.support import tool
 
 pytestmark = pytest.mark.usefixtures("tools")
@@ -42,13 +42,13 @@ def relocatable(request, tmp_path_factory):
 
 
 def test_relocatable_code_has_its_arrays_where_the_linker_put_them(relocatable):
-    found = trace_kernel(relocatable.load_kernel("k"), 32)
+    found = run_kernel(relocatable.load_kernel("k"), 32).trace
     stores = {each.array: each.wavefronts for each in found.accesses if each.op == "st"}
     assert stores == {"flags": 1, "common": 2, "tile": 32, "pool": 2}
 
 
 def test_a_call_to_another_file_is_unknown_and_the_rest_is_counted(relocatable):
-    found = trace_kernel(relocatable.load_kernel("calls"), 32)
+    found = run_kernel(relocatable.load_kernel("calls"), 32).trace
     assert not found.complete and found.counted == (33, 2)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import swizgen
 from swizgen import InputError
-from swizgen.trace.tracing import trace_kernel
+from swizgen.trace.tracing import run_kernel
 from tests.support import tool
 from tests.traces import invoke, load_case
 
@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("trace")
 
 
 def trace(name, block=32, args=None, arch=None, **options):
-    return trace_kernel(load_case(f"limits.cu {name}", arch), block, args, **options)
+    return run_kernel(load_case(f"limits.cu {name}", arch), block, args, **options).trace
 
 
 def by_line(found):

@@ -7,7 +7,7 @@ import pytest
 
 import swizgen
 from swizgen.trace import counting
-from swizgen.trace.tracing import trace_kernel
+from swizgen.trace.tracing import run_kernel
 from tests.dependent import DEPENDENT, SINCE_HOPPER, THREADS
 from tests.traces import KERNELS, emulate, invoke, load_case, program
 
@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.usefixtures("tools"), pytest.mark.xdist_group("memory"
 
 def trace(name, **options):
     args = DEPENDENT[name][0]
-    return trace_kernel(load_case(f"memory.cu {name}", "sm_90"), THREADS, args, **options)
+    return run_kernel(load_case(f"memory.cu {name}", "sm_90"), THREADS, args, **options).trace
 
 
 def trace_source(folder, source, **options):

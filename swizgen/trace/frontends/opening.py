@@ -109,8 +109,12 @@ def open_kernels(given: Any, options: Options, name: str | None) -> tuple[str, K
     path = values.input_path(given, "file", ".cu", ".py")
     with error_context(str(path)):
         if path.suffix.lower() == ".py":
-            return str(path), _PythonKernels(import_file(path, _arch_number(options)), options)
+            return str(path), open_python(path, options)
         return str(path), CudaKernels(load_program(path, options, name))
+
+
+def open_python(path: Path, options: Options, copy: Path | None = None) -> Kernels:
+    return _PythonKernels(import_file(path, _arch_number(options), copy), options)
 
 
 def _open_object(given: Any, options: Options, name: str | None) -> Kernels:

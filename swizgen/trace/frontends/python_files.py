@@ -37,8 +37,11 @@ def unwrap_kernel(kernel: Any) -> Any:
     return kernel
 
 
-def import_file(path: Path, arch: int) -> dict[str, Any]:
-    """Run a file as an import would, and return its globals. Triton's GPU is taken to be `arch`."""
+def import_file(path: Path, arch: int, copy: Path | None = None) -> dict[str, Any]:
+    """Run a file as an import would, and return its globals. Triton's GPU is taken to be `arch`.
+
+    With a `copy`, that is run in its place.
+    """
     try:
         path.open("rb").close()
     except OSError as error:
@@ -52,7 +55,7 @@ def import_file(path: Path, arch: int) -> dict[str, Any]:
             name = f"{import_module(package).__name__}.{name}" if package else name
             while name in sys.modules:
                 name += "_"
-            return runpy.run_path(str(path), run_name=name)
+            return runpy.run_path(str(copy or path), run_name=name)
         except (Exception, SystemExit) as error:
             raise _explain_failure(error, path) from None
 

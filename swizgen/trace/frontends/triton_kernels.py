@@ -237,7 +237,8 @@ def _make_build(compiled: Any, parameters: list[_Parameter]) -> Build:
     # Triton's cache ignores paths, so the code may have been compiled from a copy of the file.
     function, listed = getattr(compiled.src, "fn", None), re.search(r'\.file\s+1\s+"(.*?)"', ptx)
     aliases = {listed[1]: function.fn.__code__.co_filename} if function and listed else {}
-    return Build(cubin, "Triton", ptx, Declarations({compiled.name: declared}), aliases)
+    types, ttgir = Declarations({compiled.name: declared}), compiled.asm.get("ttgir", "")
+    return Build(cubin, "Triton", ptx, types, aliases, ttgir=ttgir)
 
 
 def _convert_type(kind: str) -> CType:

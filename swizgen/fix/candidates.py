@@ -1,0 +1,82 @@
+"""A candidate is an edit that may remove an array's conflicts, and has yet to be measured."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from swizgen.arch import INACTIVE, WORD
+from swizgen.arithmetic import Array
+from swizgen.banks.requests import Requests, concatenate
+from swizgen.trace.counting import AccessGroup
+
+Relocation = Callable[[Array], Array]  # from byte offsets in one layout to those in another
+
+
+class Edit(NamedTuple):
+    file: str
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    kind: Literal["swizzle", "padding", "layout"]
+    layout: str  # for display
+    predicted: int  # wavefronts saved, if the compiler does as expected. This only orders them
+    edits: tuple[Edit, ...]
+    relocate: Relocation | None  # within the traced array. None where a library applies the layout
+    arguments: Mapping[str, str] = field(default_factory=dict)  # to pass in place of those given
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A target is what has one layout. Its candidates are alternatives."""
+
+    arrays: tuple[str, ...]  # the traced arrays whose counts it may change
+    candidates: Sequence[Candidate] = ()
+    obstacles: Sequence[str] = ()  # sentences on what cannot be done
+
+
+class Pattern:
+    """A pattern is the requests on some bytes of shared memory, with offsets from the first."""
+
+    def __init__(self, groups: Sequence[AccessGroup], start: int, end: float) -> None:
+        self.start, kinds = start, dict[object, list[Requests]]()
+        for requests in filter(None, (each.requests for each in groups)):
+            first = requests.indices.max(axis=1)
+            if (inside := (start <= first) & (first < end)).any():
+                key = requests.instruction, requests.bytes, requests.sources is None
+                kinds.setdefault(key, []).append(requests.select(inside))
+        merged = (concatenate(each).merge_equal() for each in kinds.values())
+        self.requests = [
+            replace(x, indices=np.where(x.indices < start, INACTIVE, x.indices - start))
+            for x in merged
+        ]
+        self.extent = max((int(x.indices.max()) + x.bytes for x in self.requests), default=0)
+        self.wavefronts = self.count(lambda offsets: offsets)
+        self.excess = self.wavefronts - sum(each.ideal for each in self.requests)
+
+    @property
+    def widest(self) -> int:
+        return max((each.bytes for each in self.requests), default=1)
+
+    @property
+    def indivisible(self) -> int:
+        """The compiler can split a load or a store, but no other access."""
+        others = (x.bytes for x in self.requests if x.instruction.name not in ("ld", "st"))
+        return max(others, default=1)
+
+    def narrow(self, size: int) -> list[Requests]:
+        return [each.narrow(size) if each.bytes > size else each for each in self.requests]
+
+    def count(self, relocate: Relocation, widest: int | None = None) -> int:
+        """Predict the wavefronts in another layout, in which no access is over `widest` bytes."""
+        origin = self.start - self.start % WORD
+        return sum(
+            int(each.count(lambda offsets: relocate(offsets) + origin) @ each.repeats)
+            for each in (self.narrow(widest) if widest else self.requests)
+        )

@@ -1,0 +1,108 @@
+"""This module lists what may be changed in a kernel's CUDA source, and compiles the changes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from math import inf
+from pathlib import Path
+
+from swizgen.errors import InputError
+from swizgen.fix.candidates import Candidate, Pattern, Target
+from swizgen.fix.cute import is_cute, list_cute_targets
+from swizgen.fix.editing import Editor
+from swizgen.fix.occupancy import find_dynamic_bytes, find_spare_bytes
+from swizgen.fix.paddings import Padder
+from swizgen.fix.subjects import Subject, mirror
+from swizgen.fix.swizzles import propose_swizzles
+from swizgen.source.files import SourceFile
+from swizgen.source.syntax import Node
+from swizgen.trace.arrays import SharedArray
+from swizgen.trace.compiling import compile_source
+from swizgen.trace.counting import AccessGroup
+from swizgen.trace.frontends.traceable import CudaKernels, Traceable
+from swizgen.trace.program import open_build
+from swizgen.trace.source_uses import Part, SourceReader
+
+_NO_GAIN = "none was found that would save a wavefront."
+_DYNAMIC = "it would outgrow the launch's dynamic shared memory."
+
+
+class CudaSubject(Subject):
+    @cached_property
+    def reader(self) -> SourceReader:
+        kernel = self.before.kernel
+        assert kernel.build.origin
+        return SourceReader(kernel, kernel.build.origin, self.before.trace.block)
+
+    @property
+    def files(self) -> Mapping[str, SourceFile]:
+        return self.reader.sources.files
+
+    def open_copy(self, folder: Path) -> Traceable:
+        main, options = self.reader.origin
+        copies = [mirror(folder, each) for each in options.includes]
+        for each in copies:
+            each.mkdir(parents=True, exist_ok=True)
+        # What was not copied is found in the original folders, which come last.
+        beside = dict.fromkeys(each.path.parent for each in self.files.values())
+        headers = (mirror(folder, x) if str(x) in self.files else x for x in options.headers)
+        options = options._replace(
+            includes=[*copies, *options.includes, *beside], headers=[*headers]
+        )
+        path = mirror(folder, main.path)
+        program = open_build(compile_source(path, path.read_bytes(), options, self.name))
+        return CudaKernels(program).pick(
+            self.symbol if self.symbol in program.symbols else self.name
+        )
+
+    def list_targets(self) -> list[Target]:
+        groups, targets, has_tensors = self.before.log.list_groups(), list[Target](), False
+        for array in self.before.log.arrays:
+            own = [each for each in groups if array in each.arrays]
+            if Pattern(own, array.start, array.end).excess <= 0:
+                continue
+            try:
+                found = [*self._list_parts(array, own)]
+            except InputError as error:
+                found = [Target((array.name,), obstacles=[f"It is left as it is, since {error}"])]
+            if is_cute(self.before.kernel) and not any(each.candidates for each in found):
+                has_tensors = True
+            else:
+                targets += found
+        return targets + (list_cute_targets(self.before, self.reader) if has_tensors else [])
+
+    def _list_parts(self, array: SharedArray, groups: Sequence[AccessGroup]) -> Iterator[Target]:
+        editor = Editor(self.reader.instances[0])
+        for part in self.reader.list_parts(array, groups):
+            pattern = Pattern(groups, part.start, part.end)
+            if pattern.excess <= 0:
+                continue
+            candidates, reasons = list[Candidate](), dict[str, list[str]]()
+            for noun, propose in ("swizzle", self._swizzle), ("padding", self._pad):
+                try:
+                    with self.reader.explain_obstacles():
+                        found = propose(part, pattern, editor)
+                    if not found:
+                        raise InputError(_NO_GAIN)
+                    candidates += found
+                except InputError as error:
+                    reasons.setdefault(str(error), []).append(noun)
+            where = "" if part.name == array.name else f" for {part.name}"
+            said = [f"There is no {' or '.join(x)}{where}, since {y}" for y, x in reasons.items()]
+            yield Target((array.name,), candidates, said)
+
+    def _swizzle(self, part: Part, pattern: Pattern, editor: Editor) -> list[Candidate]:
+        size = int(part.end - part.start)
+        if part.array.dims is None and part.region.size == inf:
+            size = find_dynamic_bytes(self.before) - (part.start - part.array.start)
+        return propose_swizzles(part, self.reader.find_subscripts(part), pattern, size, editor)
+
+    def _pad(self, part: Part, pattern: Pattern, editor: Editor) -> list[Candidate]:
+        if part.array.dims is None:
+            raise InputError(_DYNAMIC)
+        log, source = self.before.log, self.reader.instances[0]
+        lines = {line for each in log.executed for line in each.lines}
+
+        def has_run(node: Node) -> bool:
+            return source.has_lines(node, lines)
+
+        return Padder(part, pattern, find_spare_bytes(self.before), editor, has_run).propose()

@@ -1,0 +1,94 @@
+"""This module proposes new parameters for each `Swizzle<B,M,S>` in a CuTe kernel's source."""
+
+from collections.abc import Iterator
+
+from swizgen.errors import InputError
+from swizgen.fix.candidates import Candidate, Edit, Target
+from swizgen.fix.editing import Editor
+from swizgen.fix.library_swizzles import rank_cute_swizzles, require_all_ran, require_plain_accesses
+from swizgen.layout.gf2 import Swizzle
+from swizgen.source.kernels import KernelSource
+from swizgen.source.preprocessor import PREDEFINED
+from swizgen.source.scopes import Variable, name_callee, read_declarator
+from swizgen.source.syntax import Node, ObstacleError
+from swizgen.trace.kernel import Kernel
+from swizgen.trace.source_uses import SourceReader
+from swizgen.trace.tracing import Run
+
+
+def is_cute(kernel: Kernel) -> bool:
+    return any("/cute/" in line.posix_path for instr in kernel.code for line in instr.lines)
+
+
+def list_cute_targets(run: Run, reader: SourceReader) -> list[Target]:
+    names = tuple(each.name for each in run.trace.arrays)
+    try:
+        require_plain_accesses(run)
+        require_all_ran(run)
+        with reader.explain_obstacles():
+            source = reader.instances[0]
+            _require_only_tensors(source)
+            found = [[*_propose(run, Editor(source), *each)] for each in _list_swizzles(source)]
+        if not found:
+            raise InputError("your source has no Swizzle<B,M,S> with constant parameters.")
+        if not any(found):
+            raise InputError("no other Swizzle<B,M,S> would save a wavefront.")
+    except InputError as error:
+        return [Target(names, obstacles=[f"CuTe's layout is left as it is, since {error}"])]
+    return [Target(names, each) for each in found if each]
+
+
+def _list_swizzles(source: KernelSource) -> Iterator[tuple[Swizzle, list[Node]]]:
+    for mention in source.unit.mentions["Swizzle"]:
+        listed = mention.parent.get("arguments") if mention.parent else None
+        nodes = listed.operands if listed else []
+        numbers = [source.types.integers.evaluate(each, source.frame).value for each in nodes]
+        if len(known := [each for each in numbers if each is not None]) == len(nodes) == 3:
+            yield Swizzle(*known), nodes
+
+
+def _propose(run: Run, editor: Editor, old: Swizzle, nodes: list[Node]) -> Iterator[Candidate]:
+    for new, saved in rank_cute_swizzles(run, old).items():
+        changed = ((node, b) for node, a, b in zip(nodes, old, new, strict=True) if a != b)
+        edits = tuple(edit for each in changed for edit in _replace(editor, *each))
+        yield Candidate("layout", f"{new} in place of {old}", saved, edits, None)
+
+
+def _replace(editor: Editor, node: Node, number: int) -> list[Edit]:
+    """Change a number where it is written, as in a macro, if it is only ever this parameter."""
+    tokens = editor.unit.tokens
+    span = tokens[node.start].path[-1]
+    if node.kind == "number_literal" and sum(each.path[-1] == span for each in tokens) == 1:
+        if span.file == PREDEFINED:
+            raise ObstacleError(node, "takes its swizzle from -D, and not from a file")
+        editor.require_editable(span.file, node)
+        return [Edit(*span, str(number))]
+    return editor.apply([([node], lambda span: [Edit(*span, str(number))])])
+
+
+def _require_only_tensors(source: KernelSource) -> None:
+    """Raise ObstacleError if shared memory is reached other than through `make_smem_ptr`."""
+    unit = source.unit
+    pending: list[Variable] = source.list_shared()
+    for variable in pending:
+        unit.require_all_uses(variable)
+        for use in unit.list_uses(variable):
+            if _is_in_tensor(use) or unit.find_function(use) not in source.reachable:
+                continue
+            declarator = use.enclosing("init_declarator")
+            declared = read_declarator(declarator)
+            if not (
+                declared.name in unit.declared and (declared.pointers or declared.is_reference)
+            ):
+                raise ObstacleError(use, f"uses {use.text} other than through make_smem_ptr")
+            assert declared.name
+            pending += {unit.declared[declared.name]} - set(pending)
+    for use in (*unit.mentions["raw_pointer_cast"], *unit.mentions["data"]):
+        is_call = use.parent and "function" in (use.role, use.parent.role)
+        if is_call and unit.find_function(use) in source.reachable and not _is_in_tensor(use):
+            raise ObstacleError(use, "takes a plain pointer from a tensor")
+
+
+def _is_in_tensor(node: Node) -> bool:
+    callees = map(name_callee, node.ancestors("call_expression"))
+    return any(each and each.text in ("make_smem_ptr", "make_tensor") for each in callees)

@@ -1,0 +1,206 @@
+"""This module turns changes to the syntax tree into edits of the text, in the code's own style."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+
+from swizgen.fix.candidates import Edit
+from swizgen.source.kernels import KernelSource
+from swizgen.source.preprocessor import PREDEFINED, Span
+from swizgen.source.scopes import Variable
+from swizgen.source.sizes import Type
+from swizgen.source.syntax import Node, ObstacleError
+
+_SOURCE_FOLDERS = "src", "source", "csrc", "kernels", "include"
+_FOREIGN = re.compile(r"(?i)(third|3rd)[-_]?party|extern(al)?|vendor(ed)?|_?deps")
+_SUFFIXES = ".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".inl"
+_MAX_SEARCHED = 5000  # files, for others that include a header
+_COMMENT = re.compile(r"(?s)/\*.*?\*/|//[^\r\n]*")
+_PRIMARY = (
+    *("identifier", "qualified_identifier", "number_literal", "parenthesized_expression"),
+    *("field_expression", "call_expression", "subscript_expression"),
+)
+_WIDTH = 100
+
+# A change gives the edits for some nodes, from their spans in one piece of text.
+Change = tuple[Sequence[Node], Callable[..., Sequence[Edit]]]
+
+
+def find_project(file: Path) -> Path:
+    """Return a file's repository; or with none, its folder, or the one above a folder like src."""
+    folder = file.parent
+    default = folder.parent if folder.name in _SOURCE_FOLDERS else folder
+    return next((each for each in file.parents if (each / ".git").exists()), default)
+
+
+def wrap(span: Span, before: str, after: str) -> list[Edit]:
+    edits = (
+        Edit(span.file, span.start, span.start, before),
+        Edit(span.file, span.end, span.end, after),
+    )
+    return [each for each in edits if each.text]
+
+
+def is_primary(node: Node) -> bool:
+    return node.kind in _PRIMARY
+
+
+class Editor:
+    """Its methods raise ObstacleError where an edit would also change something else."""
+
+    def __init__(self, source: KernelSource) -> None:
+        self.source, self.unit, self.main = source, source.unit, source.sources.main.path
+        self.project = find_project(self.main)
+
+    def apply(self, changes: Sequence[Change]) -> list[Edit]:
+        """Edit each in the outermost macro where all that is expanded from the text wants the same."""
+        options, wanted = [[*self._list_options(*each)] for each in changes], defaultdict(set)
+        for context, span, edits in (each for own in options for each in own):
+            wanted[span, edits].add(context)
+        chosen = list[Edit]()
+        for (nodes, _), own in zip(changes, options, strict=True):
+            agreed = [
+                x
+                for _, span, x in own
+                if wanted[span, x] == self.unit.contexts[span.file, span.start]
+            ]
+            if not agreed:
+                raise ObstacleError(nodes[0], "uses it through a macro that has other uses too")
+            for edit in agreed[0]:
+                self.require_editable(edit.file, nodes[0])
+            chosen += agreed[0]
+        return [*dict.fromkeys(chosen)]
+
+    def _list_options(
+        self, nodes: Sequence[Node], edit: Callable[..., Sequence[Edit]]
+    ) -> Iterator[tuple[tuple[Span, ...], Span, tuple[Edit, ...]]]:
+        places = [dict(self.unit.list_places(each)) for each in nodes]
+        by_text = [
+            {(x[:-1], x[-1:] and x[-1].file): span for x, span in each.items()} for each in places
+        ]
+        for context, span in places[0].items():
+            # The arguments of one call are written side by side, though each has its own context.
+            key = context[:-1], context[-1:] and context[-1].file
+            others = [
+                x.get(context) or y.get(key) for x, y in zip(places[1:], by_text[1:], strict=True)
+            ]
+            if all(others) and span.file != PREDEFINED:
+                yield context, span, tuple(edit(span, *others))
+
+    def require_editable(self, file: str, node: Node) -> None:
+        path = Path(file)
+        if path == self.main:
+            return
+        is_own = file != PREDEFINED and path.is_relative_to(self.project)
+        inner = path.relative_to(self.project).parts[:-1] if is_own else ()
+        is_nested = any(
+            (self.project.joinpath(*inner[:k]) / ".git").exists() for k in range(1, len(inner) + 1)
+        )
+        if not is_own or is_nested or any(map(_FOREIGN.fullmatch, inner)):
+            raise ObstacleError(
+                node, f"would have to change {path.name}, which is not in your project"
+            )
+        function = self.unit.find_function(node)
+        if function is self.source.function:
+            return
+        names = {function.name} if function else set(node.words)
+        for other, text in self._other_files:
+            if path.name in text and names & set(re.findall(r"\w+", text)):
+                raise ObstacleError(node, f"would have to change, and {other.name} may use it too")
+
+    @cached_property
+    def _other_files(self) -> list[tuple[Path, str]]:
+        """These are the project's source files that are not part of this translation unit."""
+        found = list[Path]()
+        for folder, folders, names in os.walk(self.project):
+            folders[:] = sorted(x for x in folders if x[0] != "." and not _FOREIGN.fullmatch(x))
+            found += [Path(folder, each) for each in sorted(names) if each.endswith(_SUFFIXES)]
+            if len(found) > _MAX_SEARCHED:
+                raise ObstacleError(
+                    self.source.function.node,
+                    "is in a project that is too large to search for other users of its headers",
+                )
+        others = (
+            x for x in found if str(x.resolve()) not in self.unit.texts and os.access(x, os.R_OK)
+        )
+        return [(each, each.read_text("latin-1")) for each in others if each.is_file()]
+
+    def choose_name(self, stem: str) -> str:
+        names = (f"{stem}{k}" if k > 1 else stem for k in count(1))
+        return next(x for x in names if not any(x in text for text in self.unit.texts.values()))
+
+    def is_literal(self, node: Node) -> bool:
+        """Return whether it is only numbers as it is written, so that no constant can change it."""
+        tokens = self.unit.tokens[node.start : node.end]
+        return all(len(each.path) == 1 and not each.text.isidentifier() for each in tokens)
+
+    def pin_element(self, variable: Variable, declared: Type) -> str | None:
+        """Return a condition on the size of its elements, if a template or a name gives their type."""
+        specifier = variable.declaration["type"]
+        is_named = self.unit.resolve(specifier) or len(self.unit.tokens[specifier.start].path) > 1
+        return f"sizeof({self.unit.quote(specifier)}) == {declared.size}" if is_named else None
+
+    def assert_after(self, node: Node, condition: str, message: str) -> Edit:
+        """Add a static assertion after the declaration that a node is in."""
+        statement = node.enclosing(
+            "declaration",
+            "field_declaration",
+            "expression_statement",
+            "type_definition",
+            "alias_declaration",
+        )
+        if not statement:
+            raise ObstacleError(node, "gives its size where that cannot be asserted")
+        first, last = (self.unit.tokens[k].path[0] for k in (statement.start, statement.end - 1))
+        self.require_editable(last.file, node)
+        text, line = self.unit.texts[last.file], f'static_assert({condition}, "{message}");'
+        rest = re.compile(r"[^\S\r\n]*(//[^\r\n]*)?(?=[\r\n])").match(text, last.end)
+        if not rest:
+            return Edit(last.file, last.end, last.end, f" {line}")
+        return Edit(last.file, rest.end(), rest.end(), f"\n{self._find_indent(first)}{line}")
+
+    def define_before(
+        self, users: Sequence[Node], comment: str, head: str, body: Sequence[str]
+    ) -> Edit:
+        """Define a device function ahead of the first declaration that calls it, and of its comment."""
+        first = min(users, key=lambda each: each.start)
+        outer = [
+            x
+            for x in first.ancestors()
+            if x.parent and x.parent.kind in ("translation_unit", "declaration_list")
+        ]
+        top = next(x for x in outer if x.parent and all(each in x.parent for each in users))
+        span = self.unit.tokens[top.start].path[0]
+        self.require_editable(span.file, first)
+        text, margin = self.unit.texts[span.file], self._find_indent(span)
+        earlier = (x.path[0] for x in reversed(self.unit.tokens[: top.start]))
+        gap = next((x.end for x in earlier if x.file == span.file), int(text.startswith("\ufeff")))
+        masked = _COMMENT.sub(lambda found: "/" * len(found[0]), text[gap : span.start])
+        breaks = [*re.finditer(r"(?m)^[^\S\n]*(#(.*\\\r?\n)*.*)?\n", masked)] or [
+            *re.finditer("\n", masked)
+        ][: bool(gap)]
+        at = gap + (breaks[-1].end() if breaks else 0)
+        braces = self.source.function.node["body"]
+        brace, statement = (self.unit.tokens[braces.start + k].path[0] for k in (0, 1))
+        indent = self._find_indent(statement).removeprefix(margin) or "  "
+        is_allman = not self.unit.texts[brace.file][: brace.start].rpartition("\n")[2].strip()
+        lines = [f"{head} {{ {body[0]} }}"]
+        if len(body) > 1 or len(margin + lines[0]) > _WIDTH or is_allman:
+            lines = [
+                *([head, "{"] if is_allman else [f"{head} {{"]),
+                *(indent + x for x in body),
+                "}",
+            ]
+        added = "".join(
+            f"{margin}{each}\n" for each in (*(f"// {x}" for x in comment.split("\n")), *lines)
+        )
+        lead = "" if at == 0 or text[at - 1] in "\r\n\ufeff" else "\n"
+        return Edit(span.file, at, at, f"{lead}{added}\n")
+
+    def _find_indent(self, span: Span) -> str:
+        line = re.split("[\r\n]", self.unit.texts[span.file][: span.start])[-1]
+        return line[: len(line) - len(line.lstrip(" \t"))]

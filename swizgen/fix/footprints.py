@@ -1,0 +1,130 @@
+"""This module confirms in the emulator that a patch leaves each thread the same elements."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from swizgen.arch import INACTIVE, MAX_SHARED_BYTES, WARP, WORD
+from swizgen.arithmetic import Array
+from swizgen.errors import InputError
+from swizgen.sass.decoder import Instruction
+from swizgen.sass.flow import SharedAccess
+from swizgen.trace.arrays import SharedArray
+from swizgen.trace.counting import CountingLog
+
+MAX_BYTES = 2**28  # of different addresses, for one block
+
+_THREAD = 2**24  # a thread's number is above the bits of an address
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class _Touch(NamedTuple):
+    writes: bool
+    bytes: int
+    addresses: bytes  # one for each thread
+
+
+Interval = frozenset[_Touch]  # all that the threads do between two barriers
+
+
+class FootprintLog(CountingLog):
+    """This log also keeps what each thread reads and writes between each pair of barriers."""
+
+    def __init__(
+        self,
+        accesses: Mapping[Instruction, SharedAccess],
+        arrays: Sequence[SharedArray],
+        reserved: range,
+        end: int | None = None,
+    ) -> None:
+        super().__init__(accesses, arrays, reserved, end)
+        self.intervals: dict[int, set[_Touch]] = defaultdict(set)
+        self._distinct: dict[_Touch, _Touch] = {}
+
+    def observe(self, instr: Instruction, addresses: Array, barriers: Array) -> None:
+        access, passed = self.accesses[instr], barriers[addresses != INACTIVE]
+        is_level = not len(passed) or passed.min() == passed.max()
+        for number in passed[:1] if is_level else np.unique(passed):
+            own = (
+                addresses
+                if is_level
+                else np.where(barriers == number, addresses, INACTIVE).astype(np.int32)
+            )
+            touch = _Touch(not access.op.startswith("ld"), access.bytes, own.tobytes())
+            self.intervals[int(number)].add(self._distinct.setdefault(touch, touch))
+        if len(self._distinct) * addresses.nbytes > MAX_BYTES:
+            raise InputError(
+                "it makes too many different requests to check a patch. Give it a smaller problem."
+            )
+
+
+class Comparison:
+    """A lane of ldmatrix names other lanes' data, so if that comes or goes, warps are compared."""
+
+    def __init__(self, before: FootprintLog, after: FootprintLog) -> None:
+        logs = before, after
+        ran = [[log.accesses[each] for each in log.executed] for log in logs]
+        old, new = ({x.op for x in each if x.model and x.model.matrix} for each in ran)
+        self.together = 1 if old == new else WARP
+        self.unit = min(WORD, *(x.bytes for each in ran for x in each))
+        numbers = sorted(before.intervals.keys() | after.intervals.keys())
+        self.pairs = [[frozenset(log.intervals[number]) for log in logs] for number in numbers]
+
+    def _expand(self, interval: Interval, writes: bool) -> Iterator[Array]:
+        """Yield each access of each thread as a row of its bytes, each with the thread's number."""
+        for size in {each.bytes for each in interval if each.writes == writes}:
+            rows = np.array(
+                [np.frombuffer(x.addresses, np.int32) for x in interval if x[:2] == (writes, size)]
+            )
+            tagged = rows + np.arange(rows.shape[1]) // self.together * _THREAD
+            yield np.unique(tagged[rows != INACTIVE])[:, None] + np.arange(0, size, self.unit)
+
+    def has_same_elements(self, relocate: Callable[[Array], Array]) -> bool:
+        """Return whether each thread does what it did, at the addresses that `relocate` gives.
+
+        Writes must be the same. A compiler may widen a load, or take what a thread has just written
+        from a register, so each load must only overlap what the thread touches in the other one.
+        """
+        for old, new in set(map(tuple, self.pairs)):
+            reads, writes = (
+                (
+                    [x - x % _THREAD + relocate(x % _THREAD) for x in self._expand(old, kind)],
+                    [*self._expand(new, kind)],
+                )
+                for kind in (False, True)
+            )
+            written = [*map(_flatten, writes)]
+            if not np.array_equal(*written):
+                return False
+            for own, other in (0, 1), (1, 0):
+                touched = np.union1d(_flatten(reads[other]), written[other])
+                if not all(np.isin(each, touched).any(axis=1).all() for each in reads[own]):
+                    return False
+        return True
+
+    def has_same_flow(self) -> bool:
+        """Compare who writes each value and who then reads it, for when the map is not known."""
+        old, new = (self._list_values([pair[k] for pair in self.pairs]) for k in (0, 1))
+        return np.array_equal(old, new)
+
+    def _list_values(self, intervals: Sequence[Interval]) -> Array:
+        """Return a hash for each value that is stored: of its writers and readers, and when."""
+        expand = cache(lambda interval, writes: _flatten([*self._expand(interval, writes)]))
+        live, retired = np.zeros(MAX_SHARED_BYTES, np.uint64), []
+        for number, interval in enumerate(intervals):
+            for writes in (True, False):
+                threads, addresses = np.divmod(expand(interval, writes), _THREAD)
+                if writes:
+                    retired.append(live[np.unique(addresses)])
+                    live[addresses] = 0
+                mixed = (threads + 1 + (2 * number + writes) * _THREAD).astype(np.uint64) * _GOLDEN
+                np.add.at(live, addresses, (mixed ^ mixed >> np.uint64(31)) * _GOLDEN)
+        values = np.concatenate([*retired, live])
+        return np.sort(values[values != 0])
+
+
+def _flatten(accesses: Sequence[Array]) -> Array:
+    return np.unique(np.concatenate([np.zeros(0, np.int64), *(each.ravel() for each in accesses)]))

@@ -1,0 +1,149 @@
+"""This module turns a traced launch into a real one, and has another process run both versions.
+
+A kernel that faults or hangs on made-up inputs would take this process's context with it.
+"""
+
+import json
+import pickle
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from swizgen.arithmetic import Array
+from swizgen.errors import InputError
+from swizgen.fix.gpu_runner import Buffer, Job
+from swizgen.fix.occupancy import find_dynamic_bytes
+from swizgen.fix.report import GpuCheck
+from swizgen.runtime.driver import load_driver
+from swizgen.sass.memory import Span
+from swizgen.trace.arguments import Field
+from swizgen.trace.contents import find_element_type, parse_input
+from swizgen.trace.declarations import CType
+from swizgen.trace.tracing import Run
+
+TIMEOUT_SECONDS = 120
+_PERIOD = 3 * 5 * 2**16  # the bytes of made-up contents, which repeat
+_SMALL_INTEGERS = "random:64"  # they may be indices
+_FLOAT = 0.75  # for a scalar that was not given
+_ALIGNMENT = 256
+
+
+def compare_on_gpu(before: Run, after: Run) -> GpuCheck | None:
+    """Return None where there is no driver."""
+    try:
+        load_driver()
+    except OSError:
+        return None
+    try:
+        return run_job(make_job(before, after))
+    except InputError as error:
+        return GpuCheck(failure=str(error))
+
+
+def run_job(job: Job) -> GpuCheck:
+    root = str(Path(__file__).parents[2])
+    script = (
+        f"import sys; sys.path.append({root!r}); from swizgen.fix.gpu_runner import main; main()"
+    )
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-c", script],
+            input=pickle.dumps(job),
+            capture_output=True,
+            timeout=TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return GpuCheck(failure=f"the kernel did not finish in {TIMEOUT_SECONDS} s.")
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        return GpuCheck(failure=f"the launch failed: {cause or done.returncode}")
+    return GpuCheck(**json.loads(done.stdout.splitlines()[-1]))
+
+
+def make_job(before: Run, after: Run) -> Job:
+    """Raise InputError if the launch is not known well enough."""
+    kernel, geometry = before.kernel, before.launch.geometry
+    if prod(geometry.cluster) > 1 and not kernel.entry.cluster:
+        raise InputError("its clusters are given at launch, and only fixed ones can be run.")
+    spans, (first, *_, last) = before.launch.banks[0], kernel.entry.parameters * 2 or [None, None]
+    if not (first and last):
+        raise InputError("it has no parameters, so its outputs are not known.")
+    arguments = _overlay(spans, first.offset, np.zeros(sum(last) - first.offset, np.uint8))
+    missing, buffers = list[str](), dict[int, Buffer]()
+    for field in kernel.fields:
+        at, span = field.offset - first.offset, _find_span(spans, field)
+        if field.kind == "pointer":
+            _add_pointer(buffers, before, field, at, int.from_bytes(_read(span, field), "little"))
+        elif span.cause and field.kind == "float" and field.size in (2, 4, 8):
+            arguments[at : at + field.size] = np.array([_FLOAT], f"f{field.size}").view(np.uint8)
+        elif field.kind is None or (span.cause and field.kind != "integer" and field.size > 1):
+            raise InputError(f"no value can be made up for its parameter {field.names[0]}.")
+        elif span.cause and field.kind == "integer":
+            missing.append(f"--arg {field.names[0]}=VALUE")
+    if missing:
+        raise InputError(f"a launch needs every integer. Give {' '.join(missing)}.")
+    versions = [(each.kernel.cubin.content, each.kernel.entry.symbol) for each in (before, after)]
+    offsets = [each.offset - first.offset for each in kernel.entry.parameters]
+    sizes = geometry.grid, geometry.block, find_dynamic_bytes(before)
+    return Job(versions, *sizes, arguments, offsets, [*buffers.values()], _fill_variables(before))
+
+
+def _find_span(spans: Sequence[Span], field: Field) -> Span:
+    return next(x for x in reversed(spans) if x.start <= field.offset < x.start + x.size)
+
+
+def _read(span: Span, field: Field) -> bytes:
+    assert span.contents
+    return span.contents(np.arange(field.size) + field.offset - span.start).tobytes()
+
+
+def _add_pointer(buffers: dict[int, Buffer], run: Run, field: Field, at: int, address: int) -> None:
+    """Pointers that are equal stay equal, and one that is null stays null."""
+    if address and address not in buffers:
+        given = [x for x in run.launch.buffers if x.start == address and x.contents][-1:]
+        size = given[0].size if given and given[0].size < 2**32 else _PERIOD
+        made_up = _make_up(field.ctype.pointee if field.ctype else None, field.names[0], _PERIOD)
+        contents = _overlay(given, address, np.resize(made_up, size))
+        buffers[address] = Buffer(contents, address % _ALIGNMENT, [])
+    if address:
+        buffers[address].pointers.append(at)
+
+
+def _make_up(element: CType | None, name: str, size: int) -> Array:
+    """Random halves are also ordinary floats and doubles, so they serve for any other type."""
+    kind = find_element_type(element) if element else None
+    with suppress(InputError):
+        if kind and kind != "bool":
+            rule = "random" if "f" in kind else _SMALL_INTEGERS
+            return parse_input(f"{kind}:{rule}", None, name, 0).contents(np.arange(size))
+    return parse_input("f16:random", None, name, 0).contents(np.arange(size))
+
+
+def _fill_variables(run: Run) -> dict[str, Array]:
+    """Return the module's variables. Floats that the host would set are random, and not zeros."""
+    found, launch = {}, run.launch
+    for each in run.kernel.cubin.variables:
+        if each.bank == 4 or each.pointers or each.symbol.startswith("$"):
+            continue
+        ctype = run.kernel.declarations.find_type(each.symbol, each.size)
+        is_float = ctype and "f" in (find_element_type(ctype) or "")
+        contents = (
+            _make_up(ctype, each.symbol, each.size) if is_float else np.zeros(each.size, np.uint8)
+        )
+        spans = launch.buffers if each.bank is None else launch.banks[each.bank]
+        found[each.symbol] = _overlay(spans, launch.symbols.get(each.symbol, each.offset), contents)
+    return found
+
+
+def _overlay(spans: Sequence[Span], start: int, data: Array) -> Array:
+    """Write over `data` what is known of the memory from `start` on."""
+    for span in spans:
+        low, high = max(span.start, start), min(span.start + span.size, start + len(data))
+        if span.contents and not span.cause and low < high:
+            data[low - start : high - start] = span.contents(np.arange(low, high) - span.start)
+    return data

@@ -1,0 +1,129 @@
+"""This module runs two versions of a kernel on a GPU, compares their outputs, and times them."""
+
+import ctypes
+import json
+import pickle
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from swizgen.arch import Threads
+from swizgen.arithmetic import Array
+from swizgen.errors import SwizgenError
+from swizgen.fix.report import GpuCheck
+from swizgen.runtime.device import Device, current_device, median_seconds
+from swizgen.runtime.driver import check_status
+
+BUFFER_BYTES = 2**28  # behind each pointer, unless its input is larger
+_MARGIN = 2**20  # before each pointer, for halos
+_LAUNCHES = 10  # in a graph, so that launching takes none of the time
+_FAULT = "{} failed on the made-up inputs: {} Give --input, or a smaller problem."
+
+
+class Buffer(NamedTuple):
+    contents: Array  # bytes, which repeat
+    misalignment: int
+    pointers: list[int]  # where its address goes among the arguments
+
+
+class Job(NamedTuple):
+    versions: Sequence[tuple[bytes, str]]  # the cubin and the symbol, before and after
+    grid: Threads
+    block: Threads
+    shared_bytes: int
+    arguments: Array  # bytes
+    offsets: Sequence[int]  # of each parameter
+    buffers: Sequence[Buffer]
+    variables: Mapping[str, Array]
+
+
+class _Launcher:
+    """Both versions use the same buffers, so that they see the same addresses."""
+
+    def __init__(self, device: Device, job: Job) -> None:
+        self.device, self.job, self.cupy = device, job, device.cupy
+        self.functions = [device.context.load(*each) for each in job.versions]
+        self.arguments, self.buffers, self.initial = job.arguments.copy(), [], []
+        for contents, misalignment, pointers in job.buffers:
+            start, size = _MARGIN + misalignment, max(BUFFER_BYTES, len(contents))
+            initial = self.cupy.zeros(start + size, np.uint8)
+            initial[start:] = self.cupy.tile(
+                self.cupy.asarray(contents), size // len(contents) + 1
+            )[:size]
+            self.initial.append(initial)
+            self.buffers.append(initial.copy())
+            for at in pointers:
+                self.arguments[at : at + 8].view(np.uint64)[0] = self.buffers[-1].data.ptr + start
+        self.initial += map(self.cupy.asarray, job.variables.values())
+
+    def _list_memory(self, version: int) -> list[Any]:
+        context, cuda, found = self.device.context, self.cupy.cuda, []
+        module = context.modules[self.job.versions[version][0]]
+        for symbol, contents in self.job.variables.items():
+            address = cuda.driver.moduleGetGlobal(module.value, symbol)
+            memory = cuda.MemoryPointer(cuda.UnownedMemory(address, len(contents), None), 0)
+            found.append(self.cupy.ndarray(len(contents), np.uint8, memory))
+        return [*self.buffers, *found]
+
+    def launch(self, version: int, stream: int = 0) -> None:
+        job, base = self.job, self.arguments.ctypes.data
+        parameters = (ctypes.c_void_p * len(job.offsets))(*(base + at for at in job.offsets))
+        sizes = *job.grid, *job.block, job.shared_bytes, ctypes.c_void_p(stream)
+        with self.device.context as driver:
+            handle = self.functions[version].handle
+            check_status(driver.cuLaunchKernel(handle, *sizes, parameters, None))
+
+    def run(self, version: int) -> list[Any]:
+        """Return all of memory after one launch from the initial contents."""
+        memory = self._list_memory(version)
+        for own, initial in zip(memory, self.initial, strict=True):
+            own.data.copy_from_device(initial.data, initial.nbytes)
+        self.launch(version)
+        self.cupy.cuda.Device().synchronize()
+        return [each.copy() for each in memory]
+
+    def is_same(self, a: Sequence[Any], b: Sequence[Any]) -> bool:
+        return all(map(self.cupy.array_equal, a, b))
+
+    def time(self) -> list[float]:
+        with self.cupy.cuda.Stream(non_blocking=True) as stream:
+            graphs = []
+            for version in range(len(self.functions)):
+                stream.begin_capture()
+                for _ in range(_LAUNCHES):
+                    self.launch(version, stream.ptr)
+                graphs.append(stream.end_capture())
+            times = median_seconds(self.device, [partial(each.launch, stream) for each in graphs])
+        return [each / _LAUNCHES for each in times]
+
+
+def compare(job: Job) -> GpuCheck:
+    device = current_device()
+    check, what = GpuCheck(device.name), "the kernel as it is"
+    launcher = _Launcher(device, job)
+    try:
+        expected = launcher.run(0)
+        if launcher.is_same(expected, launcher.initial):
+            return replace(check, failure="with these arguments, the kernel writes nothing.")
+        is_repeatable = launcher.is_same(expected, launcher.run(0))
+        check, what = replace(check, identical=False), "the patched kernel"
+        is_same = launcher.is_same(expected, launcher.run(1))
+        check, what = replace(check, identical=is_same if is_repeatable else None), "timing"
+        if not is_repeatable:
+            check = replace(check, failure="the kernel's own outputs differ from run to run.")
+        before, after = launcher.time()
+    except device.error_types as error:
+        return replace(check, failure=_FAULT.format(what, f"{str(error).rstrip('.')}."))
+    return replace(check, seconds_before=before, seconds_after=after)
+
+
+def main() -> None:
+    try:
+        check = compare(pickle.load(sys.stdin.buffer))
+    except SwizgenError as error:
+        check = GpuCheck(failure=str(error).partition("\n")[0])
+    print(json.dumps(asdict(check)))

@@ -1,0 +1,263 @@
+"""This module proposes padding for an array in CUDA source: after each row, or after each struct."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from swizgen.arch import LINE, VECTOR_BYTES, WORD
+from swizgen.arithmetic import Array, round_up
+from swizgen.fix.candidates import Candidate, Edit, Pattern
+from swizgen.fix.editing import Change, Editor, wrap
+from swizgen.fix.pitches import Pitch, PitchFinder, Split
+from swizgen.source.integers import Bound
+from swizgen.source.preprocessor import Span
+from swizgen.source.subscripts import add_up
+from swizgen.source.syntax import Node, ObstacleError
+from swizgen.source.uses import Uses
+from swizgen.text import pluralize
+from swizgen.trace.source_uses import Part
+
+_TRIED = 2  # paddings of one period
+_LOOSE = "array_declarator", "abstract_array_declarator", "argument_list", "init_declarator"
+_LOOSE += "subscript_argument_list", "assignment_expression", "parenthesized_expression"  # type: ignore[assignment]
+
+
+class Padder:
+    """`spare` is how many bytes may be added. `has_run` says whether the block ran a node's line."""
+
+    def __init__(
+        self,
+        part: Part,
+        pattern: Pattern,
+        spare: int,
+        editor: Editor,
+        has_run: Callable[[Node], bool],
+    ) -> None:
+        self.part, self.pattern, self.spare = part, pattern, spare
+        self.editor, self.has_run = editor, has_run
+        self.variable, self.declared = part.find_declaration()
+        self.unit = editor.unit
+
+    def propose(self) -> list[Candidate]:
+        """Raise ObstacleError if there is none, and a line prevents one."""
+        found, obstacles = list[Candidate](), list[ObstacleError]()
+        ways = [partial(self._pad_rows, each) for each in self._list_pitches()]
+        for way in [*ways, *([self._pad_elements] if self.declared.size > WORD else [])]:
+            try:
+                self._require_own_memory()
+                found += way()
+            except ObstacleError as error:
+                obstacles.append(error)
+        if obstacles and not found:
+            raise obstacles[0]
+        return sorted(found, key=lambda each: -each.predicted)
+
+    def _require_own_memory(self) -> None:
+        """Raise ObstacleError if a larger array would change another's type, or another's place."""
+        uses, declaration = self.part.uses, self.variable.declaration
+        if len(uses.declared) > 1 or (
+            self.declared.pitch and self.declared.pitch.node not in declaration
+        ):
+            raise ObstacleError(declaration, "shares its size with another declaration")
+        for member in (
+            x
+            for y in uses.members.values()
+            if y.variable is self.variable
+            for x in y.variable.name.ancestors("struct_specifier", "class_specifier")
+        ):
+            holders = [x for each in uses.accesses for x, _ in each.path.holders]
+            own = [each.declaration for each in (*uses.declared, *holders)]
+            name = member.get("name")
+            for mention in self.unit.mentions[name.text] if name else ():
+                if mention is not name and not any(mention in each for each in own):
+                    raise ObstacleError(mention, "uses the struct that holds it for something else")
+        if self.part.name != self.part.array.name or not self.part.array.type:
+            raise ObstacleError(
+                declaration, "declares it inside memory that holds other things too"
+            )
+
+    def _list_pitches(self) -> list[int]:
+        """Return the bytes in a row, or for a flat array each factor of its size as it is written."""
+        declared, integers = self.declared, self.part.uses.types.integers
+        if len(declared.dims) > 1:
+            return [declared.dims[-1] * declared.size]
+        if not declared.pitch:
+            return []
+        node, frame = declared.pitch
+        while node.bare.kind == "identifier" and (
+            found := integers.find_definition(node.bare, frame)
+        ):
+            node, frame = found[1]
+        factors = (x for each in node.walk() if each.operator == "*" for x in each.operands)
+        sizes = {integers.evaluate(each, frame).value or 0 for each in factors}
+        return [
+            x * declared.size
+            for x in sorted(sizes)
+            if 1 < x < declared.dims[0] and declared.dims[0] % x == 0
+        ]
+
+    def _find_alignment(self, uses: Uses) -> int:
+        accesses = uses.select(uses.find_region(self.part.region.name))
+        return max(
+            [
+                self.part.find_declaration(uses)[1].alignment,
+                *(x.footprint.alignment for x in accesses),
+            ]
+        )
+
+    def _rank(self, period: int, step: int) -> Iterator[tuple[int, int]]:
+        """Yield the best paddings in bytes, each with what it saves: the best of each vector width."""
+        pattern, rows = self.pattern, -(-(self.declared.bytes or self.pattern.extent) // period)
+        best = dict[int, tuple[int, int]]()
+        for pad in range(step, LINE + 1, step):
+            if pad * rows > self.spare:
+                if best:
+                    break
+                raise ObstacleError(self.variable.name, "leaves no room in shared memory")
+            if (widest := min(pad & -pad, VECTOR_BYTES)) >= pattern.indivisible:
+                saved = pattern.wavefronts - pattern.count(partial(_pad, period, pad), widest)
+                key = min(widest, pattern.widest)
+                best[key] = max(best.get(key, (0, 0)), (saved, -pad))
+        ranked = sorted((x for x in best.values() if x[0] > 0), reverse=True)
+        yield from ((-pad, saved) for saved, pad in ranked[:_TRIED])
+
+    def _pad_rows(self, pitch: int) -> Iterator[Candidate]:
+        size, splits, step = self.declared.size, list[Split](), 1
+        for uses in self.part.instances:
+            declared = self.part.find_declaration(uses)[1]
+            own = (
+                declared.dims[-1] * declared.size
+                if len(declared.dims) > 1
+                else self._find_pitch(splits, uses, declared.pitch, pitch)
+            )
+            splits.append(
+                PitchFinder(uses, own, self.has_run).find(
+                    uses.find_region(self.part.region.name), declared
+                )
+            )
+            units = [self._find_alignment(uses), *(each.unit for each in splits[-1].pitches)]
+            step = max(step, -(-max(units) // declared.size))
+            if differing := {x.node: 0 for x in splits[-1].pitches}.keys() ^ {
+                x.node for x in splits[0].pitches
+            }:
+                raise ObstacleError(differing.pop(), "is a row's length only in some instances")
+        constant = PitchFinder(self.part.uses, pitch, self.has_run).find_constant(splits[0])
+        for pad, saved in self._rank(pitch, step * size):
+            edits = self._raise_constant(
+                constant, pad // splits[0].pitches[0].unit
+            ) or self.editor.apply([self._grow(each, pad) for each in splits[0].pitches])
+            if step > 1 and (condition := self.editor.pin_element(self.variable, self.declared)):
+                edits.append(
+                    self.editor.assert_after(
+                        self.variable.name,
+                        condition,
+                        f"the padding of {self.variable.name.text} needs this",
+                    )
+                )
+            layout = f"{pluralize(pad // size, 'element')} of padding after each row"
+            yield Candidate(
+                "padding",
+                layout,
+                saved,
+                tuple(edits),
+                partial(_pad, pitch, pad),
+            )
+
+    def _find_pitch(self, splits: list[Split], uses: Uses, size: Bound | None, pitch: int) -> int:
+        """Return a flat array's pitch in another instance: what the same factor is there."""
+        if not splits or not size:
+            return pitch
+        factor = uses.types.integers.evaluate(splits[0].pitches[0].node, size.frame).value
+        return (factor or 1) * self.part.find_declaration(uses)[1].size
+
+    def _raise_constant(self, constant: Node | None, amount: int) -> list[Edit]:
+        """A constant in another file than the array's may have users that are not seen."""
+        span = self.unit.tokens[constant.start].path[-1] if constant else None
+        if not (
+            constant
+            and span
+            and span.file == self.unit.locate(self.variable.name).file
+            and constant.text.isdecimal()
+        ):
+            return []
+        self.editor.require_editable(span.file, constant)
+        return [Edit(*span, str(int(constant.text) + amount))]
+
+    def _grow(self, pitch: Pitch, pad: int) -> Change:
+        amount, node = pitch.rows * pad // pitch.unit, pitch.node
+        is_loose = node.parent and node.parent.kind in _LOOSE
+
+        def edit(span: Span) -> list[Edit]:
+            if (text := self.unit.read(span)).isdecimal() and text[0] != "0":
+                return [Edit(*span, str(int(text) + amount))]
+            is_tight = (
+                node.bare.kind in ("binary_expression", "conditional_expression")
+                and node.bare.operator not in ("+", "*")
+                and node.bare is node
+            )
+            if (
+                node.kind == "parenthesized_expression"
+                and text[0] + text[-1] == "()"
+                and node.bare.operator in ("+", "*")
+            ):
+                return [Edit(span.file, span.end - 1, span.end - 1, f" + {amount}")]
+            opening, closing = "()" if is_tight else ("", "")
+            return (
+                wrap(span, opening, f"{closing} + {amount}")
+                if is_loose
+                else wrap(span, f"({opening}", f"{closing} + {amount})")
+            )
+
+        return [node], edit
+
+    def _pad_elements(self) -> Iterator[Candidate]:
+        """Wrap each element in a struct, since its own type may be used in other memory too."""
+        declaration, size, changes = self.variable.declaration, self.declared.size, list[Change]()
+        for node in self.part.uses.measured:
+            raise ObstacleError(node, "takes its size or its type")
+        if sum(each.role == "declarator" for each in declaration.children) > 1:
+            raise ObstacleError(declaration, "declares it together with another variable")
+        for uses in self.part.instances:
+            rank, own = len(self.declared.dims), self.part.find_declaration(uses)[1].size
+            for access in uses.select(uses.find_region(self.part.region.name)):
+                chain, rest = access.path.offsets[:rank], add_up(access.path.offsets[rank:])
+                last = chain[-1].expression if len(chain) == rank else None
+                is_direct = (
+                    last
+                    and all(x.position >= rank for x in access.path.joins)
+                    and all(
+                        x.expression and x.expression.kind == "subscript_expression" for x in chain
+                    )
+                    and not any(
+                        x.split_cast() for x in last["argument"].walk() if x in uses.reached
+                    )
+                )
+                if (
+                    not (last and is_direct)
+                    or rest.low < 0
+                    or rest.high + access.footprint.bytes > own
+                    or access.footprint.ldm
+                ):
+                    raise ObstacleError(access.node, "may reach from one element into the next")
+                changes.append(([last], lambda span: wrap(span, "", ".value")))
+        step = max(WORD, *map(self._find_alignment, self.part.instances[:1]))
+        for pad, saved in self._rank(size, round_up(step, WORD)):
+            wrapper: Change = [declaration["type"]], partial(_wrap_type, pad)
+            edits, layout = (
+                tuple(self.editor.apply([wrapper, *changes])),
+                f"{pad} bytes of padding after each element",
+            )
+            yield Candidate(
+                "padding",
+                layout,
+                saved,
+                edits,
+                partial(_pad, size, pad),
+            )
+
+
+def _wrap_type(pad: int, span: Span) -> list[Edit]:
+    return wrap(span, "struct { ", f" value; char padding[{pad}]; }}")
+
+
+def _pad(period: int, pad: int, offsets: Array) -> Array:
+    return offsets + offsets // period * pad

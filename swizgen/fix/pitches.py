@@ -1,0 +1,224 @@
+"""This module finds all that must grow with an array's rows, and shows that nothing else depends on it.
+
+Every offset is split into whole rows and a column. Padding keeps an access right if its column stays
+inside the row, and each expression that stands for rows grows with them.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
+
+from swizgen.source.integers import Bound, Frame, strip_conversion
+from swizgen.source.ranges import ZERO, Range, exactly
+from swizgen.source.scopes import Variable
+from swizgen.source.sizes import Type
+from swizgen.source.syntax import Node, ObstacleError
+from swizgen.source.uses import Access, Offset, Region, Uses
+
+_NAMES = "identifier", "qualified_identifier"
+
+
+class Pitch(NamedTuple):
+    """This expression stands for `rows` rows, in units of so many bytes."""
+
+    node: Node
+    frame: Frame
+    rows: int
+    unit: int
+
+
+@dataclass
+class Split:
+    column: Range = ZERO  # in bytes
+    pitches: list[Pitch] = field(default_factory=list)
+    names: list[tuple[Variable, Node]] = field(default_factory=list)  # uses that lead to a pitch
+
+    def __add__(self, other: "Split") -> "Split":
+        return Split(
+            self.column + other.column, self.pitches + other.pitches, self.names + other.names
+        )
+
+    def repeat(self, times: Range) -> "Split":
+        return Split(self.column * times, self.pitches, self.names)
+
+
+class PitchFinder:
+    """`pitch` is the bytes in a row. `has_run` says whether the traced block ran a node's line."""
+
+    def __init__(self, uses: Uses, pitch: int, has_run: Callable[[Node], bool]) -> None:
+        self.uses, self.pitch, self.has_run = uses, pitch, has_run
+        self.unit, self.integers = uses.types.unit, uses.types.integers
+
+    def find(self, region: Region, declared: Type) -> Split:
+        """Raise ObstacleError unless the array may be padded."""
+        accesses = self.uses.select(region)
+        for node in self.uses.measured:
+            raise ObstacleError(node, "takes its size or its type")
+        assert declared.pitch
+        total = self._split_rows(declared.pitch, declared.size)
+        for access in accesses:
+            total += self._split_access(access, declared)
+        for variable in {variable for variable, _ in total.names}:
+            followed = {use for each, use in total.names if each is variable}
+            for use in (x for x in self.unit.list_uses(variable) if x not in followed):
+                raise ObstacleError(
+                    use, f"uses {variable.name.text}, which depends on its row length"
+                )
+        return total
+
+    def _split_rows(self, bound: Bound, unit: int) -> Split:
+        split = self._split(*bound, unit)
+        if split.column != ZERO or not split.pitches:
+            raise ObstacleError(bound.node, "takes its rows to have another length")
+        return split
+
+    def _split_access(self, access: Access, declared: Type) -> Split:
+        path, ldm, size = access.path, access.footprint.ldm, access.footprint.bytes
+        total, element = Split(), path.type.size if path.type else 1
+        for bound in (
+            each
+            for each in path.pitches
+            if not declared.pitch or each.node is not declared.pitch.node
+        ):
+            if self.integers.evaluate(*bound).value != self.pitch // declared.size:
+                raise ObstacleError(bound.node, "takes its rows to have another length")
+            total += self._split_rows(bound, declared.size)
+        total += self._split_rows(ldm, element) if ldm else Split()
+        columns = []
+        for offset in path.offsets:
+            is_typed = (
+                offset.target.dims and offset.target.dims[-1] * offset.target.size == self.pitch
+            )
+            if offset.target.dims and not is_typed:
+                raise ObstacleError(access.node, "takes its rows to have another length")
+            columns += [] if is_typed else [self._split_offset(offset)]
+        total = sum(columns, total)
+        for pitch in total.pitches:
+            if not (
+                declared.pitch and pitch.node in declared.pitch.node
+            ) and self.unit.find_function(pitch.node):
+                self.uses.require_only_source(path, len(path.offsets))
+        is_inside = total.column.low >= 0 and total.column.high + size <= self.pitch
+        if not (is_inside or self._is_subscript(access, columns)):
+            raise ObstacleError(access.node, "may run past the end of a row")
+        return Split(ZERO, total.pitches, total.names)
+
+    def _is_subscript(self, access: Access, columns: list[Split]) -> bool:
+        """C++ keeps the last subscript of `a[i][j]` inside its row, though `a[0][j]` often is not."""
+        offsets, size = access.path.offsets, access.footprint.bytes
+        rows = [k for k, each in enumerate(offsets) if each.target.dims]
+        if (
+            not (rows and columns)
+            or any(each.pitches for each in columns)
+            or rows[-1] != len(rows) - 1
+        ):
+            return False
+        row, column, rest = offsets[rows[-1]], offsets[len(rows)], sum(columns[1:], Split()).column
+        is_chain = (
+            column.expression
+            and column.expression.kind == "subscript_expression"
+            and column.expression["argument"].bare is row.expression
+        )
+        reach = int(rest.high) + size if rest.low >= 0 and rest.high < inf else 0
+        is_aligned = rest == ZERO and access.footprint.is_aligned
+        is_whole = (
+            reach and self.pitch % reach == 0 and (is_aligned or column.bytes.multiple % reach == 0)
+        )
+        may_overrun = column.bytes.high < inf and not self.has_run(access.node)
+        return bool(is_chain and is_whole and row.bytes.value is None and not may_overrun)
+
+    def _split_offset(self, offset: Offset) -> Split:
+        if not offset.index:
+            return Split(offset.bytes)
+        return self._split(offset.index, offset.frame, offset.target.bytes).repeat(offset.times)
+
+    def _split(self, whole: Node, frame: Frame, unit: int) -> Split:
+        node, value = whole.bare, self.integers.evaluate(whole, frame) * exactly(unit)
+        if inner := strip_conversion(node):
+            return self._split(inner, frame, unit)
+        rows = value.value // self.pitch if value.value and value.value % self.pitch == 0 else 0
+        is_parameter = node.kind == "identifier" and any(
+            frame.find(x) and x.is_local for x in self.unit.resolve(node)
+        )
+        if rows == 1 and not is_parameter and "sizeof" not in node.words:
+            return Split(ZERO, [Pitch(whole, frame, 1, unit)])
+        options = [each for each in self._split_parts(node, frame, unit) if each.pitches]
+        if options and (not rows or options[0].column == ZERO):
+            return options[0]
+        return Split(ZERO, [Pitch(whole, frame, rows, unit)]) if rows else Split(value)
+
+    def _split_parts(self, node: Node, frame: Frame, unit: int) -> Iterator[Split]:
+        if node.kind == "binary_expression" and node.operator in ("+", "-"):
+            left, right = (self._split(node[each], frame, unit) for each in ("left", "right"))
+            yield left + right.repeat(exactly(1 if node.operator == "+" else -1))
+        elif node.kind == "binary_expression" and node.operator == "*":
+            for one, other in (node.operands[::-1], node.operands):
+                if (split := self._split(one, frame, unit)).column == ZERO:
+                    yield split
+            for one, other in (node.operands[::-1], node.operands):
+                if (factor := self.integers.evaluate(other, frame).value or 0) > 0:
+                    yield self._split(one, frame, unit * factor)
+        elif node.kind in _NAMES and (
+            found := self.integers.find_definition([*node.walk()][-1], frame)
+        ):
+            variable, (definition, outer) = found
+            is_local = variable.is_local and variable.scope.kind != "template_declaration"
+            if is_local and not self.integers.list_writes(variable):
+                yield self._split(definition, outer, unit) + Split(
+                    names=[(variable, [*node.walk()][-1])]
+                )
+
+    def find_constant(self, split: Split) -> Node | None:
+        """Return the one number that, if it grew, would make every row grow and change nothing else."""
+        if any(each.rows != 1 or each.unit != split.pitches[0].unit for each in split.pitches):
+            return None
+        distinct = {each.node: each for each in split.pitches}.values()
+        addends = [[*self._list_addends(each.node, each.frame, [])] for each in distinct]
+        for first, _ in addends[0]:
+            origin = self.unit.tokens[first.start].path[-1]
+            paths = [
+                [x for x in each if self.unit.tokens[x[0].start].path[-1] == origin]
+                for each in addends
+            ]
+            if any(len(each) != 1 for each in paths):
+                continue
+            names = [name for ((_, own),) in paths for name in own] + split.names
+            macros = {
+                self.unit.read(span)
+                for ((leaf, _),) in paths
+                for span in self.unit.tokens[leaf.start].path
+            }
+            copies = {k for k, each in enumerate(self.unit.tokens) if each.path[-1] == origin}
+            is_private = all(
+                {*self.unit.list_uses(variable)} <= {use for _, use in names}
+                for variable, _ in names
+            )
+            spelled = macros | {variable.name.text for variable, _ in names}
+            is_skipped = any(
+                each.names & {x for x in spelled if x.isidentifier()}
+                for each in self.unit.source.skipped
+            )
+            if is_private and not is_skipped and copies == {leaf.start for ((leaf, _),) in paths}:
+                return first
+        return None
+
+    def _list_addends(
+        self, whole: Node, frame: Frame, names: list[tuple[Variable, Node]]
+    ) -> Iterator[tuple[Node, list[tuple[Variable, Node]]]]:
+        """Yield each number that an expression adds once, the last first, with the names on the way."""
+        node = whole.bare
+        if node.kind == "number_literal":
+            yield node, names
+        elif node.kind == "binary_expression" and node.operator == "+":
+            yield from (
+                x for each in node.operands[::-1] for x in self._list_addends(each, frame, names)
+            )
+        elif node.kind in _NAMES and (
+            found := self.integers.find_definition(name := [*node.walk()][-1], frame)
+        ):
+            variable, (definition, outer) = found
+            if variable.scope.kind != "template_declaration" and not self.integers.list_writes(
+                variable
+            ):
+                yield from self._list_addends(definition, outer, [*names, (variable, name)])

@@ -1,0 +1,91 @@
+"""A trial compiles and traces some candidates, and checks that the kernel still does the same."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from swizgen.arithmetic import Array
+from swizgen.errors import InputError
+from swizgen.fix.candidates import Candidate, Target
+from swizgen.fix.footprints import Comparison, FootprintLog
+from swizgen.fix.occupancy import (
+    count_blocks,
+    count_shared_bytes,
+    find_dynamic_bytes,
+    find_spare_bytes,
+)
+from swizgen.fix.subjects import Subject
+from swizgen.trace.symbols import short_name
+from swizgen.trace.tracing import Run
+
+Choice = Mapping[Target, Candidate]
+
+
+@dataclass(frozen=True)
+class Trial:
+    choice: Choice
+    run: Run
+
+    @property
+    def wavefronts(self) -> int:
+        return self.run.trace.counted[0]
+
+
+def run_trial(subject: Subject, choice: Choice) -> Trial:
+    """Raise InputError, with the end of a sentence, unless the patch passes every check."""
+    before = subject.before
+    try:
+        after = subject.run_patched([*choice.values()])
+    except InputError as error:
+        lines = str(error).split("\n")
+        cause = next((x.partition("error")[2] for x in lines if "error" in x), "") or lines[-1]
+        raise InputError(f"it does not compile: {cause.strip(': .')}.") from None
+    if not after.trace.complete or after.log.banks_only:
+        raise InputError("its accesses could not all be followed.")
+    grown = count_shared_bytes(after) - count_shared_bytes(before)
+    if find_dynamic_bytes(after) > find_dynamic_bytes(before) or grown > max(
+        find_spare_bytes(before), 0
+    ):
+        raise InputError("it would outgrow the launch's shared memory.")
+    if count_blocks(after) == 0 != count_blocks(before):
+        raise InputError("it needs more registers than a block of this size can have.")
+    assert isinstance(before.log, FootprintLog) and isinstance(after.log, FootprintLog)
+    comparison = Comparison(before.log, after.log)
+    if all(each.relocate for each in choice.values()):
+        is_same = comparison.has_same_elements(partial(_relocate, before, after, choice))
+    elif others := list_changed_kernels(before, after):
+        raise InputError(f"it would also change {others[0]}.")
+    else:
+        is_same = comparison.has_same_flow()
+    if not is_same:
+        raise InputError("in the emulator, some thread no longer accesses the same elements.")
+    return Trial(choice, after)
+
+
+def list_changed_kernels(before: Run, after: Run) -> list[str]:
+    """Name the other kernels whose machine code is not the same."""
+    old, new = before.kernel.cubin, after.kernel.cubin
+    return [
+        short_name(x.symbol)
+        for x in old.entries
+        if x.symbol != before.kernel.entry.symbol
+        and (
+            x.symbol not in new.functions
+            or old.functions[x.symbol].code != new.functions[x.symbol].code
+        )
+    ]
+
+
+def _relocate(before: Run, after: Run, choice: Choice, addresses: Array) -> Array:
+    """Return where the patch should have put what was at each address."""
+    starts, moved = {each.name: each.start for each in after.log.arrays}, addresses.copy()
+    for array in before.log.arrays:
+        inside = (array.start <= addresses) & (addresses < array.end)
+        offsets = np.asarray(addresses[inside] - array.start)
+        for target, candidate in choice.items():
+            if candidate.relocate and array.name in target.arrays:
+                offsets = candidate.relocate(offsets)
+        moved[inside] = offsets + starts.get(array.name, array.start)
+    return moved

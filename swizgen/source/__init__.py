@@ -1,0 +1,1 @@
+"""This package reads CUDA source, to find every use of a shared array."""

@@ -1,0 +1,324 @@
+"""This module bounds a kernel's integer expressions, for any arguments and any data."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from math import ceil, gcd, inf
+from operator import or_
+from typing import NamedTuple
+
+from swizgen.arch import WARP, Threads
+from swizgen.source.ranges import ONE, UNKNOWN, ZERO, Range, exactly
+from swizgen.source.scopes import (
+    FUNCTIONS,
+    PARAMETERS,
+    TranslationUnit,
+    Variable,
+    name_callee,
+    read_declarator,
+)
+from swizgen.source.syntax import Node
+
+_LOOPS = "for_statement", "for_range_loop", "while_statement", "do_statement"
+_WIDE_INTEGER = re.compile(
+    r"(const |unsigned |long |std :: )*(u?int(32_t|64_t)?|unsigned|long|size_t)"
+)
+_BY_VALUE = re.compile(r"__\w+|min|max|abs|printf|assert|atomic\w+|make_\w+|\w+_cast")
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
+_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "!=": "=="}
+
+
+class Frame(NamedTuple):
+    """A frame binds the parameters of a function or a template to a caller's expressions."""
+
+    arguments: Mapping[Variable, "Bound"]
+    outer: "Frame | None" = None  # the caller's
+    call: Node | None = None
+
+    def __hash__(self) -> int:
+        return hash((self.outer, self.call))
+
+    def find(self, variable: Variable) -> "Bound | None":
+        return self.arguments.get(variable) or (self.outer.find(variable) if self.outer else None)
+
+
+class Bound(NamedTuple):
+    node: Node
+    frame: Frame
+
+
+class Step(NamedTuple):
+    """A variable grows by `amount`, or by 1 if that is None, so many times before some use."""
+
+    amount: Node | None
+    times: Range  # negative if it shrinks
+
+
+class Integers:
+    """`size_of` gives the bytes of the type in a `sizeof`, or None."""
+
+    def __init__(
+        self, unit: TranslationUnit, block: Threads, size_of: Callable[[Node, Frame], int | None]
+    ) -> None:
+        self.unit, self.block, self.size_of = unit, block, size_of
+        self._known: dict[tuple[Node, Frame], Range] = {}
+
+    def bind(
+        self, parameters: Sequence[Node], given: Sequence[Node], frame: Frame
+    ) -> dict[Variable, Bound]:
+        names = (
+            read_declarator(x.get("declarator") or x.get("name") or x).name for x in parameters
+        )
+        pairs = zip(names, given, strict=False)
+        return {self.unit.declared[x]: Bound(y, frame) for x, y in pairs if x in self.unit.declared}
+
+    def enter(self, call: Node, function: Node, frame: Frame) -> Frame:
+        """Return the frame of a function that a call runs."""
+        parameters = self.unit.functions[function].parameters
+        arguments = self.bind(parameters, call["arguments"].operands, frame)
+        callee, template = name_callee(call), function.parent
+        given = (
+            callee.parent.get("arguments")
+            if callee and callee.parent is not call and callee.parent
+            else None
+        )
+        if given and template and template.kind == "template_declaration":
+            arguments |= self.bind(template["parameters"].operands, given.operands, frame)
+        return Frame(arguments, frame, call)
+
+    def evaluate(self, node: Node, frame: Frame) -> Range:
+        if (node, frame) not in self._known:
+            self._known[node, frame] = UNKNOWN  # in case it depends on itself
+            self._known[node, frame] = self._evaluate(node.bare, frame)
+        return self._known[node, frame]
+
+    def _evaluate(self, node: Node, frame: Frame) -> Range:
+        operands, words = node.operands, node.words
+        if inner := strip_conversion(node):
+            return self.evaluate(inner, frame)
+        match node.kind:
+            case "number_literal":
+                return _read_literal(node.text)
+            case "true" | "false":
+                return exactly(node.kind == "true")
+            case "identifier" | "type_identifier" | "qualified_identifier":
+                return self._evaluate_name([*node.walk()][-1], frame)
+            case "field_expression" if len(words) == 3 and words[2] in "xyz":
+                size = self.block["xyz".index(words[2])]
+                known = {"threadIdx": Range(0, size - 1), "blockDim": exactly(size)}
+                return known.get(words[0], Range(0) if words[0] == "blockIdx" else UNKNOWN)
+            case "binary_expression":
+                left, right = (self.evaluate(node[x], frame) for x in ("left", "right"))
+                return left.apply(node.operator, right)
+            case "unary_expression" if node.operator in "-~":
+                negated = -self.evaluate(operands[0], frame)
+                return negated if node.operator == "-" else negated + -ONE
+            case "conditional_expression":
+                taken, *branches = (self.evaluate(each, frame) for each in operands)
+                return reduce(or_, branches) if taken.value is None else branches[not taken.value]
+            case "sizeof_expression" if size := self.size_of(operands[0].bare, frame):
+                return exactly(size)
+            case "call_expression" if words[0] in ("min", "max") and node["arguments"].operands:
+                pick = min if words[0] == "min" else max
+                each = [self.evaluate(x, frame) for x in node["arguments"].operands]
+                low, high = pick(x.low for x in each), pick(x.high for x in each)
+                return Range(
+                    min(low, *(x.low for x in each if x.low < 0), inf),
+                    high,
+                    gcd(*(x.multiple for x in each)),
+                )
+        return UNKNOWN
+
+    def find_definition(self, name: Node, frame: Frame) -> tuple[Variable, Bound] | None:
+        """Return a name's variable, and the expression that it starts as."""
+        if len(found := self.unit.resolve(name)) != 1:
+            return None
+        variable = found[0]
+        if given := frame.find(variable):
+            return variable, given
+        is_member = variable.declaration.kind == "field_declaration"
+        is_open = variable.declaration.kind in PARAMETERS or (
+            is_member and "static" not in variable.specifiers
+        )
+        is_fixed = variable.is_local or self._is_constant(variable)
+        if variable.value and is_fixed and not is_open and not variable.declarator.is_reference:
+            return variable, Bound(variable.value, frame)
+        return None
+
+    def _is_constant(self, variable: Variable) -> bool:
+        is_enumerator = variable.declaration.kind == "enumerator"
+        return is_enumerator or bool({"const", "constexpr"} & variable.specifiers)
+
+    def _evaluate_name(self, name: Node, frame: Frame) -> Range:
+        if len(found := self.unit.resolve(name)) != 1:
+            return exactly(WARP) if name.text == "warpSize" and not found else UNKNOWN
+        variable, definition = found[0], self.find_definition(name, frame)
+        values = [self.evaluate(*definition[1])] if definition else []
+        is_set_later = (
+            variable.is_local and variable.declaration.kind == "declaration" and not variable.value
+        )
+        if not (values or is_set_later) or (
+            {"static", "__shared__"} & variable.specifiers and not self._is_constant(variable)
+        ):
+            values = [UNKNOWN]
+        writes = self.list_writes(variable)
+        for write in writes:
+            if write.operator == "=":
+                values.append(self.evaluate(write["right"], frame))
+            elif write.operator not in ("++", "--", "+=", "-="):
+                values.append(UNKNOWN)
+        total = reduce(or_, values or [UNKNOWN])
+        for amount, times in self.list_steps(variable, name, frame):
+            total += (self.evaluate(amount, frame) if amount else ONE) * times
+        return self._apply_guards(total, variable, name, frame)
+
+    def list_writes(self, variable: Variable) -> list[Node]:
+        """Return the expressions that may change a variable."""
+        if self._is_constant(variable) and not variable.declarator.pointers:
+            return []
+        return [*filter(None, map(self._find_write, self.unit.list_uses(variable)))]
+
+    def _find_write(self, use: Node) -> Node | None:
+        while use.parent and use.parent.kind == "parenthesized_expression":
+            use = use.parent
+        parent = use.parent
+        assert parent and parent.parent
+        if parent.kind == "argument_list" and parent.parent.kind == "call_expression":
+            name, callees = name_callee(parent.parent), self.unit.list_callees(parent.parent)
+            position = parent.operands.index(use)
+            taking = [x for each in callees for x in each.parameters[position : position + 1]]
+            is_library = (
+                not callees
+                and name
+                and name.kind != "primitive_type"
+                and not _BY_VALUE.fullmatch(name.text)
+            )
+            is_bound = any("&" in x.words and "const" not in x.words for x in taking)
+            return (
+                parent
+                if is_bound or (is_library and name and name.text in ("swap", "tie", "exchange"))
+                else None
+            )
+        is_written = (
+            parent.kind in ("update_expression", "gnu_asm_output_operand")
+            or (parent.kind == "assignment_expression" and use.role == "left")
+            or (parent.kind == "pointer_expression" and parent.operator == "&")
+            or (parent.kind == "init_declarator" and read_declarator(parent).is_reference)
+        )
+        return parent if is_written else None
+
+    def list_steps(self, variable: Variable, use: Node, frame: Frame) -> Iterator[Step]:
+        """Yield what `++` and `+=` may have added to a variable by the time of a use."""
+        for write in self.list_writes(variable):
+            if write.operator not in ("++", "--", "+=", "-="):
+                continue
+            outside = [
+                x
+                for x in write.ancestors(*_LOOPS, *FUNCTIONS)
+                if variable.name not in x or x is variable.scope
+            ]
+            outside = [x for x in outside if x is not variable.scope or x.kind in _LOOPS]
+            count = (
+                1.0
+                if not self.unit.mentions.get("goto") and "goto" not in variable.scope.words
+                else inf
+            )
+            for each in outside:
+                count *= self._count_iterations(each, frame) if each.kind in _LOOPS else inf
+            if _comes_first(use, write, outside):
+                count -= 1
+            times = Range(0, count) if count > 0 else ZERO
+            yield Step(write.get("right"), times if "+" in write.operator else -times)
+
+    def _count_iterations(self, loop: Node, frame: Frame) -> float:
+        """Return the most iterations of a loop that steps one counter towards a bound."""
+        update, initializer = loop.get("update"), loop.get("initializer")
+        for name, op, bound in _list_comparisons(loop.get("condition"), True):
+            if not (update and initializer and len(found := self.unit.resolve(name)) == 1):
+                continue
+            writes = [each for each in self.list_writes(found[0]) if each in loop]
+            starts = [x["right"] for x in writes if x in initializer and x.operator == "="]
+            starts += [found[0].value] if found[0].name in initializer and found[0].value else []
+            steps = [each for each in writes if each not in initializer]
+            if len(starts) != 1 or len(steps) != 1 or steps[0] not in update or op == "==":
+                continue
+            sign, wanted = (ONE, ("++", "+=")) if "<" in op else (-ONE, ("--", "-="))
+            step = self.evaluate(amount, frame) if (amount := steps[0].get("right")) else ONE
+            distance = (self.evaluate(bound, frame) + -self.evaluate(starts[0], frame)) * sign
+            if steps[0].operator in wanted and step.low > 0 and distance.high < inf:
+                return max(ceil((distance.high + op.endswith("=")) / step.low), 1)
+        return inf
+
+    def _apply_guards(self, value: Range, variable: Variable, use: Node, frame: Frame) -> Range:
+        """Narrow a variable by the conditions that a use is under."""
+        writes, branch = self.list_writes(variable), use
+        for parent in use.ancestors():
+            if parent.kind in FUNCTIONS or any(
+                x in branch or x.enclosing("lambda_expression") for x in writes
+            ):
+                break
+            is_guarded = branch.role in (
+                "consequence",
+                "alternative",
+                "body",
+            ) and parent.kind not in ("do_statement", "switch_statement")
+            condition = parent.get("condition") if is_guarded else None
+            if condition and not any(each in condition for each in writes):
+                for name, op, bound in _list_comparisons(condition, branch.role != "alternative"):
+                    if (
+                        self.unit.resolve(name) == [variable]
+                        and (limit := self.evaluate(bound, frame)).low >= 0
+                    ):
+                        low = limit.low + (op == ">") if op in (">", ">=", "==") else -inf
+                        high = limit.high - (op == "<") if op in ("<", "<=", "==") else inf
+                        value = value.clip(low, high)
+            branch = parent
+        return value
+
+
+def strip_conversion(node: Node) -> Node | None:
+    """Return the operand of something that leaves an index as it is."""
+    if cast := node.split_cast():
+        return cast[1] if _WIDE_INTEGER.fullmatch(" ".join(cast[0].words)) else None
+    function = node.get("function")
+    if function and _WIDE_INTEGER.fullmatch(" ".join(function.bare.words)):
+        node = node["arguments"]
+    elif node.kind not in ("initializer_list", "argument_list", "type_descriptor"):
+        return None
+    return node.operands[0] if len(node.operands) == 1 else None
+
+
+def _read_literal(text: str) -> Range:
+    digits = text.lower().replace("'", "").replace(" ", "").rstrip("ul")
+    if re.fullmatch(r"-?0[0-7]+", digits):
+        return exactly(int(digits, 8))
+    return (
+        exactly(int(digits, 0)) if re.fullmatch(r"-?(\d+|0x[\da-f]+|0b[01]+)", digits) else UNKNOWN
+    )
+
+
+def _comes_first(use: Node, write: Node, loops: Sequence[Node]) -> bool:
+    """Return whether, in each iteration of the innermost loop, a use sees the value before a write."""
+    if use in write:
+        return write.children[0].role != "operator" and write.kind == "update_expression"
+    if use.enclosing("lambda_expression") is not write.enclosing("lambda_expression"):
+        return False
+    if not loops:
+        return use.end <= write.start and use.enclosing(
+            "expression_statement"
+        ) is not write.enclosing("expression_statement")
+    body, update = loops[0].get("body"), loops[0].get("update")
+    return bool(body and use in body and (use.end <= write.start or (update and write in update)))
+
+
+def _list_comparisons(condition: Node | None, holds: bool) -> Iterator[tuple[Node, str, Node]]:
+    """Yield each comparison of a name that is certain, if the condition is true or is false."""
+    if not condition or (node := condition.bare).kind != "binary_expression":
+        return
+    left, right = node["left"].bare, node["right"].bare
+    op = node.operator if holds else _NEGATED.get(node.operator, "")
+    if node.operator == ("&&" if holds else "||"):
+        yield from (*_list_comparisons(left, holds), *_list_comparisons(right, holds))
+    elif op in _MIRRORED:
+        pairs = (left, op, right), (right, _MIRRORED[op], left)
+        yield from (each for each in pairs if each[0].kind == "identifier")

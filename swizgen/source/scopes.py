@@ -1,0 +1,253 @@
+"""This module resolves names: which variable an identifier is, and which functions a call runs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from swizgen.source.preprocessor import Preprocessor
+from swizgen.source.syntax import Node, ObstacleError, SyntaxTree
+
+FUNCTIONS = "function_definition", "lambda_expression"
+PARAMETERS = "parameter_declaration", "optional_parameter_declaration"
+RECORDS = "struct_specifier", "class_specifier", "union_specifier"
+
+_NAMES = "identifier", "type_identifier", "field_identifier", "namespace_identifier"
+_NAMESPACES = "translation_unit", "declaration_list"
+_SCOPES = (
+    *FUNCTIONS,
+    *_NAMESPACES,
+    *("compound_statement", "for_statement", "for_range_loop", "if_statement", "while_statement"),
+    *("switch_statement", "template_declaration", "field_declaration_list"),
+)
+_DECLARATIONS = *PARAMETERS, "declaration", "field_declaration", "for_range_loop", "type_definition"
+
+
+class Declarator(NamedTuple):
+    """This is what a declaration writes around a name."""
+
+    name: Node | None
+    dims: tuple[Node | None, ...]  # of the array that it is, or that it points to
+    pointers: int
+    is_reference: bool
+    is_function: bool
+
+
+def read_declarator(node: Node | None) -> Declarator:
+    dims, kinds, name = list[Node | None](), list[str](), None
+    while node and not name:
+        kinds.append(node.kind.removeprefix("abstract_"))
+        if kinds[-1] == "array_declarator":
+            dims.insert(0, node.get("size"))
+        if node.kind in _NAMES or node.kind == "primitive_type":
+            name = node
+        inner = [x for x in node.operands if x.role is None and x.kind != "type_qualifier"]
+        node = node.get("declarator") or node.get("name") or next(iter(inner), None)
+    pointers, is_reference = kinds.count("pointer_declarator"), "reference_declarator" in kinds
+    return Declarator(name, tuple(dims), pointers, is_reference, "function_declarator" in kinds)
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A variable may also be a parameter, a member, an enumerator or the name of a type."""
+
+    name: Node
+    declaration: Node
+    declarator: Declarator
+    value: Node | None  # its initializer or its default; or the type that it is an alias of
+    scope: Node
+
+    @property
+    def specifiers(self) -> set[str]:
+        own = (x for x in self.declaration.children if x.role is None)
+        return {word for each in own for word in each.words}
+
+    @property
+    def is_local(self) -> bool:
+        return bool(self.name.enclosing(*FUNCTIONS))
+
+    @property
+    def namespaces(self) -> list[str]:
+        owners = self.name.ancestors("namespace_definition", *RECORDS)
+        return ["".join(name.words) for each in owners if (name := each.get("name"))][::-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    node: Node
+    name: str  # a lambda has its variable's, and a conversion operator its class's
+
+    @property
+    def parameters(self) -> list[Node]:
+        found = (
+            (x for x in self.node.get("declarator").walk() if x.kind == "parameter_list")
+            if self.node.get("declarator")
+            else iter(())
+        )  # type: ignore[union-attr]
+        return listed.operands if (listed := next(found, None)) else []
+
+    @property
+    def is_kernel(self) -> bool:
+        return any("__global__" in x.words for x in self.node.children if x.role is None)
+
+    @property
+    def returns_reference(self) -> bool:
+        declarator = self.node.get("declarator")
+        trailing = (
+            [x for x in declarator.walk() if x.kind == "trailing_return_type"] if declarator else []
+        )
+        types = [*trailing, *filter(None, [self.node.get("type")])]
+        is_spelled = any({"&", "&&", "decltype"} & set(each.words) for each in types)
+        return is_spelled or read_declarator(declarator).is_reference
+
+
+def name_callee(call: Node) -> Node | None:
+    """Return the last name in what a call names, as the `f` of `a::f<1>` and of `x.f`."""
+    node: Node | None = call["function"].bare
+    while node and node.children:
+        node = node.get("field") or node.get("name") or next(iter(node.operands[-1:]), None)
+    return node
+
+
+class TranslationUnit(SyntaxTree):
+    def __init__(self, source: Preprocessor) -> None:
+        super().__init__(source)
+        self.mentions: dict[str, list[Node]] = defaultdict(list)
+        self.variables: dict[str, list[Variable]] = defaultdict(list)
+        self.declared: dict[Node, Variable] = {}  # by the node of its name
+        self.functions: dict[Node, Function] = {}
+        self.calls: dict[str, list[Node]] = defaultdict(list)
+        for node in self.root.walk():
+            self._index(node)
+        self.list_uses = cache(self.list_uses)  # type: ignore[method-assign]
+
+    def _index(self, node: Node) -> None:
+        if not node.children and (node.kind in _NAMES or node.kind == "primitive_type"):
+            self.mentions[node.text].append(node)
+        elif node.kind == "call_expression" and (callee := name_callee(node)):
+            self.calls[callee.text].append(node)
+        elif node.kind in FUNCTIONS:
+            self.functions[node] = Function(node, _name_function(node))
+        for variable in _declare(node):
+            self.variables[variable.name.text].append(variable)
+            self.declared[variable.name] = variable
+
+    def resolve(self, name: Node) -> list[Variable]:
+        """Return what a name may be. There are several if branches of `#if` each declare it."""
+        named, whole = self.variables.get(name.text, []), name
+        while (
+            whole.parent
+            and whole.role == "name"
+            and whole.parent.kind.startswith(("qualified_", "template_"))
+        ):
+            whole = whole.parent
+            if whole.kind == "qualified_identifier":
+                owner = scope.words[:1] if (scope := whole.get("scope")) else []
+                outer = [each for each in named if not each.is_local]
+                return [each for each in outer if each.namespaces[-1:] == owner] or outer
+        for scope in name.ancestors(*_SCOPES):
+            is_class = scope.kind == "field_declaration_list"
+            own = [
+                x for x in named if x.scope is scope and (is_class or x.name.start <= name.start)
+            ]
+            if own:
+                return own
+        return [each for each in named if each.scope.kind in _NAMESPACES]
+
+    def list_uses(self, variable: Variable) -> list[Node]:
+        """Return each mention of a variable but its declaration, however it was parsed."""
+        mentions = self.mentions[variable.name.text]
+        return [
+            each
+            for each in mentions
+            if each not in self.declared
+            and each.role != "field"
+            and (each in variable.scope or not variable.is_local)
+            and variable in self.resolve(each)
+        ]
+
+    def require_all_uses(self, variable: Variable) -> None:
+        """Raise ObstacleError if a use may be missed, or may be of something else."""
+        name, scope = variable.name.text, variable.scope if variable.is_local else self.root
+        for position, span, names in self.source.skipped:
+            if name in names and scope.start <= position <= scope.end:
+                line = self.find_line(span).short
+                raise ObstacleError(
+                    variable.name, f"declares {name}, which the #if at {line} uses in other builds"
+                )
+        for use in self.list_uses(variable):
+            if use.kind != "identifier" or use.enclosing("ERROR"):
+                raise ObstacleError(use, "could not be parsed")
+            if any(each.scope is not variable.scope for each in self.resolve(use)):
+                raise ObstacleError(use, f"may mean another {name}")
+
+    def find_function(self, node: Node) -> Function | None:
+        """Return the innermost function or lambda around a node."""
+        return self.functions[found] if (found := node.enclosing(*FUNCTIONS)) else None
+
+    def list_callees(self, call: Node) -> list[Function]:
+        """Return every overload that takes that many arguments."""
+        name, count = name_callee(call), len(call["arguments"].operands)
+        named = [each for each in self.functions.values() if name and each.name == name.text]
+        return [
+            each
+            for each in named
+            if sum(x.kind == PARAMETERS[0] and x.words != ["void"] for x in each.parameters)
+            <= count
+            and (count <= len(each.parameters) or "..." in each.node["declarator"].words)
+        ]
+
+    def find_reachable(self, start: Function) -> set[Function]:
+        """Return a function and all that it may run: by name, or as part of a class that it names."""
+        by_name = defaultdict(list)
+        for function in self.functions.values():
+            owners = (x.get("name") for x in function.node.ancestors(*RECORDS))
+            for name in {function.name, *(each.words[0] for each in owners if each)}:
+                by_name[name].append(function)
+        reached = [start]
+        for function in reached:
+            inner = [self.functions[x] for x in function.node.walk() if x in self.functions]
+            named = (each for word in set(function.node.words) for each in by_name.get(word, ()))
+            reached += {x for x in (*inner, *named) if not x.is_kernel} - set(reached)
+        return set(reached)
+
+
+def _name_function(node: Node) -> str:
+    declarator = node.get("declarator")
+    if node.kind == "lambda_expression":
+        declarator = node.parent.get("declarator") if node.parent else None
+    elif declarator and declarator.kind == "operator_cast":
+        owner = node.enclosing(*RECORDS)
+        return name.words[0] if owner and (name := owner.get("name")) else ""
+    return found.text if (found := read_declarator(declarator).name) else ""
+
+
+def _declare(node: Node) -> Iterator[Variable]:
+    plain = Declarator(None, (), 0, False, False)
+    found: list[tuple[Declarator, Node | None]] = []
+    if node.kind in _DECLARATIONS:
+        for each in (x for x in node.children if x.role == "declarator"):
+            following = node.children[node.children.index(each) + 1 :][:2]
+            default = next((x for x in following if x.role in ("default_value", "value")), None)
+            found.append((read_declarator(each), each.get("value") or default))
+    elif node.kind in ("enumerator", "alias_declaration", "optional_type_parameter_declaration"):
+        value = node.get("value") or node.get("type") or node.get("default_type")
+        found.append((plain._replace(name=node.get("name")), value))
+    elif node.kind == "type_parameter_declaration":
+        found.append((plain._replace(name=next(iter(node.operands), None)), None))
+    elif node.kind in RECORDS and node.get("body"):
+        found.append((plain._replace(name=read_declarator(node.get("name")).name), None))
+    owner = (
+        node.enclosing(*_SCOPES, "declaration", "field_declaration")
+        if node.kind in PARAMETERS
+        else None
+    )
+    if owner and owner.kind not in _SCOPES:  # it is a parameter of a prototype
+        return
+    scope = node if node.kind == "for_range_loop" else node.enclosing(*_SCOPES)
+    if scope and scope.kind == "template_declaration" and node.parent is scope:
+        scope = scope.enclosing(*_SCOPES)
+    for declarator, value in found:
+        if declarator.name and scope and not declarator.is_function:
+            yield Variable(declarator.name, node, declarator, value, scope)

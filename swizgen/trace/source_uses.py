@@ -1,0 +1,143 @@
+"""This module matches a traced kernel's arrays with their uses in its source."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import NamedTuple
+
+from swizgen.arch import VECTOR_BYTES, Threads
+from swizgen.errors import InputError
+from swizgen.sass.lines import SourceLine
+from swizgen.source.kernels import KernelSource, Sources
+from swizgen.source.scopes import Variable
+from swizgen.source.sizes import Type
+from swizgen.source.subscripts import Subscripts, find_subscripts
+from swizgen.source.syntax import ObstacleError
+from swizgen.source.uses import Region, Uses
+from swizgen.trace.arrays import SharedArray
+from swizgen.trace.build import Origin
+from swizgen.trace.counting import AccessGroup
+from swizgen.trace.kernel import Kernel
+from swizgen.trace.symbols import short_name
+
+_MAX_INSTANCES = 64
+
+
+class Part(NamedTuple):
+    """A part is what has one layout: a traced array, or a member of a struct that is cast over it."""
+
+    array: SharedArray
+    start: int  # its address
+    region: Region
+    instances: list[Uses]  # in the traced instance of a template, and then in the file's others
+
+    @property
+    def name(self) -> str:
+        is_named = self.array.name.endswith(self.region.name)
+        return self.array.name if is_named else self.array.name + self.region.name
+
+    @property
+    def uses(self) -> Uses:
+        return self.instances[0]
+
+    @property
+    def end(self) -> float:
+        return min(self.start + self.region.size, self.array.end)
+
+    def find_declaration(self, uses: Uses | None = None) -> tuple[Variable, Type]:
+        if member := (uses or self.uses).members.get(self.region):
+            return member.variable, member.type
+        return next(iter((uses or self.uses).declared.items()))
+
+
+class SourceReader:
+    """Its methods raise InputError with the end of a sentence, where they cannot vouch for all uses."""
+
+    def __init__(self, kernel: Kernel, origin: Origin, block: Threads) -> None:
+        self.kernel, self.origin, self.block = kernel, origin, block
+
+    @cached_property
+    def sources(self) -> Sources:
+        file, options = self.origin
+        defines = {"__CUDACC__": "1", "__cplusplus": "201703L", "__NVCC__": "1"}
+        defines["__CUDA_ARCH__"] = str(10 * self.kernel.cubin.arch)
+        defines |= {"__CUDACC_RTC__": "1"} if self.kernel.build.compiler == "NVRTC" else {}
+        flags = (re.fullmatch(r"-D(\w+)(?:=(.*))?", each) for each in options.flags)
+        defines |= {x[1]: "1" if x[2] is None else x[2] for x in flags if x}
+        return Sources(
+            file, options.includes, defines | dict(options.defines or {}), options.headers
+        )
+
+    @cached_property
+    def instances(self) -> list[KernelSource]:
+        own, lines = (
+            short_name(self.kernel.entry.symbol),
+            {x for y in self.kernel.code for x in y.lines},
+        )
+        names = (short_name(each.symbol) for each in self.kernel.cubin.entries)
+        others = sorted({x for x in names if x.partition("<")[0] == own.partition("<")[0]} - {own})
+        if len(others) > _MAX_INSTANCES:
+            raise InputError(f"the file has over {_MAX_INSTANCES} instances of the kernel.")
+        return [KernelSource(self.sources, each, self.block, lines) for each in (own, *others)]
+
+    @contextmanager
+    def explain_obstacles(self) -> Iterator[None]:
+        try:
+            yield
+        except ObstacleError as error:
+            raise InputError(self.sources.unit.explain(error)) from None
+        except RecursionError:
+            raise InputError("the source nests too deeply to be followed.") from None
+
+    def list_parts(self, array: SharedArray, groups: Sequence[AccessGroup]) -> list[Part]:
+        if not array.variable:
+            raise InputError("it could not be told from the kernel's other variables.")
+        name, dot, members = array.variable.partition(".")
+        lines: Collection[SourceLine] = {x for each in groups for x in each.instr.lines}
+        compiled = None
+        if array.type and array.dims and not dot:
+            size = array.element_bytes
+            compiled = Type(size, min(size & -size, VECTOR_BYTES), None, array.dims)
+        with self.explain_obstacles():
+            variables = self.instances[0].list_variables(
+                None if array.dims is None else name, lines
+            )
+            first, *others = self.instances
+            instances = [
+                first.find_uses(variables, compiled),
+                *(x.find_uses(variables, None) for x in others),
+            ]
+        uses, prefix = instances[0], dot + members
+        regions = {x.path.region for x in uses.accesses} | {where for where, _ in uses.obstacles}
+        regions = {each for each in regions if f"{each.name}.".startswith(f"{prefix}.")}
+        origin = next((each.start for each in uses.members if each.name == prefix), 0)
+        return [
+            Part(array, array.start + each.start - origin, each, instances)
+            for each in sorted(regions or {Region(name=prefix)})
+        ]
+
+    def find_subscripts(self, part: Part) -> Subscripts:
+        """Return what a swizzle must change, which must be the same in each instance."""
+        with self.explain_obstacles():
+            own, *others = (
+                find_subscripts(x, x.find_region(part.region.name)) for x in part.instances
+            )
+            for each in own.found if part.array.dims is None else ():
+                self.instances[0].require_private(each.column.index or self.sources.unit.root)
+            for other in others:
+                if differing := {x.nodes for x in other.found} ^ {x.nodes for x in own.found}:
+                    raise ObstacleError(
+                        differing.pop()[0], "accesses it otherwise in another instance"
+                    )
+        if not own.found:
+            raise InputError("no subscript of it was found in your source.")
+        if part.start % min(own.chunk, VECTOR_BYTES):
+            raise InputError(f"it does not start on a multiple of its {own.chunk}-byte accesses.")
+        # A swizzle is written in elements, so a chunk grows where another instance's are smaller.
+        size = own.found[0].column.target.bytes
+        chunks = (x.chunk * size // x.found[0].column.target.bytes for x in others)
+        period = min(
+            (x.period * size / x.found[0].column.target.bytes for x in others), default=own.period
+        )
+        return own._replace(chunk=max([own.chunk, *chunks]), period=min(own.period, period))
