@@ -58,7 +58,10 @@ class Pattern:
         ]
         self.extent = max((int(x.indices.max()) + x.bytes for x in self.requests), default=0)
         self.wavefronts = self.count(lambda offsets: offsets)
-        self.excess = self.wavefronts - sum(each.ideal for each in self.requests)
+        self.ideal = sum(each.ideal for each in self.requests)
+        # The sources of a cp.async may cost more than that, whatever the layout.
+        self.least = sum(max(each.ideal, each.source_bound) for each in self.requests)
+        self.excess = self.wavefronts - self.least
 
     @property
     def widest(self) -> int:

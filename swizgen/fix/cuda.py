@@ -1,6 +1,7 @@
 """This module lists what may be changed in a kernel's CUDA source, and compiles the changes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from math import inf
 from pathlib import Path
@@ -14,7 +15,7 @@ from swizgen.fix.paddings import Padder
 from swizgen.fix.subjects import Subject, mirror
 from swizgen.fix.swizzles import propose_swizzles
 from swizgen.source.files import SourceFile
-from swizgen.source.syntax import Node
+from swizgen.source.syntax import Node, ObstacleError
 from swizgen.trace.arrays import SharedArray
 from swizgen.trace.compiling import compile_source
 from swizgen.trace.counting import AccessGroup
@@ -88,7 +89,17 @@ class CudaSubject(Subject):
                     reasons.setdefault(str(error), []).append(noun)
             where = "" if part.name == array.name else f" for {part.name}"
             said = [f"There is no {' or '.join(x)}{where}, since {y}" for y, x in reasons.items()]
-            yield Target((array.name,), candidates, said)
+            yield Target((array.name,), candidates, said + self._explain_chunk(part))
+
+    def _explain_chunk(self, part: Part) -> list[str]:
+        """Name the access that no layout may split, which is often why conflicts remain."""
+        with suppress(ObstacleError):
+            accesses = part.uses.select(part.region)
+            widest = max(accesses, key=lambda each: each.footprint.bytes)
+            if (size := widest.footprint.bytes) > min(each.footprint.bytes for each in accesses):
+                line = self.reader.sources.unit.locate(widest.node).short
+                return [f"The {size} bytes that {line} accesses at once stay together."]
+        return []
 
     def _swizzle(self, part: Part, pattern: Pattern, editor: Editor) -> list[Candidate]:
         size = int(part.end - part.start)

@@ -63,7 +63,7 @@ def _replace(editor: Editor, node: Node, number: int) -> list[Edit]:
             raise ObstacleError(node, "takes its swizzle from -D, and not from a file")
         editor.require_editable(span.file, node)
         return [Edit(*span, str(number))]
-    return editor.apply([([node], lambda span: [Edit(*span, str(number))])])
+    return editor.apply([([node], lambda x: [Edit(x.file, x.start, x.end, str(number))])])
 
 
 def _require_only_tensors(source: KernelSource) -> None:

@@ -57,7 +57,7 @@ class Editor:
         self.project = find_project(self.main)
 
     def apply(self, changes: Sequence[Change]) -> list[Edit]:
-        """Edit each in the outermost macro where all that is expanded from the text wants the same."""
+        """Edit each in the outermost macro whose every expansion wants the same edit."""
         options, wanted = [[*self._list_options(*each)] for each in changes], defaultdict(set)
         for context, span, edits in (each for own in options for each in own):
             wanted[span, edits].add(context)
@@ -133,13 +133,17 @@ class Editor:
         names = (f"{stem}{k}" if k > 1 else stem for k in count(1))
         return next(x for x in names if not any(x in text for text in self.unit.texts.values()))
 
+    def quote_operand(self, node: Node) -> str:
+        text = self.unit.quote(node)
+        return text if is_primary(node) else f"({text})"
+
     def is_literal(self, node: Node) -> bool:
         """Return whether it is only numbers as it is written, so that no constant can change it."""
         tokens = self.unit.tokens[node.start : node.end]
         return all(len(each.path) == 1 and not each.text.isidentifier() for each in tokens)
 
     def pin_element(self, variable: Variable, declared: Type) -> str | None:
-        """Return a condition on the size of its elements, if a template or a name gives their type."""
+        """Return a condition on its elements' size, if a template or a name gives their type."""
         specifier = variable.declaration["type"]
         is_named = self.unit.resolve(specifier) or len(self.unit.tokens[specifier.start].path) > 1
         return f"sizeof({self.unit.quote(specifier)}) == {declared.size}" if is_named else None
@@ -166,7 +170,7 @@ class Editor:
     def define_before(
         self, users: Sequence[Node], comment: str, head: str, body: Sequence[str]
     ) -> Edit:
-        """Define a device function ahead of the first declaration that calls it, and of its comment."""
+        """Define a device function ahead of its first caller, and of that one's comment."""
         first = min(users, key=lambda each: each.start)
         outer = [
             x

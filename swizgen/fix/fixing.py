@@ -1,9 +1,10 @@
 """This module finds the best patch for a subject, and assembles the Fix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import inf
 
-from swizgen.fix.candidates import Target
+from swizgen.fix.candidates import Pattern, Target
 from swizgen.fix.gpu_jobs import compare_on_gpu
 from swizgen.fix.occupancy import count_blocks, count_shared_bytes
 from swizgen.fix.report import Fix, FixedArray, Resources
@@ -12,6 +13,7 @@ from swizgen.fix.subjects import Subject
 from swizgen.fix.trials import Trial, list_changed_kernels
 from swizgen.text import format_first
 from swizgen.trace.counting import MAX_KEPT_REQUESTS
+from swizgen.trace.report import TracedArray
 from swizgen.trace.tracing import Run
 
 _SHOWN = 3  # of the other kernels that a patch changes, or the accesses that are unknown
@@ -22,25 +24,27 @@ def fix_subject(subject: Subject, write: bool, gpu: bool, progress: Progress) ->
     before = subject.before
     unchanged = Trial({}, before)
     if reasons := [*_explain_unchecked(before)]:
-        return _report(before, unchanged, [], None, reasons)
+        return _report(before, unchanged, {}, reasons)
     if before.trace.conflict_free:
-        return _report(before, unchanged, [], None)
+        return _report(before, unchanged, {})
     progress("Reading the source")
     targets = subject.list_targets()
     search = Search(subject, targets, progress)
-    if (best := search.find_best()) is None:
-        return _report(before, unchanged, targets, search)
+    best = search.find_best()
+    obstacles = {each: [*each.obstacles, *search.rejected[each]] for each in targets}
+    if best is None:
+        return _report(before, unchanged, obstacles)
     check = None
     if gpu:
         progress("Running both versions on the GPU")
         check = compare_on_gpu(before, best.run)
     if check and check.identical is False:
-        return replace(_report(before, unchanged, targets, search, [_WITHHELD]), gpu=check)
+        return replace(_report(before, unchanged, obstacles, [_WITHHELD]), gpu=check)
     patch = subject.make_patch([*best.choice.values()])
     if write:
         patch.write()
     return replace(
-        _report(before, best, targets, search, [*_note_scope(before, best)]),
+        _report(before, best, obstacles, [*_note_scope(before, best)]),
         patch=patch.diff,
         patch_bytes=patch.encode(),
         arguments={name: x for each in best.choice.values() for name, x in each.arguments.items()},
@@ -65,43 +69,42 @@ def _explain_unchecked(run: Run) -> Iterator[str]:
 def _note_scope(before: Run, best: Trial) -> Iterator[str]:
     yield from dict.fromkeys(note for each in best.choice.values() for note in each.notes)
     if others := list_changed_kernels(before, best.run):
-        yield f"It was not traced for the other kernels that it changes: {format_first(others, _SHOWN)}"
+        yield f"It also changes kernels that were not traced: {format_first(others, _SHOWN)}"
+    if "<" in before.trace.kernel:
+        yield "It is checked only for the instances of the template that this file has."
 
 
 def _report(
     before: Run,
     best: Trial,
-    targets: Sequence[Target],
-    search: Search | None,
+    obstacles: Mapping[Target, Sequence[str]],
     notes: Sequence[str] = (),
 ) -> Fix:
-    old, new, arrays = before.trace, best.run.trace, []
-    patched = {each.name: each for each in new.arrays}
-    for array in old.arrays:
-        own, after = [x for x in targets if array.name in x.arrays], patched.get(array.name, array)
-        is_changed = (array.wavefronts, array.ideal) != (after.wavefronts, after.ideal)
-        changes = (
-            best.choice[x].layout
-            for x in own
-            if x in best.choice and (is_changed or len(x.arrays) == 1)
-        )
-        ideal = min(array.ideal, after.ideal)
-        said = [y for x in own for y in (*x.obstacles, *(search.rejected[x] if search else ()))]
-        obstacles = tuple(dict.fromkeys(said)) if after.wavefronts > ideal else ()
-        arrays.append(
-            FixedArray(
-                array.name, array.wavefronts, after.wavefronts, ideal, tuple(changes), obstacles
-            )
-        )
-    counts = (
-        old.wavefronts,
-        new.wavefronts,
-        min(old.counted[1], new.counted[1]) if old.complete else None,
-    )
-    resources = _measure(before), _measure(best.run)
-    return Fix(
-        old.kernel, old.arch, old.block, *counts, tuple(arrays), *resources, (*notes, *old.notes)
-    )
+    old, new = before.trace, best.run.trace
+    arrays = tuple(_report_array(each, before, best, obstacles) for each in old.arrays)
+    ideal = min(old.counted[1], new.counted[1]) if old.complete else None
+    counts, was, now = (old.wavefronts, new.wavefronts, ideal), _measure(before), _measure(best.run)
+    notes = *notes, *old.notes
+    return Fix(old.kernel, old.arch, old.block, *counts, arrays, was, now, notes)
+
+
+def _report_array(
+    array: TracedArray, before: Run, best: Trial, obstacles: Mapping[Target, Sequence[str]]
+) -> FixedArray:
+    after = next((each for each in best.run.trace.arrays if each.name == array.name), array)
+    own, ideal = [x for x in obstacles if array.name in x.arrays], min(array.ideal, after.ideal)
+    is_moved = (array.wavefronts, array.ideal) != (after.wavefronts, after.ideal)
+    applied = [x for x in own if x in best.choice and (is_moved or len(x.arrays) == 1)]
+    groups = [x for x in before.log.list_groups() if [y.name for y in x.arrays] == [array.name]]
+    pattern = Pattern(groups, 0, inf)
+    unavoidable, said = pattern.least - pattern.ideal, list[str]()
+    if after.wavefronts > ideal + unavoidable:
+        said += (sentence for each in own for sentence in obstacles[each])
+    if unavoidable:
+        said.append(f"The sources of cp.async take {unavoidable} wavefronts more, in any layout.")
+    counts = array.wavefronts, after.wavefronts, ideal, unavoidable
+    changes = tuple(best.choice[each].layout for each in applied)
+    return FixedArray(array.name, *counts, changes, tuple(dict.fromkeys(said)))
 
 
 def _measure(run: Run) -> Resources:

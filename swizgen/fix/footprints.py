@@ -23,7 +23,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 class _Touch(NamedTuple):
     writes: bool
-    bytes: int
+    size: int
     addresses: bytes  # one for each thread
 
 
@@ -75,7 +75,7 @@ class Comparison:
 
     def _expand(self, interval: Interval, writes: bool) -> Iterator[Array]:
         """Yield each access of each thread as a row of its bytes, each with the thread's number."""
-        for size in {each.bytes for each in interval if each.writes == writes}:
+        for size in {each.size for each in interval if each.writes == writes}:
             rows = np.array(
                 [np.frombuffer(x.addresses, np.int32) for x in interval if x[:2] == (writes, size)]
             )
@@ -97,7 +97,7 @@ class Comparison:
                 for kind in (False, True)
             )
             written = [*map(_flatten, writes)]
-            if not np.array_equal(*written):
+            if not np.array_equal(written[0], written[1]):
                 return False
             for own, other in (0, 1), (1, 0):
                 touched = np.union1d(_flatten(reads[other]), written[other])

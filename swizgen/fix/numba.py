@@ -87,7 +87,7 @@ def _propose(
     for saved, xor in find_maps(pattern, array.end - array.start, row_bytes, period, size):
         edits = (x for each in subscripts for x in _swizzle(source, each, xor, size))
         layout = f"{xor.describe(size)} on {allocation.name}"
-        found.append(Candidate("swizzle", layout, saved, tuple(edits), xor, notes=notes))
+        found.append(Candidate("swizzle", layout, saved, tuple(edits), xor.apply, notes=notes))
     if not found:
         raise InputError("none was found that would save a wavefront.")
     return found

@@ -1,7 +1,9 @@
-"""This module proposes padding for an array in CUDA source: after each row, or after each struct."""
+"""This module proposes padding for an array in CUDA source, after each row or each struct."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
+
+import numpy as np
 
 from swizgen.arch import LINE, VECTOR_BYTES, WORD
 from swizgen.arithmetic import Array, round_up
@@ -17,12 +19,14 @@ from swizgen.text import pluralize
 from swizgen.trace.source_uses import Part
 
 _TRIED = 2  # paddings of one period
-_LOOSE = "array_declarator", "abstract_array_declarator", "argument_list", "init_declarator"
-_LOOSE += "subscript_argument_list", "assignment_expression", "parenthesized_expression"  # type: ignore[assignment]
+_LOOSE = (  # a sum needs no parentheses in these
+    *("array_declarator", "abstract_array_declarator", "argument_list", "init_declarator"),
+    *("subscript_argument_list", "assignment_expression", "parenthesized_expression"),
+)
 
 
 class Padder:
-    """`spare` is how many bytes may be added. `has_run` says whether the block ran a node's line."""
+    """`spare` bytes may be added. `has_run` says whether the block ran a node's line."""
 
     def __init__(
         self,
@@ -40,11 +44,11 @@ class Padder:
     def propose(self) -> list[Candidate]:
         """Raise ObstacleError if there is none, and a line prevents one."""
         found, obstacles = list[Candidate](), list[ObstacleError]()
-        ways = [partial(self._pad_rows, each) for each in self._list_pitches()]
-        for way in [*ways, *([self._pad_elements] if self.declared.size > WORD else [])]:
+        ways = [*map(self._pad_rows, self._list_pitches())]
+        for way in ways + [self._pad_elements()] * (self.declared.size > WORD):
             try:
                 self._require_own_memory()
-                found += way()
+                found += way
             except ObstacleError as error:
                 obstacles.append(error)
         if obstacles and not found:
@@ -76,7 +80,7 @@ class Padder:
             )
 
     def _list_pitches(self) -> list[int]:
-        """Return the bytes in a row, or for a flat array each factor of its size as it is written."""
+        """Return the bytes in a row. A flat array may have any factor of its written size."""
         declared, integers = self.declared, self.part.uses.types.integers
         if len(declared.dims) > 1:
             return [declared.dims[-1] * declared.size]
@@ -105,7 +109,7 @@ class Padder:
         )
 
     def _rank(self, period: int, step: int) -> Iterator[tuple[int, int]]:
-        """Yield the best paddings in bytes, each with what it saves: the best of each vector width."""
+        """Yield the best padding in bytes for each vector width, with what it saves."""
         pattern, rows = self.pattern, -(-(self.declared.bytes or self.pattern.extent) // period)
         best = dict[int, tuple[int, int]]()
         for pad in range(step, LINE + 1, step):
@@ -260,4 +264,4 @@ def _wrap_type(pad: int, span: Span) -> list[Edit]:
 
 
 def _pad(period: int, pad: int, offsets: Array) -> Array:
-    return offsets + offsets // period * pad
+    return np.asarray(offsets + offsets // period * pad)

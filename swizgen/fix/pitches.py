@@ -1,7 +1,7 @@
-"""This module finds all that must grow with an array's rows, and shows that nothing else depends on it.
+"""This module finds all that must grow with an array's rows, and checks that nothing else would.
 
-Every offset is split into whole rows and a column. Padding keeps an access right if its column stays
-inside the row, and each expression that stands for rows grows with them.
+Every offset is split into whole rows and a column. Padding keeps an access right if its column
+stays inside the row, and each expression that stands for rows grows with them.
 """
 
 from collections.abc import Callable, Iterator
@@ -105,7 +105,7 @@ class PitchFinder:
         return Split(ZERO, total.pitches, total.names)
 
     def _is_subscript(self, access: Access, columns: list[Split]) -> bool:
-        """C++ keeps the last subscript of `a[i][j]` inside its row, though `a[0][j]` often is not."""
+        """C++ keeps the `j` of `a[i][j]` inside its row, though in `a[0][j]` it often is not."""
         offsets, size = access.path.offsets, access.footprint.bytes
         rows = [k for k, each in enumerate(offsets) if each.target.dims]
         if (
@@ -129,9 +129,9 @@ class PitchFinder:
         return bool(is_chain and is_whole and row.bytes.value is None and not may_overrun)
 
     def _split_offset(self, offset: Offset) -> Split:
-        if not offset.index:
+        if not offset.amount:
             return Split(offset.bytes)
-        return self._split(offset.index, offset.frame, offset.target.bytes).repeat(offset.times)
+        return self._split(offset.amount, offset.frame, offset.target.bytes).repeat(offset.times)
 
     def _split(self, whole: Node, frame: Frame, unit: int) -> Split:
         node, value = whole.bare, self.integers.evaluate(whole, frame) * exactly(unit)
@@ -153,7 +153,7 @@ class PitchFinder:
             left, right = (self._split(node[each], frame, unit) for each in ("left", "right"))
             yield left + right.repeat(exactly(1 if node.operator == "+" else -1))
         elif node.kind == "binary_expression" and node.operator == "*":
-            for one, other in (node.operands[::-1], node.operands):
+            for one in node.operands[::-1]:
                 if (split := self._split(one, frame, unit)).column == ZERO:
                     yield split
             for one, other in (node.operands[::-1], node.operands):
@@ -170,7 +170,7 @@ class PitchFinder:
                 )
 
     def find_constant(self, split: Split) -> Node | None:
-        """Return the one number that, if it grew, would make every row grow and change nothing else."""
+        """Return a number that, if it grew, would make every row grow and change nothing else."""
         if any(each.rows != 1 or each.unit != split.pitches[0].unit for each in split.pitches):
             return None
         distinct = {each.node: each for each in split.pitches}.values()
@@ -206,7 +206,7 @@ class PitchFinder:
     def _list_addends(
         self, whole: Node, frame: Frame, names: list[tuple[Variable, Node]]
     ) -> Iterator[tuple[Node, list[tuple[Variable, Node]]]]:
-        """Yield each number that an expression adds once, the last first, with the names on the way."""
+        """Yield each number that a sum adds once, the last first, with the names on the way."""
         node = whole.bare
         if node.kind == "number_literal":
             yield node, names

@@ -14,6 +14,7 @@ class FixedArray:
     before: int
     after: int
     ideal: int
+    unavoidable: int  # wavefronts above the ideal that no layout removes
     changes: tuple[str, ...]  # what the patch does to its layout
     obstacles: tuple[str, ...]  # why conflicts remain
 

@@ -106,7 +106,7 @@ class Search:
 
 
 def _count(run: Run, target: Target) -> tuple[int, int]:
-    """Return the wavefronts and the ideal. A request that reaches several arrays counts for each."""
+    """Return the wavefronts and the ideal. A request to several arrays counts for each."""
     own = [x for x in run.trace.accesses if x.array is None or x.array in target.arrays]
     return sum(x.wavefronts or 0 for x in own), sum(x.ideal or 0 for x in own)
 

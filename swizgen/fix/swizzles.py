@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from functools import partial
 from math import inf
 
+from swizgen.arch import WORD
 from swizgen.arithmetic import is_power_of_two
 from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Const, Expr, Op, Var, substitute, variables
@@ -21,6 +23,14 @@ _IMPURE = "update_expression", "assignment_expression", "subscript_expression", 
 _PURE_CALL = re.compile(r"min|max|int|unsigned|static_cast")
 
 
+class _Form(Enum):
+    """The compiler merges loads only while it sees that they are adjacent, which an XOR hides."""
+
+    PLAIN = auto()
+    KEEPS_RUNS = auto()  # an index's offset in its chunk is added after the swizzle
+    SPLITS_SUMS = auto()  # and what a subscript adds to a chunk's start is passed by itself
+
+
 def propose_swizzles(
     part: Part, subscripts: Subscripts, pattern: Pattern, size: int, editor: Editor
 ) -> list[Candidate]:
@@ -30,37 +40,23 @@ def propose_swizzles(
     if len(pitches) > 1 and not all(map(is_power_of_two, pitches)):
         flat = min(moved, key=lambda each: _find_view(each)[1] or 0)
         raise ObstacleError(flat.nodes[0], "indexes it by rows of another length")
-    found, obstacles = [], []
-    for saved, xor in find_maps(
-        pattern, size, max(pitches, default=1), subscripts.period, subscripts.chunk
-    ):
-        merges = (
-            any(_find_run(xor, each) is not None for each in subscripts.found)
-            and pattern.widest > 4
-        )
-        for keeps_runs in (False, True)[: 1 + merges]:
-            writer = _Writer(part, subscripts, xor, keeps_runs, editor)
+    found, obstacles, pitch = list[Candidate](), [], max(pitches, default=1)
+    is_open = part.array.dims is None and part.region.size == inf
+    for saved, xor in find_maps(pattern, size, pitch, subscripts.period, subscripts.chunk):
+        has_runs = any(_find_run(xor, each) for each in subscripts.found)
+        layout = xor.describe(min(each.column.target.bytes for each in subscripts.found))
+        notes = (f"The launch's dynamic shared memory must be a multiple of {xor.block} bytes.",)
+        for form in _Form if has_runs and pattern.widest > WORD else [_Form.PLAIN]:
             try:
-                edits = tuple(writer.write())
+                edits = tuple(_Writer(part, subscripts, xor, form, editor).write())
             except ObstacleError as error:
                 obstacles.append(error)
                 continue
-            layout = xor.describe(min(each.column.target.bytes for each in subscripts.found))
-            notes = (
-                f"The launch's dynamic shared memory must be a multiple of {xor.block} bytes.",
-            )
-            is_open = part.array.dims is None and part.region.size == inf
             relocate = _relocate(part, xor)
-            found.append(
-                Candidate(
-                    "swizzle",
-                    layout,
-                    saved,
-                    edits,
-                    relocate,
-                    notes=notes * is_open,
-                )
-            )
+            if all(each.edits != edits for each in found):
+                found += [
+                    Candidate("swizzle", layout, saved, edits, relocate, notes=notes * is_open)
+                ]
     if obstacles and not found:
         raise obstacles[0]
     return found
@@ -68,7 +64,9 @@ def propose_swizzles(
 
 def _relocate(part: Part, xor: XorMap) -> Relocation:
     start, size = part.start - part.array.start, part.end - part.start
-    return lambda x: x + ((start <= x) & (x < start + size)) * (xor(abs(x - start)) - (x - start))
+    return lambda x: (
+        x + ((start <= x) & (x < start + size)) * (xor.apply(abs(x - start)) - (x - start))
+    )
 
 
 def _is_origin(subscript: Subscript) -> bool:
@@ -89,63 +87,44 @@ def _find_run(xor: XorMap, subscript: Subscript) -> int | None:
 
 
 class _Writer:
-    """With `keeps_runs`, an index's offset in its chunk is added after the swizzle.
-
-    Otherwise the compiler no longer sees that neighbours are adjacent, and stops merging them.
-    """
-
     def __init__(
-        self, part: Part, subscripts: Subscripts, xor: XorMap, keeps_runs: bool, editor: Editor
+        self, part: Part, subscripts: Subscripts, xor: XorMap, form: _Form, editor: Editor
     ) -> None:
-        self.part, self.subscripts, self.xor, self.keeps_runs = part, subscripts, xor, keeps_runs
+        self.part, self.subscripts, self.xor, self.form = part, subscripts, xor, form
         self.editor, self.unit = editor, editor.unit
         self.found = [each for each in subscripts.found if not _is_origin(each)]
         self.views = {_find_view(each) for each in self.found}
-        self.stem = "swizzle_" + re.sub(r"\W", "_", part.find_declaration()[0].name.text.strip("_"))
+        self.noun = part.find_declaration()[0].name.text
         holders = [x.name.text for each in part.uses.accesses for x, _ in each.path.holders[-1:]]
         if part.array.dims is None and not part.region.name and len(set(holders)) == 1:
-            self.stem = f"swizzle_{holders[0]}"
+            self.noun = holders[0]
         self.helpers: dict[tuple[str, int, int | None], tuple[str, list[Node]]] = {}
 
     def write(self) -> Iterator[Edit]:
         changes = [each for subscript in self.found for each in self._change(subscript)]
         edits = self.editor.apply(changes)
-        for (axis, *view), (name, users) in self.helpers.items():
-            yield self._define(axis, name, users, self.xor.list_terms(*view))  # type: ignore[arg-type]
+        for (axis, size, row_bytes), (name, users) in self.helpers.items():
+            yield self._define(axis, size, name, users, self.xor.list_terms(size, row_bytes))
         yield from (*self._assert_sizes(), *edits)
 
     def _change(self, subscript: Subscript) -> Iterator[Change]:
         view, column = _find_view(subscript), subscript.nodes[0]
         row = subscript.row or subscript.first_row
-        nodes = {"row": row.index, "col": column} if row and row.index else {"index": column}
+        nodes = {"row": row.amount, "col": column} if row and row.amount else {"index": column}
         terms = self.xor.list_terms(*view)
         for axis in [*terms]:
             expression = apply_terms(axis, terms)
             others = {name: nodes[name] for name in nodes.keys() & variables(expression) - {axis}}
             for each in others.values():
                 _require_pure(each)
-            if (
-                axis == "col"
-                and not subscript.row
-                and variables(expression) == {"col", "row"}
-                and all(variables(x) == {"row"} for x in terms[axis])
-            ):
+            is_by_row = all(variables(each) == {"row"} for each in terms[axis])
+            if axis == "col" and is_by_row and not subscript.row:
                 continue  # row 0 is not swizzled
             if self._is_inline(terms):
                 yield [column, *others.values()], partial(self._inline, terms["col"][0], nodes)
                 continue
             if (axis, *view) not in self.helpers:
-                suffix = (
-                    "_row"
-                    if axis == "row"
-                    else f"_{view[0]}b"
-                    if len({x for x, _ in self.views}) > 1
-                    else ""
-                )
-                suffix += "_flat" if axis == "index" and any(rows for _, rows in self.views) else ""
-                taken = [name for name, _ in self.helpers.values()]
-                name = self.editor.choose_name(self.stem + suffix)
-                self.helpers[axis, *view] = f"{name}_{len(taken)}" if name in taken else name, []
+                self.helpers[axis, *view] = self._name_helper(axis, view[0]), []
             name, users = self.helpers[axis, *view]
             users.append(column)
             plus = self._find_split(subscript) if axis != "row" else []
@@ -154,21 +133,37 @@ class _Writer:
                 partial(self._call, name, axis, len(others)),
             )
 
+    def _name_helper(self, axis: str, size: int) -> str:
+        parts = ["swizzle", self.noun.strip("_")]
+        if len(sizes := {each for each, _ in self.views}) > 1 and size != min(sizes - {1}):
+            parts.append(f"{size}b" if size > 1 else "byte")
+        if axis == "row" or (axis == "index" and any(x == size and y for x, y in self.views)):
+            parts.append(axis)
+        name, taken = (
+            self.editor.choose_name("_".join(parts)),
+            [x for x, _ in self.helpers.values()],
+        )
+        return f"{name}_{len(taken)}" if name in taken else name
+
     def _is_inline(self, terms: dict[str, list[Expr]]) -> bool:
         """A few plain subscripts get `col ^ row` in place."""
         is_simple = [*terms] == ["col"] and [*map(variables, terms["col"])] == [{"row"}]
         nodes = [x for each in self.found for x in each.nodes if x]
         is_plain = all(len(self.unit.tokens[each.start - 1].path) == 1 for each in nodes)
-        is_few = len(self.found) <= _MAX_INLINE and len(self.views) == 1 and not self.keeps_runs
-        return is_simple and is_plain and is_few
+        is_few = len(self.found) <= _MAX_INLINE and len(self.views) == 1
+        return is_simple and is_plain and is_few and self.form is _Form.PLAIN
 
     def _inline(self, term: Expr, nodes: dict[str, Node], column: Span, row: Span) -> list[Edit]:
         text = " ".join(self.unit.read(row).split())
         rest = to_c(
             substitute(term, {"row": Var(text if is_primary(nodes["row"]) else f"({text})")})
         )
+        parent = nodes["col"].parent
+        is_bracketed = parent and parent.kind == "subscript_argument_list"
+        if is_bracketed and self.unit.read(column) == "0":
+            return [Edit(*column, rest)]
         opening, closing = ("", "") if is_primary(nodes["col"]) else "()"
-        if (parent := nodes["col"].parent) and parent.kind != "subscript_argument_list":
+        if not is_bracketed:
             return wrap(column, f"({opening}", f"{closing} ^ ({rest}))")
         return wrap(column, opening, f"{closing} ^ ({rest})")
 
@@ -183,9 +178,9 @@ class _Writer:
         return [*wrap(own, f"{name}({before}", f"{after})"), *split]
 
     def _find_split(self, subscript: Subscript) -> Sequence[Node]:
-        """Return the operands of the `+` between a multiple of the chunk and the rest, if there is one."""
+        """Return the operands of a `+` between a multiple of the chunk and the rest."""
         run, node = _find_run(self.xor, subscript), subscript.nodes[0]
-        while self.keeps_runs and run and node.kind == "binary_expression" and node.operator == "+":
+        while self.form is _Form.SPLITS_SUMS and run and node.get("left") and node.operator == "+":
             left = self.part.uses.types.integers.evaluate(node["left"], subscript.column.frame)
             if left.multiple % run == 0:
                 is_written = all(
@@ -198,28 +193,31 @@ class _Writer:
         return []
 
     def _define(
-        self, axis: str, name: str, users: list[Node], terms: dict[str, list[Expr]]
+        self, axis: str, size: int, name: str, users: list[Node], terms: dict[str, list[Expr]]
     ) -> Edit:
         expression = apply_terms(axis, terms)
         parameters = [f"int {x}" for x in ("row", "col", "index") if x in variables(expression)]
-        noun = {"row": "row", "col": "column", "index": "index"}[axis]
-        comment = f"The {noun} at which an element of {self.part.name} is stored, swizzled to avoid bank conflicts."
-        body = [f"return {to_c(expression)};"]
-        size = next(key[1] for key, (each, _) in self.helpers.items() if each == name)
-        if self.keeps_runs and axis != "row" and (low := self.xor.chunk // size - 1):
-            parameters.append("int offset = 0")
-            comment += f"\nEach run of {low + 1} stays visibly adjacent, so that the compiler merges it into one access."
-            total = Op("+", (expression, Op("&", (Var("offset"), Const(low)))))
-            body = [
-                f"offset += {axis} & {low};",
-                f"{axis} = ({axis} & ~{low}) + (offset & ~{low});",
-                f"return {to_c(total)};",
-            ]
+        noun = {"row": "row", "col": "column", "index": "index" if size > 1 else "byte"}[axis]
+        comment = f"The {noun} at which {self.noun} keeps an element, to avoid bank conflicts."
+        body, low = [], self.xor.chunk // size - 1
+        if self.form is not _Form.PLAIN and axis != "row" and low:
+            comment += f"\nRuns of {low + 1} stay visibly adjacent, so that their accesses merge."
+            rest: Expr = Var("low")
+            body = [f"int low = {axis} & {low};", f"{axis} -= low;"]
+            if self.form is _Form.SPLITS_SUMS:
+                parameters.append("int offset = 0")
+                rest = Op("&", (Var("offset"), Const(low)))
+                body = [
+                    f"offset += {axis} & {low};",
+                    f"{axis} = ({axis} & ~{low}) + (offset & ~{low});",
+                ]
+            expression = Op("+", (expression, rest))
+        body.append(f"return {to_c(expression)};")
         head = f"__device__ __forceinline__ int {name}({', '.join(parameters)})"
         return self.editor.define_before(users, comment, head, body)
 
     def _assert_sizes(self) -> Iterator[Edit]:
-        """Where a constant gives a size that the swizzle rests on, make another value fail to compile."""
+        """Where a constant gives a size that it rests on, make a wrong value fail to compile."""
         variable, declared = self.part.find_declaration()
         dims, block = variable.declarator.dims, self.xor.block
         needs: dict[Node, str] = {}
@@ -239,11 +237,8 @@ class _Writer:
                 needs[outer] = f"== {declared.dims[-1]}"
             elif block > unit:
                 needs[outer] = f"% {block // (unit & -unit)} == 0"
-        conditions = {
-            node: f"{self.unit.quote(node) if is_primary(node) else f'({self.unit.quote(node)})'} {test}"
-            for node, test in needs.items()
-            if not self.editor.is_literal(node)
-        }
+        named = {node: test for node, test in needs.items() if not self.editor.is_literal(node)}
+        conditions = {node: f"{self.editor.quote_operand(node)} {x}" for node, x in named.items()}
         if self.subscripts.is_cast and (condition := self.editor.pin_element(variable, declared)):
             conditions[variable.name] = condition
         own = [x for node, x in conditions.items() if node in variable.declaration]

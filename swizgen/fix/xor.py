@@ -31,7 +31,7 @@ class XorMap(NamedTuple):
     pitch: int  # bytes in a row; or 1, where the offset is not cut into rows
     chunk: int  # bytes that it keeps together
 
-    def __call__(self, offsets: Array) -> Array:
+    def apply(self, offsets: Array) -> Array:
         bits, (row, column) = ceil_log2(self.pitch), np.divmod(offsets, self.pitch)
         row, column = np.divmod(self.map(row << bits | column), 1 << bits)
         return np.asarray(row * self.pitch + column)
@@ -92,7 +92,7 @@ def find_maps(
         search = _solve_linear if is_power_of_two(pitch) else _list_row_terms
         maps = (XorMap(each, pitch, own) for each in search(pattern, size, pitch, period, own))
         fitting = (x for x in maps if (size if is_power_of_two(pitch) else pitch) % x.block == 0)
-        counted = [(pattern.wavefronts - pattern.count(each, own), each) for each in fitting]
+        counted = [(pattern.wavefronts - pattern.count(each.apply, own), each) for each in fitting]
         if counted and (best := max(counted, key=lambda each: each[0]))[0] > 0:
             found[best[1].map] = best
     # Of equals, take the widest chunks that the code has now, and no wider.
@@ -135,7 +135,7 @@ def _solve_linear(
 def _list_row_terms(
     _: Pattern, size: int, pitch: int, period: float, chunk: int
 ) -> Iterator[LinearMap]:
-    """Yield each way to XOR some bits of the row into the column, within the row's largest power of two."""
+    """Yield each way to XOR bits of the row into the column, that keeps it in the row."""
     rows = int(period) // pitch if period < inf else 1 << ceil_log2(size // pitch)
     first, top, row_bits = (
         ceil_log2(chunk),

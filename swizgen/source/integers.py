@@ -116,8 +116,8 @@ class Integers:
             case "conditional_expression":
                 taken, *branches = (self.evaluate(each, frame) for each in operands)
                 return reduce(or_, branches) if taken.value is None else branches[not taken.value]
-            case "sizeof_expression" if size := self.size_of(operands[0].bare, frame):
-                return exactly(size)
+            case "sizeof_expression" if measured := self.size_of(operands[0].bare, frame):
+                return exactly(measured)
             case "call_expression" if words[0] in ("min", "max") and node["arguments"].operands:
                 pick = min if words[0] == "min" else max
                 each = [self.evaluate(x, frame) for x in node["arguments"].operands]
@@ -298,7 +298,7 @@ def _read_literal(text: str) -> Range:
 
 
 def _comes_first(use: Node, write: Node, loops: Sequence[Node]) -> bool:
-    """Return whether, in each iteration of the innermost loop, a use sees the value before a write."""
+    """Return whether a use comes before a write, in each iteration of the innermost loop."""
     if use in write:
         return write.children[0].role != "operator" and write.kind == "update_expression"
     if use.enclosing("lambda_expression") is not write.enclosing("lambda_expression"):

@@ -115,7 +115,7 @@ class KernelSource:
         return found
 
     def find_uses(self, variables: Sequence[Variable], compiled: Type | None) -> Uses:
-        """`compiled` is a variable's type as the compiler has it, for what the source leaves open."""
+        """`compiled` is the type as the compiler has it, for what the source leaves open."""
         is_dynamic = "extern" in variables[0].specifiers
         follower = Follower(self.types, self.frame, self.reachable if is_dynamic else None)
         for variable in variables:

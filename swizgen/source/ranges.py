@@ -51,7 +51,7 @@ class Range:
         return Range(low, high, self.multiple) if low <= high else self
 
     def apply(self, op: str, other: "Range") -> "Range":
-        """Apply one of C's operators. Types are not known, so a negative operand may have wrapped."""
+        """Apply one of C's operators. With no types, a negative operand may have wrapped."""
         a, b, is_positive = self.value, other.value, min(self.low, other.low) >= 0
         if op in "+-":
             return self + (other if op == "+" else -other)

@@ -80,12 +80,9 @@ class Function:
 
     @property
     def parameters(self) -> list[Node]:
-        found = (
-            (x for x in self.node.get("declarator").walk() if x.kind == "parameter_list")
-            if self.node.get("declarator")
-            else iter(())
-        )  # type: ignore[union-attr]
-        return listed.operands if (listed := next(found, None)) else []
+        declarator = self.node.get("declarator")
+        lists = (x for x in (declarator.walk() if declarator else ()) if x.kind == "parameter_list")
+        return listed.operands if (listed := next(lists, None)) else []
 
     @property
     def is_kernel(self) -> bool:
@@ -199,7 +196,7 @@ class TranslationUnit(SyntaxTree):
         ]
 
     def find_reachable(self, start: Function) -> set[Function]:
-        """Return a function and all that it may run: by name, or as part of a class that it names."""
+        """Return a function and all that it may run: by name, or in a class that it names."""
         by_name = defaultdict(list)
         for function in self.functions.values():
             owners = (x.get("name") for x in function.node.ancestors(*RECORDS))

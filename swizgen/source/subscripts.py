@@ -29,8 +29,8 @@ class Subscript(NamedTuple):
 
     @property
     def nodes(self) -> tuple[Node, Node | None]:
-        assert self.column.index
-        return self.column.index, self.row.index if self.row else None
+        assert self.column.amount
+        return self.column.amount, self.row.amount if self.row else None
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -48,10 +48,10 @@ class Subscripts(NamedTuple):
 def find_subscripts(uses: Uses, region: Region) -> Subscripts:
     accesses = uses.select(region)
     chosen = [_choose(each) for each in accesses]
-    by_index = {x.column.index: x for x, _ in chosen if x}
+    by_index = {x.column.amount: x for x, _ in chosen if x}
     for access, (own, _) in zip(accesses, chosen, strict=True):
         for position, offset in enumerate(access.path.offsets):
-            if other := by_index.get(offset.index):
+            if other := by_index.get(offset.amount):
                 if not own or own.key != other.key:
                     raise ObstacleError(
                         access.node, "shares a subscript with an access of another kind"

@@ -33,10 +33,13 @@ class Region(NamedTuple):
         return self.start < other.start + other.size and other.start < self.start + self.size
 
 
+WHOLE = Region()
+
+
 class Offset(NamedTuple):
     """An offset is a subscript or an addend, which is applied `times` times."""
 
-    index: Node | None  # None for the 1 of `++`
+    amount: Node | None  # None for the 1 of `++`
     frame: Frame
     target: Type  # what the pointer points to
     bytes: Range
@@ -58,7 +61,7 @@ class Path:
     kind: Literal["object", "pointer", "integer"]
     type: Type | None  # of the object, or of what is pointed to
     frame: Frame
-    region: Region = Region()
+    region: Region = WHOLE
     offsets: tuple[Offset, ...] = ()
     joins: tuple[Join, ...] = ()
     pitches: tuple[Bound, ...] = ()  # the last dimension of each array type on the way
@@ -91,7 +94,7 @@ class Uses:
     members: dict[Region, Member] = field(default_factory=dict)
 
     def find_region(self, name: str) -> Region:
-        return next((each for each in self.members if each.name == name), Region())
+        return next((each for each in self.members if each.name == name), WHOLE)
 
     def select(self, region: Region) -> list[Access]:
         """Return a region's accesses, or raise ObstacleError if that might not be all."""
@@ -197,7 +200,7 @@ class Follower:
             self._access(node, path)
 
     def _is_type(self, node: Node) -> bool:
-        """The parser takes `(Pointer)&x` for a bitwise and, as it does not know the names of types."""
+        """The parser knows no names of types, so it takes `(Pointer)&x` for a bitwise and."""
         found = self.unit.resolve(node.bare)
         return (
             not node.bare.children
@@ -411,7 +414,9 @@ class Follower:
         declarator = variable.declarator
         dims = declarator.dims if is_alias or declarator.pointers else declarator.dims[1:]
         element = self.types.read(variable.declaration["type"], path.frame)
-        if path.type is None and element and not is_alias:
+        # A pointer of another type comes from a specialization or an overload that is not used.
+        is_other = element and path.type and declarator.pointers and element.size != path.type.size
+        if element and not is_alias and (path.type is None or is_other):
             return path.retype(self.types.make_array(element, dims, path.frame))
         spelled = (Bound(dims[-1], path.frame),) if dims and dims[-1] else ()
         return replace(path, pitches=path.pitches + spelled)

@@ -25,7 +25,7 @@ _MAX_INSTANCES = 64
 
 
 class Part(NamedTuple):
-    """A part is what has one layout: a traced array, or a member of a struct that is cast over it."""
+    """A part has one layout. It is a traced array, or a member of a struct that is cast over it."""
 
     array: SharedArray
     start: int  # its address
@@ -52,7 +52,7 @@ class Part(NamedTuple):
 
 
 class SourceReader:
-    """Its methods raise InputError with the end of a sentence, where they cannot vouch for all uses."""
+    """Where a method cannot account for every use, it raises InputError with a sentence's end."""
 
     def __init__(self, kernel: Kernel, origin: Origin, block: Threads) -> None:
         self.kernel, self.origin, self.block = kernel, origin, block
@@ -124,7 +124,7 @@ class SourceReader:
                 find_subscripts(x, x.find_region(part.region.name)) for x in part.instances
             )
             for each in own.found if part.array.dims is None else ():
-                self.instances[0].require_private(each.column.index or self.sources.unit.root)
+                self.instances[0].require_private(each.column.amount or self.sources.unit.root)
             for other in others:
                 if differing := {x.nodes for x in other.found} ^ {x.nodes for x in own.found}:
                     raise ObstacleError(
