@@ -1,6 +1,7 @@
 """A candidate is an edit that may remove an array's conflicts, and has yet to be measured."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -56,12 +57,23 @@ class Pattern:
             replace(x, indices=np.where(x.indices < start, INACTIVE, x.indices - start))
             for x in merged
         ]
-        self.extent = max((int(x.indices.max()) + x.bytes for x in self.requests), default=0)
         self.wavefronts = self.count(lambda offsets: offsets)
         self.ideal = sum(each.ideal for each in self.requests)
         # The sources of a cp.async may cost more than that, whatever the layout.
         self.least = sum(max(each.ideal, each.source_bound) for each in self.requests)
-        self.excess = self.wavefronts - self.least
+
+    @property
+    def excess(self) -> int:
+        return self.wavefronts - self.least
+
+    def relocate(self, move: Relocation) -> "Pattern":
+        moved = copy(self)
+        moved.requests = [
+            replace(x, indices=np.where(x.indices == INACTIVE, INACTIVE, move(abs(x.indices))))
+            for x in self.requests
+        ]
+        moved.wavefronts = self.count(move)
+        return moved
 
     @property
     def widest(self) -> int:

@@ -11,6 +11,7 @@ from swizgen.fix.candidates import Candidate, Pattern, Target
 from swizgen.fix.cute import is_cute, list_cute_targets
 from swizgen.fix.editing import Editor
 from swizgen.fix.occupancy import find_dynamic_bytes, find_spare_bytes
+from swizgen.fix.padded_swizzles import propose_padded_swizzles
 from swizgen.fix.paddings import Padder
 from swizgen.fix.subjects import Subject, mirror
 from swizgen.fix.swizzles import propose_swizzles
@@ -105,15 +106,21 @@ class CudaSubject(Subject):
         size = int(part.end - part.start)
         if part.array.dims is None and part.region.size == inf:
             size = find_dynamic_bytes(self.before) - (part.start - part.array.start)
-        return propose_swizzles(part, self.reader.find_subscripts(part), pattern, size, editor)
+        subscripts = self.reader.find_subscripts(part)
+        for each in subscripts.found:
+            if each.may_leave_row and not self._has_run(each.nodes[0]):
+                raise ObstacleError(each.nodes[0], "may run past the end of a row")
+        return propose_swizzles(part, subscripts, pattern, size, editor)
+
+    def _has_run(self, node: Node) -> bool:
+        lines = {line for each in self.before.log.executed for line in each.lines}
+        return self.reader.instances[0].has_lines(node, lines)
 
     def _pad(self, part: Part, pattern: Pattern, editor: Editor) -> list[Candidate]:
         if part.array.dims is None:
             raise InputError(_DYNAMIC)
-        log, source = self.before.log, self.reader.instances[0]
-        lines = {line for each in log.executed for line in each.lines}
-
-        def has_run(node: Node) -> bool:
-            return source.has_lines(node, lines)
-
-        return Padder(part, pattern, find_spare_bytes(self.before), editor, has_run).propose()
+        spare, swizzled = find_spare_bytes(self.before), []
+        padder = Padder(part, pattern, spare, editor, self._has_run)
+        with suppress(InputError, ObstacleError):  # the swizzle by itself has said why
+            swizzled = propose_padded_swizzles(padder, self.reader.find_subscripts(part))
+        return padder.propose() + [each for each in swizzled if each.predicted > 0]

@@ -74,6 +74,12 @@ def _note_scope(before: Run, best: Trial) -> Iterator[str]:
         yield "It is checked only for the instances of the template that this file has."
 
 
+def _note_shared_requests(run: Run) -> Iterator[str]:
+    for each in run.trace.accesses:
+        if not each.array and each.wavefronts != each.ideal:
+            yield f"{each.name} conflicts between arrays, which no one array's layout decides."
+
+
 def _report(
     before: Run,
     best: Trial,
@@ -84,7 +90,7 @@ def _report(
     arrays = tuple(_report_array(each, before, best, obstacles) for each in old.arrays)
     ideal = min(old.counted[1], new.counted[1]) if old.complete else None
     counts, was, now = (old.wavefronts, new.wavefronts, ideal), _measure(before), _measure(best.run)
-    notes = *notes, *old.notes
+    notes = *notes, *_note_shared_requests(best.run), *old.notes
     return Fix(old.kernel, old.arch, old.block, *counts, arrays, was, now, notes)
 
 

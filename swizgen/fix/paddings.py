@@ -1,17 +1,19 @@
 """This module proposes padding for an array in CUDA source, after each row or each struct."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from swizgen.arch import LINE, VECTOR_BYTES, WORD
-from swizgen.arithmetic import Array, round_up
+from swizgen.arithmetic import Array, ceil_div, round_up
 from swizgen.fix.candidates import Candidate, Edit, Pattern
 from swizgen.fix.editing import Change, Editor, wrap
 from swizgen.fix.pitches import Pitch, PitchFinder, Split
 from swizgen.source.integers import Bound
 from swizgen.source.preprocessor import Span
+from swizgen.source.scopes import RECORDS
 from swizgen.source.subscripts import add_up
 from swizgen.source.syntax import Node, ObstacleError
 from swizgen.source.uses import Uses
@@ -44,10 +46,9 @@ class Padder:
     def propose(self) -> list[Candidate]:
         """Raise ObstacleError if there is none, and a line prevents one."""
         found, obstacles = list[Candidate](), list[ObstacleError]()
-        ways = [*map(self._pad_rows, self._list_pitches())]
+        ways = [*map(self._pad_best_rows, self._list_pitches())]
         for way in ways + [self._pad_elements()] * (self.declared.size > WORD):
             try:
-                self._require_own_memory()
                 found += way
             except ObstacleError as error:
                 obstacles.append(error)
@@ -62,15 +63,11 @@ class Padder:
             self.declared.pitch and self.declared.pitch.node not in declaration
         ):
             raise ObstacleError(declaration, "shares its size with another declaration")
-        for member in (
-            x
-            for y in uses.members.values()
-            if y.variable is self.variable
-            for x in y.variable.name.ancestors("struct_specifier", "class_specifier")
-        ):
-            holders = [x for each in uses.accesses for x, _ in each.path.holders]
-            own = [each.declaration for each in (*uses.declared, *holders)]
-            name = member.get("name")
+        holders = (holder for each in uses.accesses for holder, _ in each.path.holders)
+        own = [each.declaration for each in (*uses.declared, *holders)]
+        is_member = self.part.region in uses.members
+        for record in self.variable.name.ancestors(*RECORDS) if is_member else ():
+            name = record.get("name")
             for mention in self.unit.mentions[name.text] if name else ():
                 if mention is not name and not any(mention in each for each in own):
                     raise ObstacleError(mention, "uses the struct that holds it for something else")
@@ -110,7 +107,7 @@ class Padder:
 
     def _rank(self, period: int, step: int) -> Iterator[tuple[int, int]]:
         """Yield the best padding in bytes for each vector width, with what it saves."""
-        pattern, rows = self.pattern, -(-(self.declared.bytes or self.pattern.extent) // period)
+        pattern, rows = self.pattern, ceil_div(self.declared.bytes, period)
         best = dict[int, tuple[int, int]]()
         for pad in range(step, LINE + 1, step):
             if pad * rows > self.spare:
@@ -124,47 +121,41 @@ class Padder:
         ranked = sorted((x for x in best.values() if x[0] > 0), reverse=True)
         yield from ((-pad, saved) for saved, pad in ranked[:_TRIED])
 
-    def _pad_rows(self, pitch: int) -> Iterator[Candidate]:
-        size, splits, step = self.declared.size, list[Split](), 1
+    def _pad_best_rows(self, pitch: int) -> Iterator[Candidate]:
+        _, step = self._split_rows(pitch)
+        for pad, saved in self._rank(pitch, step):
+            yield replace(self.pad_rows(pitch, pad), predicted=saved)
+
+    def pad_rows(self, pitch: int, pad: int) -> Candidate:
+        """Both are in bytes."""
+        (split, step), size, editor = self._split_rows(pitch), self.declared.size, self.editor
+        if pad % step:
+            raise ObstacleError(self.variable.name, "has accesses that padding would misalign")
+        constant = PitchFinder(self.part.uses, pitch, self.has_run).find_constant(split)
+        edits = self._raise_constant(constant, pad // split.pitches[0].unit)
+        edits = edits or editor.apply([self._grow(each, pad) for each in split.pitches])
+        if step > size and (condition := editor.pin_element(self.variable, self.declared)):
+            message = f"the padding of {self.variable.name.text} needs this"
+            edits.append(editor.assert_after(self.variable.name, condition, message))
+        layout = f"{pluralize(pad // size, 'element')} of padding after each row"
+        return Candidate("padding", layout, 0, tuple(edits), partial(_pad, pitch, pad))
+
+    def _split_rows(self, pitch: int) -> tuple[Split, int]:
+        """Return what must grow with the rows, and the bytes that padding must be a multiple of."""
+        self._require_own_memory()
+        splits, elements = list[Split](), 1
         for uses in self.part.instances:
-            declared = self.part.find_declaration(uses)[1]
-            own = (
-                declared.dims[-1] * declared.size
-                if len(declared.dims) > 1
-                else self._find_pitch(splits, uses, declared.pitch, pitch)
-            )
-            splits.append(
-                PitchFinder(uses, own, self.has_run).find(
-                    uses.find_region(self.part.region.name), declared
-                )
-            )
-            units = [self._find_alignment(uses), *(each.unit for each in splits[-1].pitches)]
-            step = max(step, -(-max(units) // declared.size))
-            if differing := {x.node: 0 for x in splits[-1].pitches}.keys() ^ {
-                x.node for x in splits[0].pitches
-            }:
+            declared, region = self.part.find_declaration(uses)[1], self.part.region.name
+            is_flat = len(declared.dims) == 1
+            flat_pitch = self._find_pitch(splits, uses, declared.pitch, pitch)
+            own = flat_pitch if is_flat else declared.dims[-1] * declared.size
+            split = PitchFinder(uses, own, self.has_run).find(uses.find_region(region), declared)
+            splits.append(split)
+            unit = max(self._find_alignment(uses), *(each.unit for each in split.pitches))
+            elements = max(elements, ceil_div(unit, declared.size))
+            if differing := {x.node for x in split.pitches} ^ {x.node for x in splits[0].pitches}:
                 raise ObstacleError(differing.pop(), "is a row's length only in some instances")
-        constant = PitchFinder(self.part.uses, pitch, self.has_run).find_constant(splits[0])
-        for pad, saved in self._rank(pitch, step * size):
-            edits = self._raise_constant(
-                constant, pad // splits[0].pitches[0].unit
-            ) or self.editor.apply([self._grow(each, pad) for each in splits[0].pitches])
-            if step > 1 and (condition := self.editor.pin_element(self.variable, self.declared)):
-                edits.append(
-                    self.editor.assert_after(
-                        self.variable.name,
-                        condition,
-                        f"the padding of {self.variable.name.text} needs this",
-                    )
-                )
-            layout = f"{pluralize(pad // size, 'element')} of padding after each row"
-            yield Candidate(
-                "padding",
-                layout,
-                saved,
-                tuple(edits),
-                partial(_pad, pitch, pad),
-            )
+        return splits[0], elements * self.declared.size
 
     def _find_pitch(self, splits: list[Split], uses: Uses, size: Bound | None, pitch: int) -> int:
         """Return a flat array's pitch in another instance: what the same factor is there."""
@@ -215,6 +206,7 @@ class Padder:
 
     def _pad_elements(self) -> Iterator[Candidate]:
         """Wrap each element in a struct, since its own type may be used in other memory too."""
+        self._require_own_memory()
         declaration, size, changes = self.variable.declaration, self.declared.size, list[Change]()
         for node in self.part.uses.measured:
             raise ObstacleError(node, "takes its size or its type")

@@ -32,7 +32,12 @@ class _Form(Enum):
 
 
 def propose_swizzles(
-    part: Part, subscripts: Subscripts, pattern: Pattern, size: int, editor: Editor
+    part: Part,
+    subscripts: Subscripts,
+    pattern: Pattern,
+    size: int,
+    editor: Editor,
+    is_padded: bool = False,
 ) -> list[Candidate]:
     """`size` is the part's, or for dynamic memory as much as the launch is known to have."""
     moved = [each for each in subscripts.found if not _is_origin(each)]
@@ -48,11 +53,11 @@ def propose_swizzles(
         notes = (f"The launch's dynamic shared memory must be a multiple of {xor.block} bytes.",)
         for form in _Form if has_runs and pattern.widest > WORD else [_Form.PLAIN]:
             try:
-                edits = tuple(_Writer(part, subscripts, xor, form, editor).write())
+                edits = tuple(_Writer(part, subscripts, xor, form, editor).write(is_padded))
             except ObstacleError as error:
                 obstacles.append(error)
                 continue
-            relocate = _relocate(part, xor)
+            relocate = _relocate(part.start - part.array.start, size, xor)
             if all(each.edits != edits for each in found):
                 found += [
                     Candidate("swizzle", layout, saved, edits, relocate, notes=notes * is_open)
@@ -62,8 +67,7 @@ def propose_swizzles(
     return found
 
 
-def _relocate(part: Part, xor: XorMap) -> Relocation:
-    start, size = part.start - part.array.start, part.end - part.start
+def _relocate(start: int, size: int, xor: XorMap) -> Relocation:
     return lambda x: (
         x + ((start <= x) & (x < start + size)) * (xor.apply(abs(x - start)) - (x - start))
     )
@@ -100,12 +104,12 @@ class _Writer:
             self.noun = holders[0]
         self.helpers: dict[tuple[str, int, int | None], tuple[str, list[Node]]] = {}
 
-    def write(self) -> Iterator[Edit]:
+    def write(self, is_padded: bool) -> Iterator[Edit]:
         changes = [each for subscript in self.found for each in self._change(subscript)]
         edits = self.editor.apply(changes)
         for (axis, size, row_bytes), (name, users) in self.helpers.items():
             yield self._define(axis, size, name, users, self.xor.list_terms(size, row_bytes))
-        yield from (*self._assert_sizes(), *edits)
+        yield from (*self._assert_sizes(is_padded), *edits)
 
     def _change(self, subscript: Subscript) -> Iterator[Change]:
         view, column = _find_view(subscript), subscript.nodes[0]
@@ -216,7 +220,7 @@ class _Writer:
         head = f"__device__ __forceinline__ int {name}({', '.join(parameters)})"
         return self.editor.define_before(users, comment, head, body)
 
-    def _assert_sizes(self) -> Iterator[Edit]:
+    def _assert_sizes(self, is_padded: bool) -> Iterator[Edit]:
         """Where a constant gives a size that it rests on, make a wrong value fail to compile."""
         variable, declared = self.part.find_declaration()
         dims, block = variable.declarator.dims, self.xor.block
@@ -239,6 +243,9 @@ class _Writer:
                 needs[outer] = f"% {block // (unit & -unit)} == 0"
         named = {node: test for node, test in needs.items() if not self.editor.is_literal(node)}
         conditions = {node: f"{self.editor.quote_operand(node)} {x}" for node, x in named.items()}
+        if is_padded and dims[-1] in conditions:  # its text is being changed
+            row_type = variable.name.text + "[0]" * (len(dims) - 1)
+            conditions[dims[-1]] = f"sizeof({row_type}) == {self.xor.pitch}"
         if self.subscripts.is_cast and (condition := self.editor.pin_element(variable, declared)):
             conditions[variable.name] = condition
         own = [x for node, x in conditions.items() if node in variable.declaration]

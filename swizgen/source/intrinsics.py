@@ -35,13 +35,18 @@ def read_call(call: Node, position: int, integers: Integers, frame: Frame) -> Fo
     name = callee.text if callee else ""
     if _WMMA.get(name) == position and len(arguments) > 2:
         return Footprint(VECTOR_BYTES, VECTOR_BYTES, Bound(arguments[2], frame))
-    if name not in _SIZED or len(arguments) < 3:
+    is_copy = name == "memcpy_async" and position == 0 and len(arguments) == 4  # with no group
+    if not (is_copy or name in _SIZED) or len(arguments) < 3:
         raise ObstacleError(
             call, f"passes a pointer into it to {name}, which is not in your source"
         )
-    if not 0 < (size := integers.evaluate(arguments[2], frame).high) < inf:
+    given = arguments[2].bare
+    is_aligned = given.kind == "call_expression" and "aligned_size_t" in given["function"].words
+    count = given["arguments"] if is_aligned else given
+    if not 0 < (size := integers.evaluate(count, frame).high) < inf:
         raise ObstacleError(call, f"gives {name} a size that is not known")
-    return Footprint(int(size), int(size) if name == _SIZED[-1] else 1)
+    is_aligned |= name == "__pipeline_memcpy_async"
+    return Footprint(int(size), min(int(size) & -int(size), VECTOR_BYTES) if is_aligned else 1)
 
 
 def read_asm(operand: Node, integers: Integers, frame: Frame) -> Footprint:

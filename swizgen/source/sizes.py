@@ -58,6 +58,9 @@ class Types:
             node.kind == "type_descriptor" and read_declarator(node.get("declarator")).pointers
         )
         found = None if is_pointer else self.read(node, frame)
+        named = self.unit.resolve(node) if node.kind == "identifier" else []
+        if len(named) == 1 and named[0].declaration.kind == "declaration":
+            found = None if named[0].declarator.is_reference else self._read_member(named[0], frame)
         return _POINTER_BYTES if is_pointer else found.bytes if found else None
 
     def read(self, node: Node, frame: Frame) -> Type | None:

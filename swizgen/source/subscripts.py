@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from swizgen.arch import LINE
 from swizgen.arithmetic import ceil_log2, is_power_of_two
-from swizgen.source.ranges import ZERO, Range
+from swizgen.source.ranges import ZERO, Range, exactly
 from swizgen.source.syntax import Node, ObstacleError
 from swizgen.source.uses import Access, Offset, Region, Uses
 
@@ -33,6 +33,12 @@ class Subscript(NamedTuple):
         return self.column.amount, self.row.amount if self.row else None
 
     @property
+    def may_leave_row(self) -> bool:
+        """C++ forbids that, so it is suspected only of a column whose bounds are known."""
+        column = self.column.bytes
+        return bool(self.row and (self.row.target.bytes <= column.high < inf or column.high < 0))
+
+    @property
     def key(self) -> tuple[object, ...]:
         return self.nodes, self.column.target.bytes, self.row and self.row.target.bytes
 
@@ -50,6 +56,8 @@ def find_subscripts(uses: Uses, region: Region) -> Subscripts:
     chosen = [_choose(each) for each in accesses]
     by_index = {x.column.amount: x for x, _ in chosen if x}
     for access, (own, _) in zip(accesses, chosen, strict=True):
+        if own and own.row and _adds_rows(uses, own.nodes[0], own):
+            raise ObstacleError(access.node, "runs past the end of a row")
         for position, offset in enumerate(access.path.offsets):
             if other := by_index.get(offset.amount):
                 if not own or own.key != other.key:
@@ -64,6 +72,17 @@ def find_subscripts(uses: Uses, region: Region) -> Subscripts:
         len({chunk, *(size for size, _ in sizes), *(x.column.target.bytes for x in found)}) > 1
     )
     return Subscripts(found, chunk, widest, is_cast, period)
+
+
+def _adds_rows(uses: Uses, term: Node, subscript: Subscript) -> bool:
+    """C++ forbids `a[i][j + WIDTH]`, but it works, and people write it."""
+    assert subscript.row
+    node, column, pitch = term.bare, subscript.column, subscript.row.target.bytes
+    value = uses.types.integers.evaluate(node, column.frame) * exactly(column.target.bytes)
+    if value != ZERO and value.multiple % pitch == 0:
+        return True
+    terms = node.operands if node.kind == "binary_expression" and node.operator == "+" else []
+    return any(_adds_rows(uses, each, subscript) for each in terms)
 
 
 def add_up(offsets: Sequence[Offset]) -> Range:

@@ -25,7 +25,8 @@ ARGUMENTS = {
     "skip": {"flag": "*i32", "x": "*fp32", "out": "*fp32"},
     "described": {"tiles": "tensordesc<fp16[16,64]>", "pair": ("*fp32", 16)},
     "pipelined": dict.fromkeys("ab", "tensordesc<fp16[32,64]>")
-    | {"c": "tensordesc<fp16[32,32]>", "depth": 128, "SPECIALIZE": False},
+    | {"c": "tensordesc<fp16[32,32]>", "depth": 128, "SPECIALIZE": False}
+    | {"c.shape[0]": 32, "c.shape[1]": 32},
 }
 COLUMN = "{ volatile __shared__ Item t[32][PITCH]; t[threadIdx.x][0] = 1; }"
 

@@ -179,6 +179,9 @@ def _bind_compiled(
     kernel = open_build(_make_build(compiled, parameters)).load_kernel(None)
     known = ((x.name, _encode(x, position)) for position, x in enumerate(parameters))
     args = {name: value for name, value in known if value is not None}
+    for each in parameters:  # before Hopper, a descriptor passes its shape and strides twice
+        if (given := each.name.replace(".base_", ".")) in parts:
+            args[each.name] = parts[given]
     if metadata.shared > (limit := find_spec(kernel.cubin.arch).shared_kib * 1024):
         notes.append(
             f"It cannot be launched: it needs {metadata.shared:,} bytes of shared memory, and a "

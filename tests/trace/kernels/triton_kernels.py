@@ -64,7 +64,7 @@ def described(tiles, pair):
 
 @triton.jit
 def pipelined(a, b, c, depth, SPECIALIZE: tl.constexpr):
-    product = tl.zeros_like(c.load([0, 0])).to(tl.float32)
+    product = tl.full(c.block_shape, 0, tl.float32)
     for k in tl.range(0, depth, 64, warp_specialize=SPECIALIZE):
         product = tl.dot(a.load([0, k]), b.load([0, k]).T, product)
     c.store([0, 0], product.to(tl.float16))
