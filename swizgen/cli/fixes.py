@@ -12,6 +12,7 @@ from swizgen.fix.report import Fix, GpuCheck
 
 _NOISE = 0.02  # times that are closer than this are called equal
 _FEW_MICROSECONDS = 5
+_SMALL_LAUNCH = " So small a launch says little: give the real --grid."
 
 
 @contextmanager
@@ -85,7 +86,5 @@ def _describe_gpu(check: GpuCheck) -> Iterator[Line]:
         yield text(f"{times}: {ratio:.2f}x as fast.", "green")
     else:
         verdict = "it is SLOWER" if ratio < 1 - _NOISE else "the fix BUYS NO TIME"
-        hint = " So small a launch says little: give the real --grid." * (
-            before < _FEW_MICROSECONDS
-        )
+        hint = _SMALL_LAUNCH if before < _FEW_MICROSECONDS else ""
         yield text(f"{times}, so {verdict}.{hint}", "yellow")

@@ -8,7 +8,9 @@ from swizgen.text import format_first, format_ranges, format_shape, join_words, 
 from swizgen.trace.report import Trace, TracedAccess, TracedArray, Traces, sum_known
 from swizgen.trace.symbols import abbreviate
 
-SOLVE_HINT = "--solve finds the best layout for each array."
+SOLVE_HINT = (
+    "--solve finds the best layout for each array, and `swizgen fix` gives a checked patch."
+)
 HEADING_WIDTH = 200  # of a name, where there are several kernels
 ROWS_SHOWN = 12  # of each one's accesses: those with the most excess
 
@@ -62,7 +64,7 @@ def format_block(block: Threads) -> str:
 
 
 def is_unsolved(trace: Trace) -> bool:
-    return any(x.wavefronts > x.ideal and not (x.paste or x.obstacle) for x in trace.arrays)
+    return any(x.wavefronts > x.ideal and not (x.layout or x.obstacle) for x in trace.arrays)
 
 
 def details(trace: Trace, most_rows: int | None = None) -> Iterator[Line]:
@@ -88,7 +90,7 @@ def details(trace: Trace, most_rows: int | None = None) -> Iterator[Line]:
     ]
     yield from [BLANK, *reasons] if reasons else []
     for array in trace.arrays:
-        yield from [BLANK, *_describe_fix(array)] if array.paste or array.obstacle else []
+        yield from [BLANK, *_describe_fix(array)] if array.layout or array.obstacle else []
 
 
 def _counts(access: TracedAccess) -> tuple[object, object, object]:
@@ -145,19 +147,18 @@ def _describe_worst(access: TracedAccess, is_untyped: bool) -> Line:
 def _describe_fix(array: TracedArray) -> Iterator[Line]:
     dims = "".join(f"[{dim}]" for dim in array.shape) if array.shape is not None else "[]"
     declared = f"{array.type or 'char'} {array.name}{dims}"
-    if array.paste:
-        optimality = f"optimal over {array.family}" if array.optimal else "not proved optimal"
-        optimality += (
-            ", for these instructions" if array.optimal and array.solved != array.ideal else ""
-        )
+    if array.layout:
+        searched = f"optimal over {array.family}, for these instructions at these widths"
+        optimality = searched if array.optimal else "not proved optimal"
         bound = f", for an ideal of {array.ideal}" if array.solved != array.ideal else ""
         gain = f"{array.solved} wavefronts instead of {array.wavefronts}{bound}"
-        yield text(f"{declared}: {array.notation} takes {gain}; {optimality}", "green")
-        yield text("Make every use of it go through this, and trace it again:")
-        yield text(f"  {array.paste}")
+        yield text(f"{declared}: {array.notation} would take {gain}; {optimality}", "green")
+        if array.paste:
+            yield text("Make every use of it go through this, and trace it again:")
+            yield text(f"  {array.paste}")
     else:
         yield text(f"{declared}: there is no swizzle, since {array.obstacle}", "yellow")
     yield from map(text, array.notes)
     if padding := array.padding:
         elements = pluralize(padding.elements, "element")
-        yield text(f"Padding each row by {elements} takes {padding.wavefronts} wavefronts.")
+        yield text(f"Padding each row by {elements} would take {padding.wavefronts} wavefronts.")

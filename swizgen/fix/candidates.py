@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from swizgen.arch import INACTIVE, WORD
+from swizgen.arch import INACTIVE, VECTOR_BYTES, WARP, WORD
 from swizgen.arithmetic import Array
+from swizgen.banks.model import INSTRUCTIONS
 from swizgen.banks.requests import Requests, concatenate
 from swizgen.trace.counting import AccessGroup
 
@@ -66,6 +67,12 @@ class Pattern:
     def excess(self) -> int:
         return self.wavefronts - self.least
 
+    def without_matrices(self) -> "Pattern":
+        """Take each ldmatrix or stmatrix as the plain loads that a compiler may use instead."""
+        plain = copy(self)
+        plain.requests = [_unpack_matrices(x) if x.instruction.matrix else x for x in self.requests]
+        return plain
+
     def relocate(self, move: Relocation) -> "Pattern":
         moved = copy(self)
         moved.requests = [
@@ -95,3 +102,11 @@ class Pattern:
             int(each.count(lambda offsets: relocate(offsets) + origin) @ each.repeats)
             for each in (self.narrow(widest) if widest else self.requests)
         )
+
+
+def _unpack_matrices(requests: Requests) -> Requests:
+    """Four lanes share each of a matrix's eight rows, and take a word each."""
+    rows = requests.indices[:, : requests.instruction.lanes]
+    words = (rows[:, :, None] + np.arange(0, VECTOR_BYTES, WORD)).reshape(-1, WARP)
+    copies = requests.select(np.arange(len(rows)).repeat(len(words) // len(rows)))
+    return replace(copies, instruction=INSTRUCTIONS["st"], bytes=WORD, indices=words)

@@ -11,8 +11,7 @@ from swizgen.fix.candidates import Candidate, Pattern, Target
 from swizgen.fix.cute import is_cute, list_cute_targets
 from swizgen.fix.editing import Editor
 from swizgen.fix.occupancy import find_dynamic_bytes, find_spare_bytes
-from swizgen.fix.padded_swizzles import propose_padded_swizzles
-from swizgen.fix.paddings import Padder
+from swizgen.fix.paddings import Padder, propose_padded_swizzles
 from swizgen.fix.subjects import Subject, mirror
 from swizgen.fix.swizzles import propose_swizzles
 from swizgen.source.files import SourceFile

@@ -21,13 +21,13 @@ _THREAD = 2**24  # a thread's number is above the bits of an address
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-class _Touch(NamedTuple):
+class _BlockAccess(NamedTuple):
     writes: bool
     size: int
     addresses: bytes  # one for each thread
 
 
-Interval = frozenset[_Touch]  # all that the threads do between two barriers
+Interval = frozenset[_BlockAccess]  # all that the threads do between two barriers
 
 
 class FootprintLog(CountingLog):
@@ -41,8 +41,8 @@ class FootprintLog(CountingLog):
         end: int | None = None,
     ) -> None:
         super().__init__(accesses, arrays, reserved, end)
-        self.intervals: dict[int, set[_Touch]] = defaultdict(set)
-        self._distinct: dict[_Touch, _Touch] = {}
+        self.intervals: dict[int, set[_BlockAccess]] = defaultdict(set)
+        self._distinct: dict[_BlockAccess, _BlockAccess] = {}
 
     def observe(self, instr: Instruction, addresses: Array, barriers: Array) -> None:
         access, passed = self.accesses[instr], barriers[addresses != INACTIVE]
@@ -53,8 +53,8 @@ class FootprintLog(CountingLog):
                 if is_level
                 else np.where(barriers == number, addresses, INACTIVE).astype(np.int32)
             )
-            touch = _Touch(not access.op.startswith("ld"), access.bytes, own.tobytes())
-            self.intervals[int(number)].add(self._distinct.setdefault(touch, touch))
+            made = _BlockAccess(not access.op.startswith("ld"), access.bytes, own.tobytes())
+            self.intervals[int(number)].add(self._distinct.setdefault(made, made))
         if len(self._distinct) * addresses.nbytes > MAX_BYTES:
             raise InputError(
                 "it makes too many different requests to check a patch. Give it a smaller problem."

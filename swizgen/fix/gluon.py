@@ -76,7 +76,9 @@ def _rank(run: Run, buffer: _Buffer) -> Iterator[tuple[Parameters, int]]:
     """The IR does not say where a buffer is, so each place of its size is a pattern."""
     groups, start = run.log.list_groups(), run.kernel.entry.shared.stop
     starts = range(start, start + (run.launch.geometry.shared_bytes or 1), buffer.bytes)
-    patterns = [Pattern(groups, at, at + buffer.bytes) for at in starts[:_MAX_WINDOWS]]
+    patterns = [
+        Pattern(groups, at, at + buffer.bytes).without_matrices() for at in starts[:_MAX_WINDOWS]
+    ]
     powers = [1 << k for k in range(ceil_log2(LINE) + 1)]
     options = {
         (vec, per_phase, max_phase): buffer.to_swizzle(vec, per_phase, max_phase)

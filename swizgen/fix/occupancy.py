@@ -19,7 +19,7 @@ def find_dynamic_bytes(run: Run) -> int:
     traced = filter(None, (each.requests for each in run.log.list_groups()))
     end = max((int(each.indices.max()) + each.bytes for each in traced), default=0)
     has_dynamic = any(each.dims is None for each in run.log.arrays)
-    return max(end - run.kernel.entry.shared.stop, 0) * has_dynamic
+    return max(end - run.kernel.entry.shared.stop, 0) if has_dynamic else 0
 
 
 def count_shared_bytes(run: Run) -> int:

@@ -7,14 +7,15 @@ from functools import partial
 import numpy as np
 
 from swizgen.arch import LINE, VECTOR_BYTES, WORD
-from swizgen.arithmetic import Array, ceil_div, round_up
-from swizgen.fix.candidates import Candidate, Edit, Pattern
+from swizgen.arithmetic import Array, ceil_div, ceil_log2, is_power_of_two, round_up
+from swizgen.fix.candidates import Candidate, Edit, Pattern, Relocation
 from swizgen.fix.editing import Change, Editor, wrap
 from swizgen.fix.pitches import Pitch, PitchFinder, Split
+from swizgen.fix.swizzles import propose_swizzles
 from swizgen.source.integers import Bound
 from swizgen.source.preprocessor import Span
 from swizgen.source.scopes import RECORDS
-from swizgen.source.subscripts import add_up
+from swizgen.source.subscripts import Subscript, Subscripts, add_up
 from swizgen.source.syntax import Node, ObstacleError
 from swizgen.source.uses import Uses
 from swizgen.text import pluralize
@@ -47,7 +48,8 @@ class Padder:
         """Raise ObstacleError if there is none, and a line prevents one."""
         found, obstacles = list[Candidate](), list[ObstacleError]()
         ways = [*map(self._pad_best_rows, self._list_pitches())]
-        for way in ways + [self._pad_elements()] * (self.declared.size > WORD):
+        ways += [self._pad_elements()] if self.declared.size > WORD else []
+        for way in ways:
             try:
                 found += way
             except ObstacleError as error:
@@ -249,6 +251,46 @@ class Padder:
                 edits,
                 partial(_pad, size, pad),
             )
+
+
+def propose_padded_swizzles(padder: Padder, subscripts: Subscripts) -> list[Candidate]:
+    """Pad rows of an odd length up to a power of two, so that they can be swizzled."""
+    part, declared, pattern = padder.part, padder.declared, padder.pattern
+    if len(declared.dims) < 2 or is_power_of_two(columns := declared.dims[-1]):
+        return []
+    pitch, wider = columns * declared.size, 1 << ceil_log2(columns)
+    size = declared.bytes // columns * wider
+    has_rows = all(x.row and x.row.target.dims == (columns,) for x in subscripts.found)
+    if not has_rows or size - declared.bytes > padder.spare:
+        return []
+    padding = padder.pad_rows(pitch, (wider - columns) * declared.size)
+    assert padding.relocate
+    padded = pattern.relocate(padding.relocate)
+    widened = subscripts._replace(
+        found=[_widen(each, wider) for each in subscripts.found],
+        period=subscripts.period / columns * wider,
+    )
+    return [
+        replace(
+            padding,
+            layout=f"{each.layout}, with {padding.layout}",
+            predicted=each.predicted + pattern.wavefronts - padded.wavefronts,
+            edits=padding.edits + each.edits,
+            relocate=partial(_compose, padding.relocate, each.relocate),
+        )
+        for each in propose_swizzles(part, widened, padded, size, padder.editor, is_padded=True)
+        if each.relocate
+    ]
+
+
+def _widen(subscript: Subscript, columns: int) -> Subscript:
+    assert subscript.row
+    row = subscript.row._replace(target=subscript.row.target._replace(dims=(columns,)))
+    return subscript._replace(row=row)
+
+
+def _compose(first: Relocation, second: Relocation, offsets: Array) -> Array:
+    return second(first(offsets))
 
 
 def _wrap_type(pad: int, span: Span) -> list[Edit]:

@@ -58,7 +58,7 @@ class Patch:
         for mark, side in ("---", "a"), ("+++", "b"):
             name = f"{side}/{file.path.relative_to(self.root).as_posix()}"
             escaped = "".join(_QUOTED.get(each, each) for each in name)
-            shown = f'"{escaped}"' if escaped != name else name + "\t" * (" " in name)
+            shown = f'"{escaped}"' if escaped != name else f"{name}\t" if " " in name else name
             yield f"{mark} {shown}\n"
 
     def _hunks(self, file: SourceFile) -> Iterator[str]:

@@ -1,15 +1,17 @@
 """This module lists what may be changed in a kernel written in Python, and compiles the changes."""
 
+import ast
 from collections.abc import Mapping
 from pathlib import Path
 
 from swizgen.errors import InputError
-from swizgen.fix.candidates import Target
-from swizgen.fix.cute_dsl import list_dsl_candidates
+from swizgen.fix.candidates import Candidate, Target
 from swizgen.fix.gluon import list_gluon_candidates
+from swizgen.fix.library_swizzles import rank_cute_swizzles, require_all_ran, require_plain_accesses
 from swizgen.fix.numba import list_numba_targets
-from swizgen.fix.python_source import PythonSource
+from swizgen.fix.python_source import PythonSource, read_integers
 from swizgen.fix.subjects import Subject, mirror
+from swizgen.layout.gf2 import Swizzle
 from swizgen.source.files import SourceFile
 from swizgen.trace.build import Options
 from swizgen.trace.frontends.opening import open_python
@@ -17,6 +19,7 @@ from swizgen.trace.frontends.traceable import Traceable
 from swizgen.trace.request import Request
 from swizgen.trace.tracing import Run
 
+_RAW_ADDRESSES = "toint", "llvm_ptr", "inline_asm"  # in CuTe DSL
 _NUMBA_ARRAY = "_cudapy_smem"  # in the name of each of Numba's shared arrays
 
 
@@ -56,9 +59,29 @@ class PythonSubject(Subject):
             elif _NUMBA_ARRAY in build.ptx:
                 return list_numba_targets(run, self.source)
             else:
-                found = list_dsl_candidates(run, self.source)
+                found = _list_dsl_candidates(run, self.source)
             if not any(found):
                 raise InputError("no other swizzle would save a wavefront.")
         except InputError as error:
             return [Target(names, obstacles=[f"Its layouts are left as they are, since {error}"])]
         return [Target(names, each) for each in found if each]
+
+
+def _list_dsl_candidates(run: Run, source: PythonSource) -> list[list[Candidate]]:
+    """Return new parameters for each `make_swizzle` of CuTe DSL."""
+    require_plain_accesses(run)
+    require_all_ran(run)
+    for node in ast.walk(source.tree):
+        if isinstance(node, ast.Attribute) and node.attr in _RAW_ADDRESSES:
+            raise InputError(f"{source.locate(node)} takes a plain address, which has no layout.")
+    found = list[list[Candidate]]()
+    for given in source.list_calls("make_swizzle", "b m s"):
+        if numbers := read_integers([given.get(each) for each in "bms"]):
+            old, nodes = Swizzle(*numbers), [given[each] for each in "bms"]
+            found.append([])
+            for new, saved in rank_cute_swizzles(run, old).items():
+                layout, edits = f"{new} in place of {old}", source.replace_numbers(nodes, new)
+                found[-1].append(Candidate("layout", layout, saved, edits, None))
+    if not found:
+        raise InputError("the file has no make_swizzle that is written in numbers.")
+    return found

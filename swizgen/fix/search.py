@@ -79,7 +79,7 @@ class Search:
 
     def _find_cost(self, target: Target, candidate: Candidate) -> float:
         wavefronts, ideal = _count(self.before, target)
-        return (wavefronts - ideal) * _PADDING_COST * (candidate.kind == "padding")
+        return (wavefronts - ideal) * _PADDING_COST if candidate.kind == "padding" else 0
 
     def _predict(self, target: Target, candidate: Candidate) -> float:
         return candidate.predicted - self._find_cost(target, candidate)
@@ -94,15 +94,16 @@ class Search:
             wavefronts - _count(trial.run, target)[0] - sum(map(self._scores.__getitem__, sharing))
         )
         cost = self._find_cost(target, trial.choice[target])
-        return saved - cost - (wavefronts - ideal) * _OCCUPANCY_COST * self._loses_blocks(trial)
+        return saved - cost - (wavefronts - ideal) * self._find_occupancy_cost(trial)
 
     def _score_whole(self, trial: Trial) -> tuple[float, int]:
         cost = sum(self._find_cost(*each) for each in trial.choice.items())
-        cost += _count_excess(self.before) * _OCCUPANCY_COST * self._loses_blocks(trial)
+        cost += _count_excess(self.before) * self._find_occupancy_cost(trial)
         return -trial.wavefronts - cost, -len(trial.choice)
 
-    def _loses_blocks(self, trial: Trial) -> bool:
-        return (count_blocks(trial.run) or 0) < (count_blocks(self.before) or 0)
+    def _find_occupancy_cost(self, trial: Trial) -> float:
+        has_fewer = (count_blocks(trial.run) or 0) < (count_blocks(self.before) or 0)
+        return _OCCUPANCY_COST if has_fewer else 0
 
 
 def _count(run: Run, target: Target) -> tuple[int, int]:

@@ -50,7 +50,9 @@ def propose_swizzles(
     for saved, xor in find_maps(pattern, size, pitch, subscripts.period, subscripts.chunk):
         has_runs = any(_find_run(xor, each) for each in subscripts.found)
         layout = xor.describe(min(each.column.target.bytes for each in subscripts.found))
-        notes = (f"The launch's dynamic shared memory must be a multiple of {xor.block} bytes.",)
+        notes = (
+            f"The launch's dynamic shared memory must be a multiple of {xor.map.block} bytes.",
+        )
         for form in _Form if has_runs and pattern.widest > WORD else [_Form.PLAIN]:
             try:
                 edits = tuple(_Writer(part, subscripts, xor, form, editor).write(is_padded))
@@ -60,7 +62,9 @@ def propose_swizzles(
             relocate = _relocate(part.start - part.array.start, size, xor)
             if all(each.edits != edits for each in found):
                 found += [
-                    Candidate("swizzle", layout, saved, edits, relocate, notes=notes * is_open)
+                    Candidate(
+                        "swizzle", layout, saved, edits, relocate, notes=notes if is_open else ()
+                    )
                 ]
     if obstacles and not found:
         raise obstacles[0]
@@ -223,7 +227,7 @@ class _Writer:
     def _assert_sizes(self, is_padded: bool) -> Iterator[Edit]:
         """Where a constant gives a size that it rests on, make a wrong value fail to compile."""
         variable, declared = self.part.find_declaration()
-        dims, block = variable.declarator.dims, self.xor.block
+        dims, block = variable.declarator.dims, self.xor.map.block
         needs: dict[Node, str] = {}
         for row in filter(None, (each.row or each.first_row for each in self.found)):
             if pitch := row.target.pitch:

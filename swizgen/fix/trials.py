@@ -1,7 +1,7 @@
 """A trial compiles and traces some candidates, and checks that the kernel still does the same."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -37,7 +37,7 @@ def run_trial(subject: Subject, choice: Choice) -> Trial:
     """Raise InputError, with the end of a sentence, unless the patch passes every check."""
     before = subject.before
     try:
-        after = subject.run_patched([*choice.values()])
+        after = _restore_names(before, subject.run_patched([*choice.values()]))
     except InputError as error:
         lines = str(error).split("\n")
         cause = next((x.partition("error")[2] for x in lines if "error" in x), "") or lines[-1]
@@ -64,6 +64,17 @@ def run_trial(subject: Subject, choice: Choice) -> Trial:
     return Trial(choice, after)
 
 
+def _restore_names(before: Run, after: Run) -> Run:
+    """Numba numbers its arrays anew in each compilation, so they are matched by their order."""
+    pairs = zip(after.log.arrays, before.log.arrays, strict=False)
+    names: dict[str | None, str] = {new.name: old.name for new, old in pairs}
+    if {*names} == {*names.values()}:
+        return after
+    arrays = tuple(replace(x, name=names.get(x.name, x.name)) for x in after.trace.arrays)
+    accesses = tuple(replace(x, array=names.get(x.array)) for x in after.trace.accesses)
+    return after._replace(trace=replace(after.trace, arrays=arrays, accesses=accesses))
+
+
 def list_changed_kernels(before: Run, after: Run) -> list[str]:
     """Name the other kernels whose machine code is not the same."""
     old, new = before.kernel.cubin, after.kernel.cubin
@@ -80,7 +91,8 @@ def list_changed_kernels(before: Run, after: Run) -> list[str]:
 
 def _relocate(before: Run, after: Run, choice: Choice, addresses: Array) -> Array:
     """Return where the patch should have put what was at each address."""
-    starts, moved = {each.name: each.start for each in after.log.arrays}, addresses.copy()
+    base, moved = after.kernel.entry.shared.start, addresses.copy()
+    starts = {each.name: base + each.offset for each in after.trace.arrays}
     for array in before.log.arrays:
         inside = (array.start <= addresses) & (addresses < array.end)
         offsets = np.asarray(addresses[inside] - array.start)

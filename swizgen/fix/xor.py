@@ -36,11 +36,6 @@ class XorMap(NamedTuple):
         row, column = np.divmod(self.map(row << bits | column), 1 << bits)
         return np.asarray(row * self.pitch + column)
 
-    @property
-    def block(self) -> int:
-        """Each aligned block of so many bytes is permuted within itself."""
-        return 1 << max(image ^ 1 << bit for bit, image in enumerate(self.map.bases)).bit_length()
-
     def describe(self, element_bytes: int) -> str:
         low = ceil_log2(element_bytes)
         on_elements = LinearMap(tuple(image >> low for image in self.map.bases[low:]))
@@ -91,7 +86,9 @@ def find_maps(
     for own in (1 << k for k in range(ceil_log2(least), ceil_log2(max(least, VECTOR_BYTES)) + 1)):
         search = _solve_linear if is_power_of_two(pitch) else _list_row_terms
         maps = (XorMap(each, pitch, own) for each in search(pattern, size, pitch, period, own))
-        fitting = (x for x in maps if (size if is_power_of_two(pitch) else pitch) % x.block == 0)
+        fitting = (
+            x for x in maps if (size if is_power_of_two(pitch) else pitch) % x.map.block == 0
+        )
         counted = [(pattern.wavefronts - pattern.count(each.apply, own), each) for each in fitting]
         if counted and (best := max(counted, key=lambda each: each[0]))[0] > 0:
             found[best[1].map] = best

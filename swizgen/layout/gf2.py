@@ -133,6 +133,11 @@ class LinearMap:
     def is_identity(self) -> bool:
         return self.bases == IDENTITY.bases[: len(self.bases)]
 
+    @property
+    def block(self) -> int:
+        """Each aligned block of so many offsets is permuted within itself."""
+        return 1 << max(image ^ 1 << bit for bit, image in enumerate(self.bases)).bit_length()
+
     def then(self, other: "LinearMap") -> "LinearMap":
         """Return the composition that applies this map first, and then `other`."""
         return LinearMap(tuple(map(other, self.bases)))

@@ -194,7 +194,11 @@ class Preprocessor:
             else:
                 own = given[token.text]
                 new = [
-                    Token(x.text, path + x.path[depth:] * is_written_whole, x.hidden | hidden)
+                    Token(
+                        x.text,
+                        path + (x.path[depth:] if is_written_whole else ()),
+                        x.hidden | hidden,
+                    )
                     for x in (own if "##" in (before, after) else self._expand(own))
                 ]
             if before == "##" and result and new and result[-1].text != ",":

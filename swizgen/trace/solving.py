@@ -1,27 +1,21 @@
-"""This module finds the best layout for a traced array, and writes the C macro that applies it."""
+"""This module finds the best layout for a traced array, and checks it against the source."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from swizgen.arch import INACTIVE, LINE, VECTOR_BYTES
-from swizgen.arithmetic import Array, round_up
+from swizgen.arch import INACTIVE, LINE, MAX_SHARED_BYTES, VECTOR_BYTES, Threads
+from swizgen.arithmetic import Array, ceil_log2, is_power_of_two, round_up
 from swizgen.banks.report import count_accesses, weighted_wavefronts
 from swizgen.banks.requests import Requests, Workload, check_alignment, concatenate, unify_alignment
 from swizgen.errors import InputError, SwizgenError
-from swizgen.expr.parse import parse
-from swizgen.expr.printers import to_c
-from swizgen.expr.tree import Cast, Const, Expr, Named, Op, Var, fold
 from swizgen.layout.dtypes import BITS
-from swizgen.layout.gf2 import LinearMap
-from swizgen.layout.layout import Layout, Tile, opaque, row_major
-from swizgen.layout.strides import Strides
+from swizgen.layout.gf2 import IDENTITY, LinearMap
+from swizgen.layout.layout import Layout, Tile, row_major
 from swizgen.proof.prover import prove_layout
 from swizgen.sass.decoder import Instruction
 from swizgen.sass.flow import list_units
@@ -30,17 +24,24 @@ from swizgen.solver.solution import solve_workload
 from swizgen.trace.arrays import SharedArray
 from swizgen.trace.counting import MAX_KEPT_REQUESTS, AccessGroup, CountingLog
 from swizgen.trace.kernel import Kernel
+from swizgen.trace.macros import Dims, Macro, compose_with_macro, find_macro, format_macro
 from swizgen.trace.report import Padding, TracedArray
+from swizgen.trace.source_arrays import WrittenArray, describe_array
+from swizgen.trace.source_uses import SourceReader
 from swizgen.trace.symbols import short_name
 
-_COMMENT = re.compile(r"(?s)/\*.*?\*/|//[^\n]*")
 _POINTER_LIBRARIES = {  # these take a pointer and do their own arithmetic on it
     r"/crt/mma\.h": "wmma",
     r"memcpy_async|/cooperative_groups/.*async": "memcpy_async",
     r"/cub/": "CUB",
+    r"/cute/": "CuTe",
 }
-
-Dims = tuple[int, ...]
+_NO_SOURCE = (
+    "There is no macro, since only the source says what else must stay together. "
+    "Give that to `swizgen fix`."
+)
+_TRITON = "There is no macro for Triton. For Gluon, `swizgen fix` finds a shared layout."
+_SEARCHED = "for these instructions at these widths"
 
 
 class ArrayTile(NamedTuple):
@@ -50,17 +51,15 @@ class ArrayTile(NamedTuple):
     dims: Dims  # the array's last dimensions, which the tile covers; any before them repeat it
 
 
-class Macro(NamedTuple):
-    name: str
-    in_use: bool = False  # the kernel's accesses already go through it
-    definition: str | None = None  # the text after its name, if it is defined just once
-
-
 class ArraySolver:
     """This solves a kernel's arrays, allowing for accesses that run only with other arguments."""
 
-    def __init__(self, kernel: Kernel, log: CountingLog, groups: Sequence[AccessGroup]) -> None:
+    def __init__(
+        self, kernel: Kernel, log: CountingLog, groups: Sequence[AccessGroup], block: Threads
+    ) -> None:
         self.kernel, self.log, self.groups = kernel, log, groups
+        origin = kernel.build.origin
+        self.reader = SourceReader(kernel, origin, block) if origin else None
         self.accesses, self.arrays = log.accesses, log.arrays
         # Any access that is unknown, or did not run, might be to any array.
         self.unknown = {*log.unknown, *log.banks_only}
@@ -73,18 +72,22 @@ class ArraySolver:
         library = _find_pointer_library([*(group.instr for group in own), *self.uncounted])
         try:
             self._require_all_accesses(array, own)
-            tiled = _describe_tile(array, own, self.widest_uncounted)
             if library:
-                obstacle = f"{library} does its own pointer arithmetic."
+                tiled = _describe_tile(array, own, self.widest_uncounted)
                 padding = _find_padding(array, tiled) if library == "wmma" else None
+                obstacle = f"{library} does its own pointer arithmetic."
                 return replace(traced, padding=padding, obstacle=obstacle)
-            macro = _find_macro(array, self.kernel)
+            written = describe_array(self.reader, array, own) if self.reader else None
+            array, chunk = written[:2] if written else (array, self.widest_uncounted)
+            tiled, macro = _describe_tile(array, own, chunk), find_macro(array, self.kernel)
             traced = _solve_tile(array, tiled, traced, macro)
+            traced = _add_macro(traced, written, tiled, macro) if written else traced
         except InputError as error:  # its message completes "there is no swizzle, since ..."
             return replace(traced, obstacle=str(error).partition("\n")[0])
         notes = (
+            *traced.notes,
             *_note_alignment(array, own),
-            *self._note_vectors(array, own, traced),
+            *self._note_vectors(array, own, traced, written),
             *self._note_macro(traced, macro),
         )
         if self.unknown and traced.layout:
@@ -111,19 +114,22 @@ class ArraySolver:
             raise InputError(f"one request reaches both it and {min(others)}.")
 
     def _note_vectors(
-        self, array: SharedArray, own: Sequence[AccessGroup], traced: TracedArray
+        self,
+        array: SharedArray,
+        own: Sequence[AccessGroup],
+        traced: TracedArray,
+        written: WrittenArray | None,
     ) -> Iterator[str]:
         """Name the vector accesses that the layout preserves, which may be why it is not ideal."""
         plain = (group for group in own if array.type and group.access.op in ("ld", "st"))
         if wide := [group.instr for group in plain if group.access.bytes > array.element_bytes]:
-            advice = (
-                " Where the source has single elements there, the compiler merged them, and"
-                " through the macro it may not: cast to a vector type."
-            )
-            lines = self.log.list_lines(wide)
-            yield f"Vectors stay whole at {lines}{advice if traced.paste else ''}"
-        size = self.widest_uncounted
-        if size > max(group.access.bytes for group in own) and traced.solved != traced.ideal:
+            yield f"Vectors stay whole at {self.log.list_lines(wide)}"
+        size = written.chunk if written else self.widest_uncounted
+        if size <= max(group.access.bytes for group in own) or traced.solved == traced.ideal:
+            return
+        if written:
+            yield f"Chunks of {size} bytes stay whole, for the source at {written.widest}."
+        else:
             widest = (each for each in self.uncounted if self.accesses[each].bytes == size)
             yield (
                 f"Vectors of {size} bytes stay whole for code that was not counted, and might "
@@ -134,23 +140,19 @@ class ArraySolver:
         if traced.layout is None:
             if macro.in_use:
                 yield (
-                    f"If {macro.name} promised fewer, the compiler has stopped merging accesses "
-                    "through it: cast to a vector type where the bytes have fallen."
+                    f"If {macro.name} promised fewer, the compiler has picked other instructions. "
+                    "Remove it, and use `swizgen fix`."
                 )
             return
-        if self.kernel.build.compiler == "Triton":
-            yield "The macro is C, and only shows the map. In Gluon, change the shared layout."
+        if not traced.paste:
+            is_triton = self.kernel.build.compiler == "Triton"
+            yield _TRITON if is_triton else _NO_SOURCE
+            return
         if macro.in_use:
             yield f"It replaces the {macro.name} that is there, which every use must go through."
         if "<" in short_name(self.kernel.entry.symbol):
             yield "It is for this instance of the template."
-        if traced.name in ("static", "dynamic") and traced.type is None:
-            yield f"Write the name of the first such array in place of `{traced.name}`."
         if traced.shape is None:
-            yield f"It holds for the {traced.layout.size} elements that this block reaches."
-        if traced.type is None:
-            yield "The type is not known, so it gives an address, which you must cast."
-        if traced.shape is None or traced.type is None:
             yield "For another type or shape, or for several arrays in one, use --array."
 
 
@@ -210,7 +212,8 @@ def _solve_tile(
     if best >= _count_cost(tiled, row_major(workload.tile)):
         verb = "is" if solved.optimal else "was found that is"
         scope = "" if solved.family == "any layout" else f", among {solved.family}"
-        obstacle = f"none {verb} better{scope.replace('any layout that keeps', 'those that keep')}."
+        scope = scope.replace("any layout that keeps", "those that keep")
+        obstacle = f"none {verb} better{scope}, {_SEARCHED}."
         return replace(traced, padding=_find_padding(array, tiled), obstacle=obstacle)
     proof = prove_layout(solved.layout, workload.vector)
     if proof.proved and workload.tile.dtype.bits < array.dtype.bits:
@@ -229,8 +232,37 @@ def _solve_tile(
         solved=int(best),
         optimal=solved.optimal,
         family=solved.family,
-        paste=format_macro(macro.name, array, tiled.dims, proof.layout),
         padding=_find_padding(array, tiled, solved.layout),
+    )
+
+
+def _add_macro(
+    traced: TracedArray, written: WrittenArray, tiled: ArrayTile, macro: Macro
+) -> TracedArray:
+    array, layout, notes = written.array, traced.layout, tuple[str, ...]()
+    if layout is None:
+        return traced
+    if traced.shape is None:  # other arguments may reach further than this block does
+        layout, block = _extend_layout(layout)
+        notes = (f"The launch's dynamic shared memory must be a multiple of {block} bytes.",)
+    run = tiled.workload.tile.dtype.bytes_in(tiled.workload.vector) // array.element_bytes
+    paste = format_macro(macro.name, array, tiled.dims, layout, run if written.is_merged else 1)
+    return replace(traced, paste=paste, notes=notes)
+
+
+def _extend_layout(layout: Layout) -> tuple[Layout, int]:
+    """Return it for all of shared memory, and the bytes of each block that it permutes."""
+    tile, bases = layout.tile, layout.index_bases
+    linear = LinearMap((*bases, *IDENTITY.bases[len(bases) :]))
+    is_linear = linear.inverse() and layout.is_same_map(row_major(tile).with_swizzle(linear))
+    if not is_linear or not (tile.rows == 1 or is_power_of_two(tile.cols)):
+        raise InputError(
+            "its size is not fixed, and the best layout is for one size. Give --array."
+        )
+    elements = 1 << ceil_log2(MAX_SHARED_BYTES)
+    shape = (1, elements) if tile.rows == 1 else (elements // tile.cols, tile.cols)
+    return row_major(Tile(tile.dtype, shape)).with_swizzle(linear), tile.dtype.bytes_in(
+        linear.block
     )
 
 
@@ -253,114 +285,3 @@ def _find_padding(
     elements = tile.dtype.bytes_in(layout.slots // tile.rows - tile.cols) // array.element_bytes
     extra = prod((array.dims or tiled.dims)[:-1]) * elements * array.element_bytes
     return Padding(f"pad:{elements}", elements, int(cost), extra)
-
-
-def format_macro(macro: str, array: SharedArray, tile_dims: Dims, layout: Layout) -> str:
-    """Return a macro with a parameter for each subscript, which lays out the last `tile_dims`.
-
-    It gives an element. For an array with no type it gives an address, which cannot pass for one.
-    """
-    dims, variable = array.dims or tile_dims, array.variable or array.name
-    names = [*(f"i{k}" for k in range(len(dims) - 2)), "row", "col"]
-    names = names if len(dims) > 1 else ["i" if array.type else "byte"]
-    names = [f"{name}_" if name in variable.split(".") else name for name in names]
-    outer, inner = names[: -len(tile_dims)], names[-len(tile_dims) :]
-    row, col = _linearize(inner[:-1], tile_dims[:-1]), Var(f"({inner[-1]})")
-    offset = _substitute(layout.tree, row, col)
-
-    if not array.type:
-        result = f"((char*)&{variable} + ({to_c(offset)}))"
-    elif array.view_offset is not None:  # it is declared as something else
-        start = (
-            f"((char*)&{variable} + {array.view_offset})" if array.view_offset else f"&{variable}"
-        )
-        if tile_index := _linearize(outer, dims):
-            offset = Op("+", (Op("*", (tile_index, Const(prod(tile_dims)))), offset))
-        result = f"(({array.type}*){start if array.variable else variable})[{to_c(offset)}]"
-    elif row is None:
-        result = _subscript(variable, *outer, to_c(offset))
-    elif new_col := layout.column_expression():
-        result = _subscript(variable, *names[:-1], to_c(_substitute(new_col, row, col)))
-    else:
-        result = f"(&{_subscript(variable, *outer, *('0' for _ in inner))})[{to_c(offset)}]"
-    return f"#define {macro}({', '.join(names)}) {result}"
-
-
-def _subscript(variable: str, *indices: str) -> str:
-    return variable + "".join(f"[{index}]" for index in indices)
-
-
-def _linearize(names: list[str], dims: Dims) -> Expr | None:
-    """Return the row-major index for these subscripts, or None if there are none."""
-    index: Expr | None = None
-    for name, dim in zip(names, dims, strict=False):
-        term = Var(f"({name})")
-        index = Op("+", (Op("*", (index, Const(dim))), term)) if index else term
-    return index
-
-
-def _substitute(expr: Expr, row: Expr | None, col: Expr) -> Expr:
-    """Replace the variables `row` and `col`. With no `row`, there is only row 0."""
-    match expr:
-        case Op("+", (Op("*", (Var("row"), _)), rest)) if row is None:
-            return _substitute(rest, row, col)
-        case Var(name):
-            return col if name == "col" else row or Const(0)
-        case Named(_, value):
-            return _substitute(value, row, col)
-        case Cast(kind, value):
-            return Cast(kind, _substitute(value, row, col))
-        case Op(op, operands):
-            return Op(op, tuple(_substitute(each, row, col) for each in operands))
-    return expr
-
-
-def _find_macro(array: SharedArray, kernel: Kernel) -> Macro:
-    """Return the macro that the kernel's lines use for the array, or else an unused name."""
-    stem, sources = f"{array.name.replace('.', '_')}_at", kernel.build.sources
-    texts = {
-        file: _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), text)
-        for file, text in sources.items()
-    }
-    lines = {file: text.split("\n") for file, text in texts.items()}
-    compiled = {line for instr in kernel.code for line in instr.lines if line.file in lines}
-    own = "\n".join(line for file, number in compiled for line in lines[file][number - 1 : number])
-    whole = "\n".join(texts.values()).replace("\\\n", "")
-    if used := re.findall(rf"\b({re.escape(stem)}\d*)\s*\(", own):
-        found = set(re.findall(rf"(?m)^\s*#\s*define\s+{re.escape(min(used))}(\(.*)", whole))
-        return Macro(min(used), True, found.pop() if len(found) == len(set(used)) == 1 else None)
-    names = (f"{stem}{k}" if k > 1 else stem for k in count(1))
-    return Macro(next(name for name in names if not re.search(rf"\b{re.escape(name)}\b", whole)))
-
-
-def compose_with_macro(
-    macro: Macro, array: SharedArray, tile_dims: Dims, layout: Layout
-) -> Layout | None:
-    """Return the macro's map followed by `layout`, or None if the macro cannot be parsed."""
-    tile = layout.tile
-    with suppress(InputError):
-        if first := _parse_macro(macro.definition or "", array.dims or tile_dims, tile_dims):
-            row, col = (Op(op, (first, Const(tile.cols))) for op in "/%")
-            tree = _substitute(layout.tree, *((row, col) if tile.rows > 1 else (None, first)))
-            both = opaque(tile, tree, tile.elements)
-            linear = row_major(tile).with_swizzle(LinearMap(both.index_bases))
-            return linear if both.is_same_map(linear) else both
-    return None
-
-
-def _parse_macro(definition: str, dims: Dims, tile_dims: Dims) -> Expr | None:
-    """Return the offset in the tile's `row` and `col`, for any form that `format_macro` writes."""
-    head, _, body = definition[1:].partition(")")
-    parameters, subscripts = re.findall(r"\w+", head), re.findall(r"\[([^][]+)\]", body)
-    subscripts = subscripts or re.findall(r"&\s*[\w.]+\s*\+(.*)\)\s*$", body)  # an address
-    if len(parameters) != len(dims) or len(subscripts) not in (1, len(dims), len(dims) + 1):
-        return None
-    values: list[Expr] = [Const(0) for _ in dims[len(tile_dims) :]]
-    for k, dim in enumerate(tile_dims[:-1]):
-        split = Op("%", (Op("/", (Var("row"), Const(prod(tile_dims[k + 1 : -1])))), Const(dim)))
-        values.append(Var("row") if len(tile_dims) == 2 else split)
-    scope = dict(zip(parameters, [*values, Var("col")], strict=True))
-    indices = [parse(subscript, scope) for subscript in subscripts]
-    if len(indices) == 1:
-        return indices[0]
-    return fold("+", [Strides.row_major(dims).crd2idx(indices[: len(dims)]), *indices[len(dims) :]])

@@ -93,7 +93,9 @@ class SourceReader:
     def list_parts(self, array: SharedArray, groups: Sequence[AccessGroup]) -> list[Part]:
         if not array.variable:
             raise InputError("it could not be told from the kernel's other variables.")
-        name, dot, members = array.variable.partition(".")
+        whole = next((x for x in self.kernel.arrays if x.variable == array.variable), array)
+        array = array if array.view_offset is None else whole
+        name, dot, members = str(array.variable).partition(".")
         lines: Collection[SourceLine] = {x for each in groups for x in each.instr.lines}
         compiled = None
         if array.type and array.dims and not dot:

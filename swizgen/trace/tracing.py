@@ -86,7 +86,7 @@ def report_log(
     """Count a log's requests by line and by array. An emulated block and a recording end here."""
     groups, units = log.list_groups(), list_units(reached, with_mbarriers=True)
     accesses = tuple(map(log.count, groups))
-    solver = ArraySolver(kernel, log, groups) if solve else None
+    solver = ArraySolver(kernel, log, groups, threads) if solve else None
     traced, notes = [], list(assumptions)
     if units:
         notes.append(f"These are not in the bank model, and are left out: {', '.join(units)}.")

@@ -144,14 +144,12 @@ class _Kernel:
         c = choose(["b", "(t % C)", "((t * 5 + b) % C)", "3", "(C - 1 - b)"])
         c2, c4 = (choose([f"({c} / {n} * {n})", f"(b % 2 * {n})"]) for n in (2, 4))
         low = choose(["(b % 5)", f"({c} % (C - 3))"])
-        return statement.format(
-            **dict(r=r, c=c, c2=c2, c4=c4, low=low, p=self.pitch, name=self.name),
-            base=f"(&{self.name}[0][0])" if self.has_rows else self.name,
-            **dict(e=at(r, c), e2=at(r, c2), e4=at(r, c4), e_low=at(r, low), e_at=at(r, "at")),
-            **dict(e_step=at(r, "at++"), e_row_step=at("at++", c)),
-            e_indirect=at(f"((int)other[{c}] % R)", c),
-            **dict(own=at("t", c), own4=at("t", c4)),
-        )
+        columns = {"e": c, "e2": c2, "e4": c4, "e_low": low, "e_at": "at", "e_step": "at++"}
+        words = {name: at(r, column) for name, column in columns.items()}
+        words |= {"e_row_step": at("at++", c), "e_indirect": at(f"((int)other[{c}] % R)", c)}
+        words |= {"own": at("t", c), "own4": at("t", c4), "name": self.name}
+        base = f"(&{self.name}[0][0])" if self.has_rows else self.name
+        return statement.format(r=r, c=c, c4=c4, low=low, p=self.pitch, base=base, **words)
 
     def make_statement(self):
         rng, reads = self.random, READS + ROW_READS * self.has_rows

@@ -12,7 +12,7 @@ from swizgen.cli.commands import app
 from swizgen.record.capture import REQUEST
 from swizgen.trace.symbols import abbreviate
 from tests.record.support import by_name, files_of, line_of, pretend_to_have_a_gpu, replay
-from tests.support import DATA, load_cpp
+from tests.support import DATA
 from tests.test_public import PUBLIC, lacking, paths_in
 
 
@@ -43,7 +43,7 @@ def test_a_recorded_kernel_has_the_accesses_that_trace_finds(capture):
     traced = swizgen.trace(cubin, kernel="transpose", block=(32, 8), solve=True)
     assert recorded.accesses == traced.accesses
     assert [x.to_dict() for x in recorded.arrays] == [x.to_dict() for x in traced.arrays]
-    assert any("in place of `static`" in note for note in recorded.arrays[0].notes)
+    assert any("There is no macro" in note for note in recorded.arrays[0].notes)
 
 
 def test_atomics_take_what_nsight_compute_counted(capture):
@@ -52,15 +52,13 @@ def test_atomics_take_what_nsight_compute_counted(capture):
     assert atomics == {"atom.popc": (4, 1, 1), "atom.cas": (8, 1, 8), "atom.cast": (4, 4, 8)}
 
 
-def test_the_macro_for_a_recorded_array_removes_its_conflicts(capture, tmp_path):
+def test_the_layout_for_a_recorded_array_removes_its_conflicts_and_has_no_macro(capture):
     command = replay(capture, ["transpose"])
     [kernel] = swizgen.record(command, solve=True, arrays="tile=f32:32x32@static+0").kernels
     [array] = kernel.arrays
     assert (array.name, array.wavefronts, array.solved) == ("tile", 1056, 64)
-    source = f"""float tile[32][32];\n{array.paste}
-        extern "C" int at(int y, int x) {{ return &tile_at(y, x) - tile[0]; }}"""
-    at = load_cpp(tmp_path, source).at
-    offsets = np.array([[at(y, x) for x in range(32)] for y in range(32)])
+    assert array.paste is None and "only the source" in array.notes[-1]
+    offsets = array.layout.offsets()
     assert sorted(offsets.flat) == list(range(1024))
     assert all(len(set(lanes % 32)) == 32 for lanes in (*offsets, *offsets.T))
 

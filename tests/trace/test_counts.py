@@ -72,8 +72,8 @@ def test_with_its_macro_pasted_in_a_kernel_has_no_conflicts(name, tmp_path):
     ("case", "given", "holder"),
     [
         ("transposes.cu transpose<unsigned char, 1>", [], None),
-        ("transposes.cu transpose_small", [], None),
-        ("ffts.cu fft_stockham", [], None),
+        ("reductions.cu reduce_strided", [], None),
+        ("ffts.cu hadamard", [], None),
         ("stencils.cu align_strings", [], None),
         ("tensor_cores.cu scores_mma<32>", [], None),
         ("multiplies.cu blas::matmul_blocked", ["As=float:2x4x128"], ("float As[1024]", 0)),

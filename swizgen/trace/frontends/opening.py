@@ -32,7 +32,7 @@ from swizgen.trace.program import load_program, open_build
 from swizgen.trace.symbols import find_symbol, match_symbols
 
 _PTX_TARGET = re.compile(r"(?m)^\s*\.target\s+sm_\d")
-_OTHER_LIBRARIES = "For Numba or CuTe DSL, trace the kernel's PTX."
+_OTHER_LIBRARIES = "For Numba or CuTe DSL, give the kernel's PTX, or keep that in a variable."
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,13 @@ class _PythonKernels:
 
     def _split(self, name: str | None) -> tuple[str, str | None] | None:
         variable, _, inner = (name or "").partition(".")
-        is_exact = find_library(self.variables.get(variable)) and not inner.startswith("*")
+        given = self.variables.get(variable)
+        is_exact = (find_library(given) or _find_ptx(given)) and not inner.startswith("*")
         return (variable, inner or None) if is_exact else None
 
     def _list_names(self) -> list[str]:
-        if names := list_own_kernels(self.variables):
+        compiled = (name for name, each in self.variables.items() if _find_ptx(each))
+        if names := list_own_kernels(self.variables) or [*compiled]:
             return names
         raise InputError(
             f"it has no Triton, Gluon or CuPy kernel at its top level. {_OTHER_LIBRARIES}"
@@ -98,7 +100,7 @@ def open_kernels(given: Any, options: Options, name: str | None) -> tuple[str, K
     if isinstance(given, bytes | bytearray | memoryview) and is_cubin(bytes(given[:64])):
         with error_context("cubin"):
             return "cubin", CudaKernels(open_build(Build(bytes(given)), options.arch))
-    if ptx := _read_ptx(given):
+    if ptx := _read_ptx(given) or _find_ptx(given):
         with error_context("PTX"):
             return "PTX", CudaKernels(open_build(assemble_ptx(ptx, options.arch)))
     if callable(given):
@@ -120,6 +122,8 @@ def open_python(path: Path, options: Options, copy: Path | None = None) -> Kerne
 def _open_object(given: Any, options: Options, name: str | None) -> Kernels:
     if find_library(given) == "cupy":
         return _open_cupy(given, options, name)
+    if ptx := _find_ptx(given):
+        return CudaKernels(open_build(assemble_ptx(ptx, options.arch)))
     from swizgen.trace.frontends.triton_kernels import open_triton
 
     if options.includes or options.defines or options.flags:
@@ -152,6 +156,14 @@ def _read_ptx(given: object) -> str | None:
     text = decode_file(bytes(given)) if isinstance(given, bytes | bytearray) else given
     is_ptx = isinstance(text, str) and "\n" in text and _PTX_TARGET.search(text)
     return str(text).rstrip("\0") if is_ptx else None
+
+
+def _find_ptx(value: object) -> str | None:
+    """Return the PTX that a variable holds. Numba returns it in a pair, and CuTe DSL keeps it."""
+    if type(value).__module__.startswith("cutlass.") and hasattr(type(value), "__ptx__"):
+        value = value.__ptx__  # type: ignore[attr-defined]
+    value = value[0] if isinstance(value, tuple) and value else value
+    return _read_ptx(value) if isinstance(value, str) else None
 
 
 def _arch_number(options: Options) -> int:

@@ -155,7 +155,7 @@ __global__ void only_if_long(float* data, int n) {
   __shared__ __align__(16) float t[32][32];
   t[threadIdx.x][0] = data[threadIdx.x];
   __syncthreads();
-  if (n > 64) reinterpret_cast<float4*>(data)[threadIdx.x] = *reinterpret_cast<float4*>(t[threadIdx.x]);
+  if (n > 64) reinterpret_cast<float4*>(data)[threadIdx.x] = *reinterpret_cast<float4*>(&t[threadIdx.x][0]);
 }
 
 __global__ void three_taps(float* data) {
