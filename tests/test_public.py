@@ -13,6 +13,7 @@ from click.testing import CliRunner
 import swizgen
 from swizgen.cli.commands import app
 from swizgen.description.reader import Flags
+from swizgen.fix.report import GpuCheck
 from swizgen.trace.report import Padding
 from tests.support import DATA, EXAMPLES, ROOT, python
 
@@ -54,6 +55,9 @@ def results(command, folder):
         file = EXAMPLES / "transpose.cu"
         found = swizgen.trace(file, block="32,8", args={"n": 64}, solve=True)
         return [replace(found, arrays=(replace(*found.arrays, padding=Padding("", 1, 1, 1)),))]
+    if command == "fix":
+        found = swizgen.fix(EXAMPLES / "transpose.cu", block="32,8", args={"n": 64}, no_gpu=True)
+        return [replace(found, gpu=GpuCheck())]
     calls = {
         "prove": [{**TILE, "against": "pad:8"}],
         "analyze": [TILE],

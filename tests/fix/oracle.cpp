@@ -37,14 +37,14 @@ static __align__(32) float in[8192], out[2][8192];
 static bool differs;
 
 static void* run(void* number) {
-  threadIdx.x = (unsigned)(size_t)number;
+  threadIdx = {(unsigned)(size_t)number % WIDTH_X, (unsigned)(size_t)number / WIDTH_X};
   for (int a = 0; a < 4; ++a)
     for (int b = 0; b < 8; ++b) {
       { using namespace before; float* result = out[0]; LAUNCH; }
       __syncthreads();
       { using namespace after; float* result = out[1]; LAUNCH; }
       __syncthreads();
-      if (threadIdx.x == 0 && memcmp(out[0], out[1], sizeof out[0])) {
+      if (!number && memcmp(out[0], out[1], sizeof out[0])) {
         printf("the outputs differ for a = %d, b = %d\n", a, b);
         differs = true;
       }

@@ -20,7 +20,7 @@ HARNESS = Path(__file__).with_suffix(".cpp")
 SANITIZED = "-w -fno-strict-aliasing -fsanitize=address,alignment -fno-sanitize-recover -pthread"
 
 
-def find_difference(before, after, launch, threads=THREADS, dynamic_bytes=1):
+def find_difference(before, after, launch, block=THREADS, dynamic_bytes=1):
     """Return what went wrong, or nothing. `launch` is a call with `result`, `in`, `a` and `b`."""
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -28,7 +28,9 @@ def find_difference(before, after, launch, threads=THREADS, dynamic_bytes=1):
             (folder / f"{version}.cu").write_text(source.replace("extern __shared__", "extern"))
         macros = re.findall(r"#define (\w+)", before)
         (folder / "undefine.h").write_text("".join(f"#undef {each}\n" for each in macros))
-        defines = f"-DLAUNCH={launch}", f"-DTHREADS={threads}", f"-DDYNAMIC_BYTES={dynamic_bytes}"
+        width, height = block if isinstance(block, tuple) else (block, 1)
+        sizes = {"WIDTH_X": width, "THREADS": width * height, "DYNAMIC_BYTES": dynamic_bytes}
+        defines = [f"-D{name}={value}" for name, value in (sizes | {"LAUNCH": launch}).items()]
         command = ["g++", *SANITIZED.split(), "-DOTHER_BUILD", *defines, "-I.", HARNESS]
         subprocess.run(command, cwd=folder, check=True)
         done = subprocess.run(
