@@ -13,6 +13,8 @@ from swizgen.banks.model import INSTRUCTIONS
 from swizgen.banks.requests import Requests, concatenate
 from swizgen.trace.counting import AccessGroup
 
+NO_GAIN = "none was found that would save a wavefront."
+
 Relocation = Callable[[Array], Array]  # from byte offsets in one layout to those in another
 
 

@@ -7,15 +7,15 @@ from math import inf
 from pathlib import Path
 
 from swizgen.errors import InputError
-from swizgen.fix.candidates import Candidate, Pattern, Target
+from swizgen.fix.candidates import NO_GAIN, Candidate, Pattern, Target
 from swizgen.fix.cute import is_cute, list_cute_targets
 from swizgen.fix.editing import Editor
 from swizgen.fix.occupancy import find_dynamic_bytes, find_spare_bytes
-from swizgen.fix.paddings import Padder, propose_padded_swizzles
+from swizgen.fix.paddings import Growth, Padder, propose_padded_swizzles
 from swizgen.fix.subjects import Subject, mirror
 from swizgen.fix.swizzles import propose_swizzles
 from swizgen.source.files import SourceFile
-from swizgen.source.syntax import Node, ObstacleError
+from swizgen.source.syntax import ObstacleError
 from swizgen.trace.arrays import SharedArray
 from swizgen.trace.compiling import compile_source
 from swizgen.trace.counting import AccessGroup
@@ -23,7 +23,6 @@ from swizgen.trace.frontends.traceable import CudaKernels, Traceable
 from swizgen.trace.program import open_build
 from swizgen.trace.source_uses import Part, SourceReader
 
-_NO_GAIN = "none was found that would save a wavefront."
 _DYNAMIC = "it would outgrow the launch's dynamic shared memory."
 
 
@@ -32,7 +31,9 @@ class CudaSubject(Subject):
     def reader(self) -> SourceReader:
         kernel = self.before.kernel
         assert kernel.build.origin
-        return SourceReader(kernel, kernel.build.origin, self.before.trace.block)
+        return SourceReader(
+            kernel, kernel.build.origin, self.before.trace.block, self.before.log.executed
+        )
 
     @property
     def files(self) -> Mapping[str, SourceFile]:
@@ -83,7 +84,7 @@ class CudaSubject(Subject):
                     with self.reader.explain_obstacles():
                         found = propose(part, pattern, editor)
                     if not found:
-                        raise InputError(_NO_GAIN)
+                        raise InputError(NO_GAIN)
                     candidates += found
                 except InputError as error:
                     reasons.setdefault(str(error), []).append(noun)
@@ -95,8 +96,8 @@ class CudaSubject(Subject):
         """Name the access that no layout may split, which is often why conflicts remain."""
         with suppress(ObstacleError):
             accesses = part.uses.select(part.region)
-            widest = max(accesses, key=lambda each: each.footprint.bytes)
-            if (size := widest.footprint.bytes) > min(each.footprint.bytes for each in accesses):
+            sizes = {each.footprint.bytes: each for each in reversed(accesses)}
+            if len(sizes) > 1 and not (widest := sizes[size := max(sizes)]).footprint.ldm:
                 line = self.reader.sources.unit.locate(widest.node).short
                 return [f"The {size} bytes that {line} accesses at once stay together."]
         return []
@@ -105,21 +106,17 @@ class CudaSubject(Subject):
         size = int(part.end - part.start)
         if part.array.dims is None and part.region.size == inf:
             size = find_dynamic_bytes(self.before) - (part.start - part.array.start)
-        subscripts = self.reader.find_subscripts(part)
-        for each in subscripts.found:
-            if each.may_leave_row and not self._has_run(each.nodes[0]):
-                raise ObstacleError(each.nodes[0], "may run past the end of a row")
-        return propose_swizzles(part, subscripts, pattern, size, editor)
-
-    def _has_run(self, node: Node) -> bool:
-        lines = {line for each in self.before.log.executed for line in each.lines}
-        return self.reader.instances[0].has_lines(node, lines)
+        return propose_swizzles(part, self.reader.find_subscripts(part), pattern, size, editor)
 
     def _pad(self, part: Part, pattern: Pattern, editor: Editor) -> list[Candidate]:
         if part.array.dims is None:
             raise InputError(_DYNAMIC)
         spare, swizzled = find_spare_bytes(self.before), []
-        padder = Padder(part, pattern, spare, editor, self._has_run)
+        has_others = len(self.before.trace.arrays) > 1 or len(self.before.log.arrays) > 2
+        widths = [each.bytes for each in self.before.log.accesses.values() if has_others]
+        padder = Padder(
+            part, pattern, Growth(spare, max([1, *widths])), editor, self.reader.has_run
+        )
         with suppress(InputError, ObstacleError):  # the swizzle by itself has said why
             swizzled = propose_padded_swizzles(padder, self.reader.find_subscripts(part))
         return padder.propose() + [each for each in swizzled if each.predicted > 0]

@@ -1,5 +1,6 @@
 """This module proposes new parameters for each `Swizzle<B,M,S>` in a CuTe kernel's source."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from swizgen.errors import InputError
@@ -28,7 +29,8 @@ def list_cute_targets(run: Run, reader: SourceReader) -> list[Target]:
         with reader.explain_obstacles():
             source = reader.instances[0]
             _require_only_tensors(source)
-            found = [[*_propose(run, Editor(source), *each)] for each in _list_swizzles(source)]
+            sites = _list_swizzles(source)
+            found = [[*_propose(run, Editor(source), *each)] for each in sites.items()]
         if not found:
             raise InputError("your source has no Swizzle<B,M,S> with constant parameters.")
         if not any(found):
@@ -38,19 +40,31 @@ def list_cute_targets(run: Run, reader: SourceReader) -> list[Target]:
     return [Target(names, each) for each in found if each]
 
 
-def _list_swizzles(source: KernelSource) -> Iterator[tuple[Swizzle, list[Node]]]:
-    for mention in source.unit.mentions["Swizzle"]:
-        listed = mention.parent.get("arguments") if mention.parent else None
-        nodes = listed.operands if listed else []
-        numbers = [source.types.integers.evaluate(each, source.frame).value for each in nodes]
-        if len(known := [each for each in numbers if each is not None]) == len(nodes) == 3:
-            yield Swizzle(*known), nodes
+def _list_swizzles(source: KernelSource) -> dict[Swizzle, list[list[Node]]]:
+    """Equal ones change together, since a writer and a reader may each spell one out."""
+    found, mentions = defaultdict(list), source.unit.mentions
+    for listed in filter(
+        None, (x.parent and x.parent.get("arguments") for x in mentions["Swizzle"])
+    ):
+        numbers = [source.types.integers.evaluate(x, source.frame).value for x in listed.operands]
+        if len(known := [each for each in numbers if each is not None]) != 3:
+            raise ObstacleError(listed, "has a Swizzle whose parameters are not three constants")
+        found[Swizzle(*known)].append(listed.operands)
+    calls = [x for x in source.unit.calls["make_smem_ptr"] if x in source.function.node]
+    is_viewed_twice = len({tuple(each.words) for each in calls}) < len(calls) or mentions["data"]
+    if len(found) > 1 and is_viewed_twice:
+        raise ObstacleError(mentions["Swizzle"][-1], "may view the same memory as another Swizzle")
+    return found
 
 
-def _propose(run: Run, editor: Editor, old: Swizzle, nodes: list[Node]) -> Iterator[Candidate]:
+def _propose(
+    run: Run, editor: Editor, old: Swizzle, sites: list[list[Node]]
+) -> Iterator[Candidate]:
     for new, saved in rank_cute_swizzles(run, old).items():
-        changed = ((node, b) for node, a, b in zip(nodes, old, new, strict=True) if a != b)
-        edits = tuple(edit for each in changed for edit in _replace(editor, *each))
+        triples = (each for nodes in sites for each in zip(nodes, old, new, strict=True))
+        edits = tuple(
+            edit for node, a, b in triples if a != b for edit in _replace(editor, node, b)
+        )
         yield Candidate("layout", f"{new} in place of {old}", saved, edits, None)
 
 
@@ -87,6 +101,22 @@ def _require_only_tensors(source: KernelSource) -> None:
         is_call = use.parent and "function" in (use.role, use.parent.role)
         if is_call and unit.find_function(use) in source.reachable and not _is_in_tensor(use):
             raise ObstacleError(use, "takes a plain pointer from a tensor")
+    for node in (each for function in source.reachable for each in function.node.walk()):
+        if _is_element_address(source, node):
+            raise ObstacleError(node, "takes the address of a tensor's element")
+
+
+def _is_element_address(source: KernelSource, node: Node) -> bool:
+    cast = node.split_cast()
+    if not (
+        (cast and "&" in cast[0].words) or (node.kind, node.operator) == ("pointer_expression", "&")
+    ):
+        return False
+    element = (cast[1] if cast else node.operands[0]).bare
+    if element.kind not in ("call_expression", "subscript_expression"):
+        return False
+    declarators = [each.declarator for each in source.unit.resolve(element.operands[0])]
+    return not (declarators and all(each.pointers or each.dims for each in declarators))
 
 
 def _is_in_tensor(node: Node) -> bool:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -35,6 +35,12 @@ def find_project(file: Path) -> Path:
     folder = file.parent
     default = folder.parent if folder.name in _SOURCE_FOLDERS else folder
     return next((each for each in file.parents if (each / ".git").exists()), default)
+
+
+def _includes(text: str, header: Path) -> bool:
+    return header.name in text and bool(
+        re.search(rf'include\s*[<"](.*/)?{re.escape(header.name)}', text)
+    )
 
 
 def wrap(span: Span, before: str, after: str) -> list[Edit]:
@@ -91,26 +97,38 @@ class Editor:
             if all(others) and span.file != PREDEFINED:
                 yield context, span, tuple(edit(span, *others))
 
-    def require_editable(self, file: str, node: Node) -> None:
+    def require_editable(self, file: str, node: Node, names: Collection[str] = ()) -> None:
+        """The edit changes the node's function, or else what `names` stand for."""
         path = Path(file)
-        if path == self.main:
-            return
-        is_own = file != PREDEFINED and path.is_relative_to(self.project)
-        inner = path.relative_to(self.project).parts[:-1] if is_own else ()
-        is_nested = any(
-            (self.project.joinpath(*inner[:k]) / ".git").exists() for k in range(1, len(inner) + 1)
-        )
-        if not is_own or is_nested or any(map(_FOREIGN.fullmatch, inner)):
+        if path != self.main and (file == PREDEFINED or not self._is_in_project(path)):
             raise ObstacleError(
                 node, f"would have to change {path.name}, which is not in your project"
             )
         function = self.unit.find_function(node)
-        if function is self.source.function:
+        if node in self.source.function.node and not names:
             return
-        names = {function.name} if function else set(node.words)
-        for other, text in self._other_files:
-            if path.name in text and names & set(re.findall(r"\w+", text)):
+        changed = {*names, *([function.name] if function else [])}
+        for other, text in self._list_includers(path) if changed else ():
+            if changed & set(re.findall(r"\w+", text)):
                 raise ObstacleError(node, f"would have to change, and {other.name} may use it too")
+
+    def _is_in_project(self, path: Path) -> bool:
+        if not path.is_relative_to(self.project):
+            return False
+        folders = [each for each in path.parents if self.project in each.parents]
+        return not any(_FOREIGN.fullmatch(x.name) or (x / ".git").exists() for x in folders)
+
+    def _list_includers(self, header: Path) -> list[tuple[Path, str]]:
+        """Return the other files that may include it, directly or not."""
+        if header == self.main and header.suffix == ".cu":
+            return []
+        reached, found = [header], []
+        for included in reached:
+            own = (Path(x) for x, text in self.unit.texts.items() if _includes(text, included))
+            others = [(x, y) for x, y in self._other_files if _includes(y, included)]
+            found += [each for each in others if each[0] not in reached]
+            reached += {*own, *(x for x, _ in others)} - set(reached)
+        return found
 
     @cached_property
     def _other_files(self) -> list[tuple[Path, str]]:
@@ -202,7 +220,10 @@ class Editor:
         added = "".join(
             f"{margin}{each}\n" for each in (*(f"// {x}" for x in comment.split("\n")), *lines)
         )
-        lead = "" if at == 0 or text[at - 1] in "\r\n\ufeff" else "\n"
+        before = text[:at].removeprefix("\ufeff")
+        lead = (
+            "\n" * max(2 - before[len(before.rstrip()) :].count("\n"), 0) if before.strip() else ""
+        )
         return Edit(span.file, at, at, f"{lead}{added}\n")
 
     def _find_indent(self, span: Span) -> str:

@@ -17,7 +17,6 @@ from swizgen.trace.report import TracedArray
 from swizgen.trace.tracing import Run
 
 _SHOWN = 3  # of the other kernels that a patch changes, or the accesses that are unknown
-_WITHHELD = "The best patch is withheld, since on the GPU it changed the outputs."
 
 
 def fix_subject(subject: Subject, write: bool, gpu: bool, progress: Progress) -> Fix:
@@ -39,7 +38,8 @@ def fix_subject(subject: Subject, write: bool, gpu: bool, progress: Progress) ->
         progress("Running both versions on the GPU")
         check = compare_on_gpu(before, best.run)
     if check and check.identical is False:
-        return replace(_report(before, unchanged, obstacles, [_WITHHELD]), gpu=check)
+        note = f"The best patch is withheld, since on the GPU {check.failure}"
+        return replace(_report(before, unchanged, obstacles, [note]), gpu=check)
     patch = subject.make_patch([*best.choice.values()])
     if write:
         patch.write()

@@ -49,7 +49,7 @@ def list_gluon_candidates(
     """Return the candidates for each layout that the file writes, or that is an argument."""
     ttgir = run.kernel.build.ttgir
     require_plain_accesses(run)
-    if "memdesc_reinterpret" in ttgir:
+    if "memdesc_reinterpret" in ttgir or (source and "reinterpret(" in source.file.text):
         raise InputError("the kernel reinterprets shared memory, which exposes its layout.")
     buffers, found = [*_list_buffers(ttgir)], []
     for parameters, apply in (*_list_arguments(args), *(_list_literals(source) if source else ())):

@@ -5,9 +5,10 @@ A kernel that faults or hangs on made-up inputs would take this process's contex
 
 import json
 import pickle
+import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from math import prod
 from pathlib import Path
@@ -16,7 +17,7 @@ import numpy as np
 
 from swizgen.arithmetic import Array
 from swizgen.errors import InputError
-from swizgen.fix.gpu_runner import Buffer, Job
+from swizgen.fix.gpu_runner import Buffer, Job, Variable
 from swizgen.fix.occupancy import find_dynamic_bytes
 from swizgen.fix.report import GpuCheck
 from swizgen.runtime.driver import load_driver
@@ -50,19 +51,17 @@ def run_job(job: Job) -> GpuCheck:
     script = (
         f"import sys; sys.path.append({root!r}); from swizgen.fix.gpu_runner import main; main()"
     )
-    try:
-        done = subprocess.run(
-            [sys.executable, "-P", "-c", script],
-            input=pickle.dumps(job),
-            capture_output=True,
-            timeout=TIMEOUT_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return GpuCheck(failure=f"the kernel did not finish in {TIMEOUT_SECONDS} s.")
-    if done.returncode:
-        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return GpuCheck(failure=f"the launch failed: {cause or done.returncode}")
-    return GpuCheck(**json.loads(done.stdout.splitlines()[-1]))
+    command, pipe = [sys.executable, "-P", "-c", script], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as process:
+        try:
+            printed, errors = process.communicate(pickle.dumps(job), TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            printed, errors = process.communicate()
+    if results := [each for each in printed.splitlines() if each.startswith(b'{"device"')]:
+        return GpuCheck(**json.loads(results[-1]))
+    cause = re.findall(r"(?m)^[\w.]*Error: (.*)", errors.decode(errors="replace"))
+    return GpuCheck(failure=f"the GPU could not be used: {cause[-1] if cause else 'it hung.'}")
 
 
 def make_job(before: Run, after: Run) -> Job:
@@ -70,9 +69,13 @@ def make_job(before: Run, after: Run) -> Job:
     kernel, geometry = before.kernel, before.launch.geometry
     if prod(geometry.cluster) > 1 and not kernel.entry.cluster:
         raise InputError("its clusters are given at launch, and only fixed ones can be run.")
-    spans, (first, *_, last) = before.launch.banks[0], kernel.entry.parameters * 2 or [None, None]
-    if not (first and last):
+    if not kernel.entry.parameters:
         raise InputError("it has no parameters, so its outputs are not known.")
+    spans, first, last = (
+        before.launch.banks[0],
+        kernel.entry.parameters[0],
+        kernel.entry.parameters[-1],
+    )
     arguments = _overlay(spans, first.offset, np.zeros(sum(last) - first.offset, np.uint8))
     missing, buffers = list[str](), dict[int, Buffer]()
     for field in kernel.fields:
@@ -90,7 +93,15 @@ def make_job(before: Run, after: Run) -> Job:
     versions = [(each.kernel.cubin.content, each.kernel.entry.symbol) for each in (before, after)]
     offsets = [each.offset - first.offset for each in kernel.entry.parameters]
     sizes = geometry.grid, geometry.block, find_dynamic_bytes(before)
-    return Job(versions, *sizes, arguments, offsets, [*buffers.values()], _fill_variables(before))
+    return Job(
+        versions,
+        kernel.cubin.arch,
+        *sizes,
+        arguments,
+        offsets,
+        [*buffers.values()],
+        [*_list_variables(before, after)],
+    )
 
 
 def _find_span(spans: Sequence[Span], field: Field) -> Span:
@@ -124,11 +135,13 @@ def _make_up(element: CType | None, name: str, size: int) -> Array:
     return parse_input("f16:random", None, name, 0).contents(np.arange(size))
 
 
-def _fill_variables(run: Run) -> dict[str, Array]:
-    """Return the module's variables. Floats that the host would set are random, and not zeros."""
-    found, launch = {}, run.launch
-    for each in run.kernel.cubin.variables:
-        if each.bank == 4 or each.pointers or each.symbol.startswith("$"):
+def _list_variables(run: Run, after: Run) -> Iterator[Variable]:
+    """Floats that the host would set are random. A static variable's symbol differs by build."""
+    launch, (old, new) = run.launch, (each.kernel.cubin.variables for each in (run, after))
+    if [x.size for x in old if x.bank != 4] != [x.size for x in new if x.bank != 4]:
+        raise InputError("the two versions do not have the same variables.")
+    for each, patched in zip(*([x for x in y if x.bank != 4] for y in (old, new)), strict=True):
+        if each.pointers or each.symbol.startswith("$"):
             continue
         ctype = run.kernel.declarations.find_type(each.symbol, each.size)
         is_float = ctype and "f" in (find_element_type(ctype) or "")
@@ -136,8 +149,8 @@ def _fill_variables(run: Run) -> dict[str, Array]:
             _make_up(ctype, each.symbol, each.size) if is_float else np.zeros(each.size, np.uint8)
         )
         spans = launch.buffers if each.bank is None else launch.banks[each.bank]
-        found[each.symbol] = _overlay(spans, launch.symbols.get(each.symbol, each.offset), contents)
-    return found
+        start = launch.symbols.get(each.symbol, each.offset)
+        yield Variable((each.symbol, patched.symbol), _overlay(spans, start, contents))
 
 
 def _overlay(spans: Sequence[Span], start: int, data: Array) -> Array:

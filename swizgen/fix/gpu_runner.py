@@ -4,7 +4,7 @@ import ctypes
 import json
 import pickle
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,6 @@ import numpy as np
 
 from swizgen.arch import Threads
 from swizgen.arithmetic import Array
-from swizgen.errors import SwizgenError
 from swizgen.fix.report import GpuCheck
 from swizgen.runtime.device import Device, current_device, median_seconds
 from swizgen.runtime.driver import check_status
@@ -21,7 +20,7 @@ from swizgen.runtime.driver import check_status
 BUFFER_BYTES = 2**28  # behind each pointer, unless its input is larger
 _MARGIN = 2**20  # before each pointer, for halos
 _LAUNCHES = 10  # in a graph, so that launching takes none of the time
-_FAULT = "{} failed on the made-up inputs: {} Give --input, or a smaller problem."
+_FAULT = "faults or takes too long on made-up inputs. Give --input, or a smaller problem."
 
 
 class Buffer(NamedTuple):
@@ -30,15 +29,21 @@ class Buffer(NamedTuple):
     pointers: list[int]  # where its address goes among the arguments
 
 
+class Variable(NamedTuple):
+    symbols: Sequence[str]  # in each version
+    contents: Array
+
+
 class Job(NamedTuple):
     versions: Sequence[tuple[bytes, str]]  # the cubin and the symbol, before and after
+    arch: int
     grid: Threads
     block: Threads
     shared_bytes: int
     arguments: Array  # bytes
     offsets: Sequence[int]  # of each parameter
     buffers: Sequence[Buffer]
-    variables: Mapping[str, Array]
+    variables: Sequence[Variable]
 
 
 class _Launcher:
@@ -58,13 +63,14 @@ class _Launcher:
             self.buffers.append(initial.copy())
             for at in pointers:
                 self.arguments[at : at + 8].view(np.uint64)[0] = self.buffers[-1].data.ptr + start
-        self.initial += map(self.cupy.asarray, job.variables.values())
+        self.initial += (self.cupy.asarray(each.contents) for each in job.variables)
+        self.memory = [*map(self._list_memory, range(len(job.versions)))]
 
     def _list_memory(self, version: int) -> list[Any]:
         context, cuda, found = self.device.context, self.cupy.cuda, []
         module = context.modules[self.job.versions[version][0]]
-        for symbol, contents in self.job.variables.items():
-            address = cuda.driver.moduleGetGlobal(module.value, symbol)
+        for symbols, contents in self.job.variables:
+            address = cuda.driver.moduleGetGlobal(module.value, symbols[version])
             memory = cuda.MemoryPointer(cuda.UnownedMemory(address, len(contents), None), 0)
             found.append(self.cupy.ndarray(len(contents), np.uint8, memory))
         return [*self.buffers, *found]
@@ -79,7 +85,7 @@ class _Launcher:
 
     def run(self, version: int) -> list[Any]:
         """Return all of memory after one launch from the initial contents."""
-        memory = self._list_memory(version)
+        memory = self.memory[version]
         for own, initial in zip(memory, self.initial, strict=True):
             own.data.copy_from_device(initial.data, initial.nbytes)
         self.launch(version)
@@ -101,29 +107,34 @@ class _Launcher:
         return [each / _LAUNCHES for each in times]
 
 
-def compare(job: Job) -> GpuCheck:
+def compare(job: Job) -> Iterator[GpuCheck]:
+    """Before each step, yield what the result is if that step faults or never ends."""
     device = current_device()
-    check, what = GpuCheck(device.name), "the kernel as it is"
+    check = GpuCheck(device.name)
+    if device.arch.number // 10 != job.arch // 10 or device.arch.number < job.arch:
+        yield replace(
+            check, failure=f"it is compiled for sm_{job.arch}. Give --arch {device.arch.name}."
+        )
+        return
     launcher = _Launcher(device, job)
-    try:
-        expected = launcher.run(0)
-        if launcher.is_same(expected, launcher.initial):
-            return replace(check, failure="with these arguments, the kernel writes nothing.")
-        is_repeatable = launcher.is_same(expected, launcher.run(0))
-        check, what = replace(check, identical=False), "the patched kernel"
-        is_same = launcher.is_same(expected, launcher.run(1))
-        check, what = replace(check, identical=is_same if is_repeatable else None), "timing"
-        if not is_repeatable:
-            check = replace(check, failure="the kernel's own outputs differ from run to run.")
-        before, after = launcher.time()
-    except device.error_types as error:
-        return replace(check, failure=_FAULT.format(what, f"{str(error).rstrip('.')}."))
-    return replace(check, seconds_before=before, seconds_after=after)
+    yield replace(check, failure=f"the kernel as it is {_FAULT}")
+    expected = launcher.run(0)
+    if launcher.is_same(expected, launcher.initial):
+        yield replace(check, failure="with these arguments, the kernel writes nothing.")
+        return
+    is_repeatable = launcher.is_same(expected, launcher.run(0))
+    yield replace(check, identical=False, failure="the patched kernel faults or hangs.")
+    if not launcher.is_same(expected, launcher.run(1)) and is_repeatable:
+        yield replace(check, identical=False, failure="the patched kernel's outputs differ.")
+        return
+    failure = None if is_repeatable else "the kernel's own outputs differ from run to run."
+    check = replace(check, identical=is_repeatable or None, failure=failure)
+    yield replace(check, failure=failure or f"when it is repeated, the kernel {_FAULT}")
+    before, after = launcher.time()
+    yield replace(check, seconds_before=before, seconds_after=after)
 
 
 def main() -> None:
-    try:
-        check = compare(pickle.load(sys.stdin.buffer))
-    except SwizgenError as error:
-        check = GpuCheck(failure=str(error).partition("\n")[0])
-    print(json.dumps(asdict(check)))
+    """Print each result as it comes. The last line holds, however this process ends."""
+    for check in compare(pickle.load(sys.stdin.buffer)):
+        print(json.dumps(asdict(check)), flush=True)

@@ -9,7 +9,7 @@ from swizgen.arithmetic import is_power_of_two
 from swizgen.errors import InputError
 from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Var, fold, substitute, variables
-from swizgen.fix.candidates import Candidate, Edit, Pattern, Target
+from swizgen.fix.candidates import NO_GAIN, Candidate, Edit, Pattern, Target
 from swizgen.fix.editing import wrap
 from swizgen.fix.python_source import PythonSource, bind_call
 from swizgen.fix.xor import XorMap, find_maps
@@ -89,7 +89,7 @@ def _propose(
         layout = f"{xor.describe(size)} on {allocation.name}"
         found.append(Candidate("swizzle", layout, saved, tuple(edits), xor.apply, notes=notes))
     if not found:
-        raise InputError("none was found that would save a wavefront.")
+        raise InputError(NO_GAIN)
     return found
 
 

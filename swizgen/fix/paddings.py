@@ -1,8 +1,11 @@
 """This module proposes padding for an array in CUDA source, after each row or each struct."""
 
+import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +13,7 @@ from swizgen.arch import LINE, VECTOR_BYTES, WORD
 from swizgen.arithmetic import Array, ceil_div, ceil_log2, is_power_of_two, round_up
 from swizgen.fix.candidates import Candidate, Edit, Pattern, Relocation
 from swizgen.fix.editing import Change, Editor, wrap
-from swizgen.fix.pitches import Pitch, PitchFinder, Split
+from swizgen.fix.pitches import Constant, Pitch, PitchFinder, Split
 from swizgen.fix.swizzles import propose_swizzles
 from swizgen.source.integers import Bound
 from swizgen.source.preprocessor import Span
@@ -28,18 +31,25 @@ _LOOSE = (  # a sum needs no parentheses in these
 )
 
 
+class Growth(NamedTuple):
+    """An array may grow by so many bytes."""
+
+    most: int
+    multiple: int  # or what comes after it would lose an alignment that the code relies on
+
+
 class Padder:
-    """`spare` bytes may be added. `has_run` says whether the block ran a node's line."""
+    """`has_run` says whether the block ran a node's line."""
 
     def __init__(
         self,
         part: Part,
         pattern: Pattern,
-        spare: int,
+        growth: Growth,
         editor: Editor,
         has_run: Callable[[Node], bool],
     ) -> None:
-        self.part, self.pattern, self.spare = part, pattern, spare
+        self.part, self.pattern, self.growth = part, pattern, growth
         self.editor, self.has_run = editor, has_run
         self.variable, self.declared = part.find_declaration()
         self.unit = editor.unit
@@ -112,11 +122,12 @@ class Padder:
         pattern, rows = self.pattern, ceil_div(self.declared.bytes, period)
         best = dict[int, tuple[int, int]]()
         for pad in range(step, LINE + 1, step):
-            if pad * rows > self.spare:
+            if pad * rows > self.growth.most:
                 if best:
                     break
                 raise ObstacleError(self.variable.name, "leaves no room in shared memory")
-            if (widest := min(pad & -pad, VECTOR_BYTES)) >= pattern.indivisible:
+            widest = min(pad & -pad, VECTOR_BYTES)
+            if widest >= pattern.indivisible and pad * rows % self.growth.multiple == 0:
                 saved = pattern.wavefronts - pattern.count(partial(_pad, period, pad), widest)
                 key = min(widest, pattern.widest)
                 best[key] = max(best.get(key, (0, 0)), (saved, -pad))
@@ -166,18 +177,14 @@ class Padder:
         factor = uses.types.integers.evaluate(splits[0].pitches[0].node, size.frame).value
         return (factor or 1) * self.part.find_declaration(uses)[1].size
 
-    def _raise_constant(self, constant: Node | None, amount: int) -> list[Edit]:
-        """A constant in another file than the array's may have users that are not seen."""
-        span = self.unit.tokens[constant.start].path[-1] if constant else None
-        if not (
-            constant
-            and span
-            and span.file == self.unit.locate(self.variable.name).file
-            and constant.text.isdecimal()
-        ):
+    def _raise_constant(self, constant: Constant | None, amount: int) -> list[Edit]:
+        if not constant or not re.fullmatch(r"0|[1-9]\d*", constant.number.text):
             return []
-        self.editor.require_editable(span.file, constant)
-        return [Edit(*span, str(int(constant.text) + amount))]
+        span, number = self.unit.tokens[constant.number.start].path[-1], constant.number.text
+        with suppress(ObstacleError):  # each stride is then changed where it is used
+            self.editor.require_editable(span.file, constant.number, constant.names)
+            return [Edit(*span, str(int(number) + amount))]
+        return []
 
     def _grow(self, pitch: Pitch, pad: int) -> Change:
         amount, node = pitch.rows * pad // pitch.unit, pitch.node
@@ -210,8 +217,7 @@ class Padder:
         """Wrap each element in a struct, since its own type may be used in other memory too."""
         self._require_own_memory()
         declaration, size, changes = self.variable.declaration, self.declared.size, list[Change]()
-        for node in self.part.uses.measured:
-            raise ObstacleError(node, "takes its size or its type")
+        self.part.uses.require_unmeasured()
         if sum(each.role == "declarator" for each in declaration.children) > 1:
             raise ObstacleError(declaration, "declares it together with another variable")
         for uses in self.part.instances:
@@ -237,7 +243,7 @@ class Padder:
                 ):
                     raise ObstacleError(access.node, "may reach from one element into the next")
                 changes.append(([last], lambda span: wrap(span, "", ".value")))
-        step = max(WORD, *map(self._find_alignment, self.part.instances[:1]))
+        step = max(WORD, *map(self._find_alignment, self.part.instances))
         for pad, saved in self._rank(size, round_up(step, WORD)):
             wrapper: Change = [declaration["type"]], partial(_wrap_type, pad)
             edits, layout = (
@@ -261,7 +267,8 @@ def propose_padded_swizzles(padder: Padder, subscripts: Subscripts) -> list[Cand
     pitch, wider = columns * declared.size, 1 << ceil_log2(columns)
     size = declared.bytes // columns * wider
     has_rows = all(x.row and x.row.target.dims == (columns,) for x in subscripts.found)
-    if not has_rows or size - declared.bytes > padder.spare:
+    added, (most, multiple) = size - declared.bytes, padder.growth
+    if not has_rows or added > most or added % multiple:
         return []
     padding = padder.pad_rows(pitch, (wider - columns) * declared.size)
     assert padding.relocate

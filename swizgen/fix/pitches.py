@@ -17,6 +17,7 @@ from swizgen.source.syntax import Node, ObstacleError
 from swizgen.source.uses import Access, Offset, Region, Uses
 
 _NAMES = "identifier", "qualified_identifier"
+_TYPES = "type_definition", "alias_declaration", "field_declaration"
 
 
 class Pitch(NamedTuple):
@@ -26,6 +27,11 @@ class Pitch(NamedTuple):
     frame: Frame
     rows: int
     unit: int
+
+
+class Constant(NamedTuple):
+    number: Node
+    names: set[str]  # of the macros and the variables that depend on it
 
 
 @dataclass
@@ -53,18 +59,17 @@ class PitchFinder:
     def find(self, region: Region, declared: Type) -> Split:
         """Raise ObstacleError unless the array may be padded."""
         accesses = self.uses.select(region)
-        for node in self.uses.measured:
-            raise ObstacleError(node, "takes its size or its type")
+        self.uses.require_unmeasured()
         assert declared.pitch
         total = self._split_rows(declared.pitch, declared.size)
         for access in accesses:
             total += self._split_access(access, declared)
         for variable in {variable for variable, _ in total.names}:
             followed = {use for each, use in total.names if each is variable}
-            for use in (x for x in self.unit.list_uses(variable) if x not in followed):
-                raise ObstacleError(
-                    use, f"uses {variable.name.text}, which depends on its row length"
-                )
+            self.unit.require_all_uses(variable)
+            if others := [x for x in self.unit.list_uses(variable) if x not in followed]:
+                reason = f"uses {variable.name.text}, which depends on its row length"
+                raise ObstacleError(others[0], reason)
         return total
 
     def _split_rows(self, bound: Bound, unit: int) -> Split:
@@ -94,11 +99,11 @@ class PitchFinder:
                 raise ObstacleError(access.node, "takes its rows to have another length")
             columns += [] if is_typed else [self._split_offset(offset)]
         total = sum(columns, total)
-        for pitch in total.pitches:
-            if not (
-                declared.pitch and pitch.node in declared.pitch.node
-            ) and self.unit.find_function(pitch.node):
+        for node in (each.node for each in total.pitches):
+            if not (declared.pitch and node in declared.pitch.node):
                 self.uses.require_only_source(path, len(path.offsets))
+                if node.enclosing(*_TYPES) or not self.unit.find_function(node):
+                    raise ObstacleError(node, "gives its row length in a type that has other uses")
         is_inside = total.column.low >= 0 and total.column.high + size <= self.pitch
         if not (is_inside or self._is_subscript(access, columns)):
             raise ObstacleError(access.node, "may run past the end of a row")
@@ -164,12 +169,13 @@ class PitchFinder:
         ):
             variable, (definition, outer) = found
             is_local = variable.is_local and variable.scope.kind != "template_declaration"
-            if is_local and not self.integers.list_writes(variable):
+            is_wide = self.integers.find_limit(variable, frame) == inf
+            if is_local and is_wide and not self.integers.list_writes(variable):
                 yield self._split(definition, outer, unit) + Split(
                     names=[(variable, [*node.walk()][-1])]
                 )
 
-    def find_constant(self, split: Split) -> Node | None:
+    def find_constant(self, split: Split) -> Constant | None:
         """Return a number that, if it grew, would make every row grow and change nothing else."""
         if any(each.rows != 1 or each.unit != split.pitches[0].unit for each in split.pitches):
             return None
@@ -190,17 +196,14 @@ class PitchFinder:
                 for span in self.unit.tokens[leaf.start].path
             }
             copies = {k for k, each in enumerate(self.unit.tokens) if each.path[-1] == origin}
-            is_private = all(
-                {*self.unit.list_uses(variable)} <= {use for _, use in names}
-                for variable, _ in names
-            )
-            spelled = macros | {variable.name.text for variable, _ in names}
-            is_skipped = any(
-                each.names & {x for x in spelled if x.isidentifier()}
-                for each in self.unit.source.skipped
-            )
-            if is_private and not is_skipped and copies == {leaf.start for ((leaf, _),) in paths}:
-                return first
+            known = {each for variable, use in names for each in (variable.name, use)}
+            variables = {variable.name.text for variable, _ in names}
+            is_private = all({*self.unit.mentions[each]} <= known for each in variables)
+            spelled = {each for each in macros | variables if each.isidentifier()}
+            elsewhere = self.unit.source.tested.union(*(x.names for x in self.unit.source.skipped))
+            is_only_copy = copies == {leaf.start for ((leaf, _),) in paths}
+            if is_private and is_only_copy and spelled.isdisjoint(elsewhere):
+                return Constant(first, spelled)
         return None
 
     def _list_addends(
@@ -218,7 +221,8 @@ class PitchFinder:
             found := self.integers.find_definition(name := [*node.walk()][-1], frame)
         ):
             variable, (definition, outer) = found
-            if variable.scope.kind != "template_declaration" and not self.integers.list_writes(
-                variable
-            ):
+            is_plain = variable.scope.kind != "template_declaration"
+            is_plain &= variable.declaration.kind != "enumerator"  # the next one may count on
+            is_plain &= self.integers.find_limit(variable, frame) == inf
+            if is_plain and not self.integers.list_writes(variable):
                 yield from self._list_addends(definition, outer, [*names, (variable, name)])

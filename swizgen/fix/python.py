@@ -1,6 +1,7 @@
 """This module lists what may be changed in a kernel written in Python, and compiles the changes."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -74,14 +75,17 @@ def _list_dsl_candidates(run: Run, source: PythonSource) -> list[list[Candidate]
     for node in ast.walk(source.tree):
         if isinstance(node, ast.Attribute) and node.attr in _RAW_ADDRESSES:
             raise InputError(f"{source.locate(node)} takes a plain address, which has no layout.")
-    found = list[list[Candidate]]()
+    sites = defaultdict[Swizzle, list[list[ast.expr]]](list)  # equal ones change together
     for given in source.list_calls("make_swizzle", "b m s"):
-        if numbers := read_integers([given.get(each) for each in "bms"]):
-            old, nodes = Swizzle(*numbers), [given[each] for each in "bms"]
-            found.append([])
-            for new, saved in rank_cute_swizzles(run, old).items():
-                layout, edits = f"{new} in place of {old}", source.replace_numbers(nodes, new)
-                found[-1].append(Candidate("layout", layout, saved, edits, None))
+        if not (numbers := read_integers([given.get(each) for each in "bms"])):
+            raise InputError("it has a make_swizzle that is not written in numbers.")
+        sites[Swizzle(*numbers)].append([given[each] for each in "bms"])
+    found = list[list[Candidate]]()
+    for old, calls in sites.items():
+        found.append([])
+        for new, saved in rank_cute_swizzles(run, old).items():
+            edits = tuple(edit for nodes in calls for edit in source.replace_numbers(nodes, new))
+            found[-1].append(Candidate("layout", f"{new} in place of {old}", saved, edits, None))
     if not found:
-        raise InputError("the file has no make_swizzle that is written in numbers.")
+        raise InputError("the file has no make_swizzle.")
     return found

@@ -37,6 +37,13 @@ class Search:
             self._try_batch(batch)
         if self._chosen and all(each.choice != self._chosen for each in self.trials):
             self._try_batch({})
+        for target, queue in self._queues.items():
+            if queue and self._predict(target, queue[0]) > self._scores[target]:
+                self.rejected[target].append(
+                    f"Only {MAX_TRIALS} patches are tried, and it has more."
+                )
+            elif queue and target not in self._chosen:
+                self.rejected[target].append("Padding would save too little for its memory.")
         excess = _count_excess(self.before)
         better = (x for x in self.trials if x.wavefronts < self.before.trace.counted[0])
         lower = [each for each in better if _count_excess(each.run) < excess]

@@ -1,6 +1,5 @@
 """This module proposes an XOR swizzle on every subscript of an array in CUDA source."""
 
-import re
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import partial
@@ -14,13 +13,12 @@ from swizgen.fix.candidates import Candidate, Edit, Pattern, Relocation
 from swizgen.fix.editing import Change, Editor, is_primary, wrap
 from swizgen.fix.xor import XorMap, apply_terms, find_maps
 from swizgen.source.preprocessor import Span
-from swizgen.source.subscripts import Subscript, Subscripts
+from swizgen.source.ranges import ZERO
+from swizgen.source.subscripts import Subscript, Subscripts, require_repeatable
 from swizgen.source.syntax import Node, ObstacleError
-from swizgen.trace.source_uses import Part
+from swizgen.trace.source_uses import DYNAMIC_MULTIPLE, Part
 
 _MAX_INLINE = 4  # subscripts; more get a function
-_IMPURE = "update_expression", "assignment_expression", "subscript_expression", "pointer_expression"
-_PURE_CALL = re.compile(r"min|max|int|unsigned|static_cast")
 
 
 class _Form(Enum):
@@ -50,9 +48,7 @@ def propose_swizzles(
     for saved, xor in find_maps(pattern, size, pitch, subscripts.period, subscripts.chunk):
         has_runs = any(_find_run(xor, each) for each in subscripts.found)
         layout = xor.describe(min(each.column.target.bytes for each in subscripts.found))
-        notes = (
-            f"The launch's dynamic shared memory must be a multiple of {xor.map.block} bytes.",
-        )
+        notes = (DYNAMIC_MULTIPLE.format(xor.map.block),)
         for form in _Form if has_runs and pattern.widest > WORD else [_Form.PLAIN]:
             try:
                 edits = tuple(_Writer(part, subscripts, xor, form, editor).write(is_padded))
@@ -79,7 +75,7 @@ def _relocate(start: int, size: int, xor: XorMap) -> Relocation:
 
 def _is_origin(subscript: Subscript) -> bool:
     """No linear map moves offset 0."""
-    return not subscript.row and subscript.column.bytes.value == 0
+    return not subscript.row and subscript.column.bytes == ZERO
 
 
 def _find_view(subscript: Subscript) -> tuple[int, int | None]:
@@ -124,7 +120,7 @@ class _Writer:
             expression = apply_terms(axis, terms)
             others = {name: nodes[name] for name in nodes.keys() & variables(expression) - {axis}}
             for each in others.values():
-                _require_pure(each)
+                require_repeatable(each)
             is_by_row = all(variables(each) == {"row"} for each in terms[axis])
             if axis == "col" and is_by_row and not subscript.row:
                 continue  # row 0 is not swizzled
@@ -259,11 +255,3 @@ class _Writer:
             yield self.editor.assert_after(
                 node, condition, f"the swizzle of {variable.name.text} needs this"
             )
-
-
-def _require_pure(node: Node) -> None:
-    """A subscript that is written twice must have no effect, and must read no array."""
-    for each in node.walk():
-        is_call = each.kind == "call_expression" and not _PURE_CALL.fullmatch(each.words[0])
-        if is_call or each.kind in _IMPURE:
-            raise ObstacleError(node, "has a subscript that cannot be evaluated twice")

@@ -36,6 +36,7 @@ class Trial:
 def run_trial(subject: Subject, choice: Choice) -> Trial:
     """Raise InputError, with the end of a sentence, unless the patch passes every check."""
     before = subject.before
+    subject.make_patch([*choice.values()])  # which raises if two edits overlap
     try:
         after = _restore_names(before, subject.run_patched([*choice.values()]))
     except InputError as error:

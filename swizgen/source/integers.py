@@ -7,7 +7,7 @@ from math import ceil, gcd, inf
 from operator import or_
 from typing import NamedTuple
 
-from swizgen.arch import WARP, Threads
+from swizgen.arch import MAX_THREADS, WARP, WORD, Threads
 from swizgen.source.ranges import ONE, UNKNOWN, ZERO, Range, exactly
 from swizgen.source.scopes import (
     FUNCTIONS,
@@ -23,7 +23,10 @@ _LOOPS = "for_statement", "for_range_loop", "while_statement", "do_statement"
 _WIDE_INTEGER = re.compile(
     r"(const |unsigned |long |std :: )*(u?int(32_t|64_t)?|unsigned|long|size_t)"
 )
-_BY_VALUE = re.compile(r"__\w+|min|max|abs|printf|assert|atomic\w+|make_\w+|\w+_cast")
+_BY_VALUE = re.compile(  # the functions of libraries that change no argument, but for a fragment
+    r"__\w+|u?min|u?max|abs|printf|assert|atomic\w+|make_\w+|mem(cpy|move|set|cpy_async)"
+    r"|(load|store)_matrix_sync|u?int(\d+_t)?|size_t|tex\w+|f?(min|max|abs|sqrt|pow|exp|log)f?"
+)
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "!=": "=="}
 
@@ -34,9 +37,13 @@ class Frame(NamedTuple):
     arguments: Mapping[Variable, "Bound"]
     outer: "Frame | None" = None  # the caller's
     call: Node | None = None
+    function: Node | None = None
 
     def __hash__(self) -> int:
-        return hash((self.outer, self.call))
+        return hash((self.outer, self.call, self.function))
+
+    def is_in(self, function: Node) -> bool:
+        return self.function is function or bool(self.outer and self.outer.is_in(function))
 
     def find(self, variable: Variable) -> "Bound | None":
         return self.arguments.get(variable) or (self.outer.find(variable) if self.outer else None)
@@ -55,10 +62,13 @@ class Step(NamedTuple):
 
 
 class Integers:
-    """`size_of` gives the bytes of the type in a `sizeof`, or None."""
+    """`size_of` gives the bytes of a type, or None. With no `block`, it may have any size."""
 
     def __init__(
-        self, unit: TranslationUnit, block: Threads, size_of: Callable[[Node, Frame], int | None]
+        self,
+        unit: TranslationUnit,
+        block: Threads | None,
+        size_of: Callable[[Node, Frame], int | None],
     ) -> None:
         self.unit, self.block, self.size_of = unit, block, size_of
         self._known: dict[tuple[Node, Frame], Range] = {}
@@ -84,7 +94,7 @@ class Integers:
         )
         if given and template and template.kind == "template_declaration":
             arguments |= self.bind(template["parameters"].operands, given.operands, frame)
-        return Frame(arguments, frame, call)
+        return Frame(arguments, frame, call, function)
 
     def evaluate(self, node: Node, frame: Frame) -> Range:
         if (node, frame) not in self._known:
@@ -104,8 +114,9 @@ class Integers:
             case "identifier" | "type_identifier" | "qualified_identifier":
                 return self._evaluate_name([*node.walk()][-1], frame)
             case "field_expression" if len(words) == 3 and words[2] in "xyz":
-                size = self.block["xyz".index(words[2])]
-                known = {"threadIdx": Range(0, size - 1), "blockDim": exactly(size)}
+                axis = "xyz".index(words[2])
+                size = exactly(self.block[axis]) if self.block else Range(1, MAX_THREADS)
+                known = {"threadIdx": Range(0, size.high - 1), "blockDim": size}
                 return known.get(words[0], Range(0) if words[0] == "blockIdx" else UNKNOWN)
             case "binary_expression":
                 left, right = (self.evaluate(node[x], frame) for x in ("left", "right"))
@@ -113,7 +124,7 @@ class Integers:
             case "unary_expression" if node.operator in "-~":
                 negated = -self.evaluate(operands[0], frame)
                 return negated if node.operator == "-" else negated + -ONE
-            case "conditional_expression":
+            case "conditional_expression" if len(operands) == 3:
                 taken, *branches = (self.evaluate(each, frame) for each in operands)
                 return reduce(or_, branches) if taken.value is None else branches[not taken.value]
             case "sizeof_expression" if measured := self.size_of(operands[0].bare, frame):
@@ -170,7 +181,21 @@ class Integers:
         total = reduce(or_, values or [UNKNOWN])
         for amount, times in self.list_steps(variable, name, frame):
             total += (self.evaluate(amount, frame) if amount else ONE) * times
+        if (
+            limit := self.find_limit(variable, frame)
+        ) < inf and not 0 <= total.low <= total.high <= limit:
+            total = UNKNOWN
         return self._apply_guards(total, variable, name, frame)
+
+    def find_limit(self, variable: Variable, frame: Frame) -> float:
+        """Return the most that it can hold, if its type is narrow or is not an integer."""
+        specifier = variable.declaration.get("type")
+        if not specifier or specifier.words == ["auto"]:
+            return inf
+        if {"bool", "float", "double", "half"} & set(specifier.words):
+            return 1 if "bool" in specifier.words else -1
+        size = self.size_of(specifier, frame) or 1
+        return 2 ** (8 * size - 1) - 1 if size < WORD else inf
 
     def list_writes(self, variable: Variable) -> list[Node]:
         """Return the expressions that may change a variable."""
@@ -179,26 +204,12 @@ class Integers:
         return [*filter(None, map(self._find_write, self.unit.list_uses(variable)))]
 
     def _find_write(self, use: Node) -> Node | None:
-        while use.parent and use.parent.kind == "parenthesized_expression":
-            use = use.parent
+        while outer := _find_same_object(use):
+            use = outer
         parent = use.parent
         assert parent and parent.parent
-        if parent.kind == "argument_list" and parent.parent.kind == "call_expression":
-            name, callees = name_callee(parent.parent), self.unit.list_callees(parent.parent)
-            position = parent.operands.index(use)
-            taking = [x for each in callees for x in each.parameters[position : position + 1]]
-            is_library = (
-                not callees
-                and name
-                and name.kind != "primitive_type"
-                and not _BY_VALUE.fullmatch(name.text)
-            )
-            is_bound = any("&" in x.words and "const" not in x.words for x in taking)
-            return (
-                parent
-                if is_bound or (is_library and name and name.text in ("swap", "tie", "exchange"))
-                else None
-            )
+        if parent.kind in ("argument_list", "initializer_list"):
+            return None if self._takes_value(parent.parent, parent.operands.index(use)) else parent
         is_written = (
             parent.kind in ("update_expression", "gnu_asm_output_operand")
             or (parent.kind == "assignment_expression" and use.role == "left")
@@ -206,6 +217,24 @@ class Integers:
             or (parent.kind == "init_declarator" and read_declarator(parent).is_reference)
         )
         return parent if is_written else None
+
+    def _takes_value(self, taker: Node, position: int) -> bool:
+        """Return whether a call or an initializer is known to leave an argument as it is."""
+        if taker.kind != "call_expression":
+            declaration, declarator = taker.enclosing("declaration"), read_declarator(taker)
+            specifier = declaration and declaration.get("type")
+            is_plain = specifier and not any(map(self.unit.resolve, specifier.walk()))
+            return bool(
+                taker.kind == "init_declarator" and is_plain and not declarator.is_reference
+            )
+        if callees := self.unit.list_callees(taker):
+            taking = [
+                each.parameters[position : position + 1] or each.parameters for each in callees
+            ]
+            return not any(_is_mutable_reference(each[-1]) for each in taking if each)
+        name = name_callee(taker)
+        is_builtin = name and (name.kind == "primitive_type" or _BY_VALUE.fullmatch(name.text))
+        return bool(is_builtin or taker.split_cast())
 
     def list_steps(self, variable: Variable, use: Node, frame: Frame) -> Iterator[Step]:
         """Yield what `++` and `+=` may have added to a variable by the time of a use."""
@@ -218,11 +247,7 @@ class Integers:
                 if variable.name not in x or x is variable.scope
             ]
             outside = [x for x in outside if x is not variable.scope or x.kind in _LOOPS]
-            count = (
-                1.0
-                if not self.unit.mentions.get("goto") and "goto" not in variable.scope.words
-                else inf
-            )
+            count = inf if "goto" in variable.scope.words else 1.0
             for each in outside:
                 count *= self._count_iterations(each, frame) if each.kind in _LOOPS else inf
             if _comes_first(use, write, outside):
@@ -274,6 +299,24 @@ class Integers:
                         value = value.clip(low, high)
             branch = parent
         return value
+
+
+def _find_same_object(node: Node) -> Node | None:
+    """Return the expression around a name, if that still refers to its variable."""
+    parent = node.parent
+    assert parent
+    whole = parent.parent if parent.kind == "argument_list" and parent.parent else parent
+    if cast := whole.split_cast():
+        return whole if read_declarator(cast[0].get("declarator")).is_reference else None
+    is_choice = parent.kind == "conditional_expression" and node.role != "condition"
+    is_last = parent.kind == "comma_expression" and node.role == "right"
+    return parent if is_choice or is_last or parent.kind == "parenthesized_expression" else None
+
+
+def _is_mutable_reference(parameter: Node) -> bool:
+    """In `const float*& p`, it is not the pointer that is constant."""
+    own = " ".join(parameter.words).partition("=")[0].rpartition("*")[2].rpartition(">")[2].split()
+    return bool({"&", "&&"} & set(own)) and "const" not in own
 
 
 def strip_conversion(node: Node) -> Node | None:

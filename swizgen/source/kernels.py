@@ -55,7 +55,7 @@ class KernelSource:
     """`name` is as a demangler prints it. `lines` are those that its code was compiled from."""
 
     def __init__(
-        self, sources: Sources, name: str, block: Threads, lines: Collection[SourceLine]
+        self, sources: Sources, name: str, block: Threads | None, lines: Collection[SourceLine]
     ) -> None:
         self.sources, self.unit, self.name, self.lines = sources, sources.unit, name, lines
         self.types = Types(self.unit, block)
@@ -84,7 +84,7 @@ class KernelSource:
 
     @cached_property
     def reachable(self) -> set[Function]:
-        return self.unit.find_reachable(self.function)
+        return self.unit.find_reachable(self.function, _WORD.findall(self.name))
 
     def list_shared(self) -> list[Variable]:
         """Return each shared variable that the kernel can name."""
@@ -117,7 +117,11 @@ class KernelSource:
     def find_uses(self, variables: Sequence[Variable], compiled: Type | None) -> Uses:
         """`compiled` is the type as the compiler has it, for what the source leaves open."""
         is_dynamic = "extern" in variables[0].specifiers
-        follower = Follower(self.types, self.frame, self.reachable if is_dynamic else None)
+        uses = (each for variable in variables for each in self.unit.list_uses(variable))
+        # Another kernel that has the same static array may have blocks of another size.
+        is_shared = not is_dynamic and any(map(self._find_other_kernel, uses))
+        types = Types(self.unit, None) if is_shared else self.types
+        follower = Follower(types, self.frame, self.reachable if is_dynamic else None)
         for variable in variables:
             declared, dims = (
                 self.types.read_variable(variable, self.frame),
@@ -143,12 +147,18 @@ class KernelSource:
 
     def require_private(self, node: Node) -> None:
         """Raise ObstacleError if another kernel also runs this code."""
+        if other := self._find_other_kernel(node):
+            raise ObstacleError(node, f"also accesses the dynamic memory of {other.name}")
+
+    def _find_other_kernel(self, node: Node) -> Function | None:
+        if node in self.function.node:
+            return None
         own = self.unit.find_function(node)
-        for other in self.unit.functions.values():
-            if (
-                other.is_kernel
-                and other is not self.function
-                and own is not self.function
-                and own in self.unit.find_reachable(other)
-            ):
-                raise ObstacleError(node, f"also accesses the dynamic memory of {other.name}")
+        return next((x for x, reachable in self._other_kernels if own in reachable), None)
+
+    @cached_property
+    def _other_kernels(self) -> list[tuple[Function, set[Function]]]:
+        kernels = (
+            x for x in self.unit.functions.values() if x.is_kernel and x is not self.function
+        )
+        return [(each, self.unit.find_reachable(each)) for each in kernels]

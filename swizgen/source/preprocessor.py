@@ -55,10 +55,10 @@ class Token(NamedTuple):
 
 
 class Skipped(NamedTuple):
-    """This is a branch of `#if` that was left out."""
+    """This is code that only other builds have: a branch of `#if`, or a macro's argument."""
 
-    position: int  # the number of tokens before it
-    span: Span  # of its directive
+    position: int | None  # the number of tokens before it, if that is known
+    span: Span  # of its directive, or of its call
     names: frozenset[str]
 
 
@@ -79,6 +79,7 @@ class Preprocessor:
         self.tokens: list[Token] = []
         self.skipped: list[Skipped] = []
         self.redefined: set[str] = set()  # function-like macros that a skipped branch defines
+        self.tested: set[str] = set()  # the macros that some `#if` depends on
         self._macros: dict[str, _Macro] = {}
         lines = (f"#define {name} {value}\n" for name, value in {**_MASKS, **defines}.items())
         self.read(PREDEFINED, "".join(lines))
@@ -127,6 +128,7 @@ class Preprocessor:
     def _process_branches(self, branches: Sequence[Sequence[Line]]) -> None:
         """Keep every branch if they are all whole statements, and otherwise this build's."""
         live = [each for each in branches if [x.text for x in each[0][1:]] != ["if", "0"]]
+        self.tested |= self._list_names([each[0] for each in live if each[0][1].text[-3:] != "def"])
         if all(_is_whole(each[1:]) for each in live):
             kept = live
         else:
@@ -136,10 +138,17 @@ class Preprocessor:
             if any(branch is each for each in kept):
                 self._process(lines)
                 continue
-            names = frozenset(token.text for line in lines for token in line)
-            self.skipped.append(Skipped(len(self.tokens), head[0].path[0], names))
+            self.skipped.append(Skipped(len(self.tokens), head[0].path[0], self._list_names(lines)))
             defines = (line[2:] for line in lines if _name_directive(line) == "define")
             self.redefined |= {each[0].text for each in defines if _has_parameters(each)}
+
+    def _list_names(self, lines: Sequence[Line]) -> frozenset[str]:
+        """Return the words of some lines, and those of each macro that they may expand."""
+        names = [*dict.fromkeys(token.text for line in lines for token in line)]
+        for name in names:
+            if macro := self._macros.get(name):
+                names += {each.text for each in macro.body} - set(names)
+        return frozenset(names)
 
     def _is_taken(self, head: Line) -> bool:
         directive, rest = head[1].text, head[2:]
@@ -168,6 +177,8 @@ class Preprocessor:
             if macro and macro.parameters is None:
                 stack += reversed(self._substitute(macro, name, name, []))
             elif macro and (call := _take_arguments(stack, macro)):
+                if name.text in self.redefined:
+                    self.skipped.append(Skipped(None, name.path[0], self._list_names(call[1])))
                 stack += reversed(self._substitute(macro, name, *call))
             else:
                 done.append(name)

@@ -1,9 +1,9 @@
 """This module resolves names: which variable an identifier is, and which functions a call runs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from swizgen.source.preprocessor import Preprocessor
@@ -168,10 +168,10 @@ class TranslationUnit(SyntaxTree):
         """Raise ObstacleError if a use may be missed, or may be of something else."""
         name, scope = variable.name.text, variable.scope if variable.is_local else self.root
         for position, span, names in self.source.skipped:
-            if name in names and scope.start <= position <= scope.end:
+            if name in names and (position is None or scope.start <= position <= scope.end):
                 line = self.find_line(span).short
                 raise ObstacleError(
-                    variable.name, f"declares {name}, which the #if at {line} uses in other builds"
+                    variable.name, f"declares {name}, which other builds use at {line}"
                 )
         for use in self.list_uses(variable):
             if use.kind != "identifier" or use.enclosing("ERROR"):
@@ -195,19 +195,29 @@ class TranslationUnit(SyntaxTree):
             and (count <= len(each.parameters) or "..." in each.node["declarator"].words)
         ]
 
-    def find_reachable(self, start: Function) -> set[Function]:
-        """Return a function and all that it may run: by name, or in a class that it names."""
-        by_name = defaultdict(list)
+    def find_reachable(self, start: Function, names: Iterable[str] = ()) -> set[Function]:
+        """Return a function, and all that it or these names may lead to, by name."""
+        seen, found = {"", *names, *start.node.words}, {start}
+        pending = [*seen]
+        for name in pending:
+            for node in self._definitions.get(name, ()):
+                found |= {self.functions[each] for each in node.walk() if each in self.functions}
+                pending += (new := set(node.words) - seen)
+                seen |= new
+        return found | {self.functions[x] for x in start.node.walk() if x in self.functions}
+
+    @cached_property
+    def _definitions(self) -> dict[str, list[Node]]:
+        """These are what is defined outside functions, but for kernels. An operator has no name."""
+        found = defaultdict(list)
         for function in self.functions.values():
-            owners = (x.get("name") for x in function.node.ancestors(*RECORDS))
-            for name in {function.name, *(each.words[0] for each in owners if each)}:
-                by_name[name].append(function)
-        reached = [start]
-        for function in reached:
-            inner = [self.functions[x] for x in function.node.walk() if x in self.functions]
-            named = (each for word in set(function.node.words) for each in by_name.get(word, ()))
-            reached += {x for x in (*inner, *named) if not x.is_kernel} - set(reached)
-        return set(reached)
+            is_named = function.name or not function.node.enclosing(*RECORDS)
+            if is_named and not (function.is_kernel or self.find_function(function.node)):
+                found[function.name].append(function.node)
+        for variable in self.declared.values():
+            if not variable.is_local and variable.declaration.kind not in PARAMETERS:
+                found[variable.name.text].append(variable.declaration)
+        return found
 
 
 def _name_function(node: Node) -> str:

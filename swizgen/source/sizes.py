@@ -50,7 +50,7 @@ class Type(NamedTuple):
 class Types:
     """Each method returns None for a type that is not known, such as a library's."""
 
-    def __init__(self, unit: TranslationUnit, block: Threads) -> None:
+    def __init__(self, unit: TranslationUnit, block: Threads | None) -> None:
         self.unit, self.integers = unit, Integers(unit, block, self._size_of)
 
     def _size_of(self, node: Node, frame: Frame) -> int | None:

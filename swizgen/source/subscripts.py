@@ -4,6 +4,7 @@ A swizzle moves whole chunks. An access survives it if one subscript picks its c
 is added afterwards stays inside that chunk.
 """
 
+import re
 from collections.abc import Sequence
 from functools import reduce
 from math import inf
@@ -17,6 +18,10 @@ from swizgen.source.syntax import Node, ObstacleError
 from swizgen.source.uses import Access, Offset, Region, Uses
 
 MAX_CHUNK = LINE // 2
+
+_EFFECTS = "update_expression", "assignment_expression"
+_LOADS = "subscript_expression", "pointer_expression"
+_PURE_CALL = re.compile(r"min|max|int|unsigned|static_cast")
 
 
 class Subscript(NamedTuple):
@@ -40,7 +45,8 @@ class Subscript(NamedTuple):
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.nodes, self.column.target.bytes, self.row and self.row.target.bytes
+        row = self.row or self.first_row
+        return self.nodes, self.column.target.bytes, row and row.target.bytes
 
 
 class Subscripts(NamedTuple):
@@ -83,6 +89,14 @@ def _adds_rows(uses: Uses, term: Node, subscript: Subscript) -> bool:
         return True
     terms = node.operands if node.kind == "binary_expression" and node.operator == "+" else []
     return any(_adds_rows(uses, each, subscript) for each in terms)
+
+
+def require_repeatable(node: Node, may_read: bool = False) -> None:
+    """Raise ObstacleError unless a subscript has no effect, and unless `may_read` no load."""
+    for each in node.walk():
+        is_call = each.kind == "call_expression" and not _PURE_CALL.fullmatch(each.words[0])
+        if is_call or each.kind in _EFFECTS or (each.kind in _LOADS and not may_read):
+            raise ObstacleError(node, "has a subscript that cannot be evaluated twice")
 
 
 def add_up(offsets: Sequence[Offset]) -> Range:
@@ -133,6 +147,9 @@ def _read_prefix(earlier: Sequence[Offset], column: Offset) -> Subscript | None:
         if not (last.expression and last.expression in column.expression):
             return None
         row = moving.pop()
+        is_next = any(each.bare is last.expression for each in column.expression.operands)
+        if not (is_next or 0 <= column.bytes.low <= column.bytes.high < row.target.bytes):
+            return None  # as in `(&a[i][0])[j]`, which people use to go on into the next row
     for each in moving:
         is_stage = len(each.target.dims) > 1
         multiple = each.target.bytes if is_stage else each.bytes.multiple & -each.bytes.multiple

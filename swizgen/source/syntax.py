@@ -13,6 +13,11 @@ from swizgen.sass.lines import SourceLine
 from swizgen.source.preprocessor import Preprocessor, Span
 
 CASTS = ("static_cast", "reinterpret_cast", "const_cast")
+# The parser takes `float (*p)[32] = a;` for an assignment, unless it starts with a specifier.
+_ROW_POINTER = re.compile(
+    r"[;{}] (u?(char|short|int|long|float|double)(\d+(_t)?)?|unsigned|(__)?half2?|T) "
+    r"\( [*&] (__restrict__ )?\w+ \) \["
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -136,6 +141,9 @@ class SyntaxTree:
         places = self.list_places(node)
         return " ".join(self.read(places[0].span).split() if places else node.words)
 
+    def is_written_zero(self, node: Node | None) -> bool:
+        return bool(node and self.quote(node.bare) == "0" and self.list_places(node.bare))
+
     def find_line(self, span: Span) -> SourceLine:
         before = self.texts[span.file][: span.start]
         return SourceLine(span.file, len(re.findall("\r\n?|\n", before)) + 1)
@@ -152,6 +160,9 @@ def parse_words(words: list[str]) -> Node:
     import tree_sitter_cuda
 
     encoded = [each.encode(errors="replace") for each in words]
+    for at in (k for k, each in enumerate(words) if each == "(" and k > 1):
+        if _ROW_POINTER.match(" ".join(words[at - 2 : at + 6])):
+            encoded[at - 1] = b"register " + encoded[at - 1]
     starts = [*accumulate((len(each) + 1 for each in encoded), initial=0)]
     parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cuda.language()))
     root = Node("translation_unit", None, None, 0, len(words), "", True)

@@ -12,13 +12,14 @@ from typing import Literal, NamedTuple
 from swizgen.source.integers import Bound, Frame, Step, strip_conversion
 from swizgen.source.intrinsics import Footprint, find_converted, read_asm, read_call
 from swizgen.source.ranges import ONE, ZERO, Range, exactly
-from swizgen.source.scopes import Function, Variable, name_callee, read_declarator
+from swizgen.source.scopes import FUNCTIONS, Function, Variable, name_callee, read_declarator
 from swizgen.source.sizes import Member, Type, Types
 from swizgen.source.syntax import Node, ObstacleError
 
 _MAX_STEPS = 100_000
 _UNEVALUATED = "sizeof_expression", "decltype", "alignof_expression"
 _DISCARDED = "expression_statement", "for_statement", "lambda_capture_specifier"
+_ZERO_HERE = Range(0, 0, 2**20)  # it may not be 0 in another call, instance or build
 _ASSIGNMENTS = "=", "+=", "-=", "++", "--"
 
 
@@ -66,6 +67,7 @@ class Path:
     joins: tuple[Join, ...] = ()
     pitches: tuple[Bound, ...] = ()  # the last dimension of each array type on the way
     holders: tuple[tuple[Variable, int], ...] = ()  # each variable, and the offsets before it
+    returns: tuple[Function, ...] = ()  # that have returned it to any caller
 
     def retype(self, new: Type | None) -> "Path":
         pitches = (new.pitch,) if new and new.pitch else ()
@@ -88,7 +90,8 @@ class Uses:
     types: Types
     accesses: list[Access] = field(default_factory=list)
     obstacles: list[tuple[Region, ObstacleError]] = field(default_factory=list)
-    reached: set[Node] = field(default_factory=set)  # the expressions that are derived from it
+    # These are the expressions that are derived from it, each with the regions that it may be in.
+    reached: dict[Node, set[Region]] = field(default_factory=dict)
     measured: list[Node] = field(default_factory=list)  # where its size or its type is taken
     declared: dict[Variable, Type] = field(default_factory=dict)
     members: dict[Region, Member] = field(default_factory=dict)
@@ -107,10 +110,14 @@ class Uses:
                 raise ObstacleError(each.node, "accesses it as part of something else")
         return own
 
+    def require_unmeasured(self) -> None:
+        if self.measured:
+            raise ObstacleError(self.measured[0], "takes its size or its type")
+
     def require_only_source(self, path: Path, position: int) -> None:
         """Raise ObstacleError if the pointer that an offset applies to may be to other memory."""
-        for join in (each for each in path.joins if each.position <= position):
-            for source in (each for each in join.sources if each not in self.reached):
+        for source in (x for join in path.joins if join.position <= position for x in join.sources):
+            if not any(each.overlaps(path.region) for each in self.reached.get(source, ())):
                 raise ObstacleError(source, "gives another pointer to code that accesses it")
 
 
@@ -129,7 +136,7 @@ class Follower:
         for steps, (node, path) in enumerate(self._pending):
             if steps > _MAX_STEPS:
                 raise ObstacleError(variable.name, "declares an array with too many uses to follow")
-            self.uses.reached.add(node)
+            self.uses.reached.setdefault(node, set()).add(path.region)
             try:
                 self._follow(node, path)
             except ObstacleError as error:
@@ -152,11 +159,13 @@ class Follower:
                 raise ObstacleError(
                     node, f"uses it through {macro}, which other builds define otherwise"
                 )
-        is_last = node is parent.operands[-1]
-        if parent.kind in ("parenthesized_expression", "qualified_identifier"):
+        if parent.kind in ("parenthesized_expression", "qualified_identifier") or _is_binding(
+            parent
+        ):
             self._go(parent, path)
         elif parent.kind == "comma_expression":
-            self._go(parent, path) if is_last else None
+            if node.role == "right":
+                self._go(parent, path)
         elif parent.kind in _UNEVALUATED:
             self.uses.measured.append(node)
         elif parent.kind == "conditional_expression" and node.role != "condition":
@@ -267,19 +276,22 @@ class Follower:
             self._assign(node, parent["left"].bare, path)
             self._go(parent, path)
         elif parent.kind in ("assignment_expression", "update_expression") and node.role != "right":
-            self._go(parent, path) if op != "=" else None  # the variable's steps include this one
+            if op != "=":  # the variable's steps include this one
+                self._go(parent, path)
         elif parent.kind == "gnu_asm_input_operand" and (target := find_converted(parent)):
-            self.uses.reached.add(target)
+            self.uses.reached.setdefault(target, set()).add(path.region)
             self._assign(node, target.bare, replace(path, kind="integer"))
         elif parent.kind == "gnu_asm_input_operand":
             self._access(node, path, read_asm(parent, self.integers, path.frame))
-        elif parent.kind not in (*_DISCARDED, "gnu_asm_output_operand"):
+        elif parent.kind not in (*_DISCARDED, "gnu_asm_output_operand") or _is_result(parent):
             raise ObstacleError(node, "uses a pointer into it in a way that is not followed")
 
     def _move(self, node: Node, path: Path, step: Step, expression: Node | None) -> Path:
         target = _require_type(node, path) if path.kind == "pointer" else Type(1, 1)
         amount = self.integers.evaluate(step.amount, path.frame) if step.amount else ONE
         distance = amount * step.times * exactly(target.bytes)
+        if distance == ZERO and step.times != ZERO and not self.unit.is_written_zero(step.amount):
+            distance = _ZERO_HERE
         offset = Offset(step.amount, path.frame, target, distance, expression, step.times)
         return replace(path, offsets=(*path.offsets, offset))
 
@@ -314,6 +326,10 @@ class Follower:
                 raise ObstacleError(
                     node, f"passes it to {function.name}, which takes any arguments"
                 )
+            if path.frame.is_in(function.node):
+                raise ObstacleError(node, f"passes it to {function.name}, which calls itself")
+            if path.type and path.type.dims and self._exposes_type(function, listed[0]):
+                self.uses.measured.append(node)
             if name in self.unit.declared:
                 assert name
                 inner = replace(path, frame=self.integers.enter(call, function.node, path.frame))
@@ -333,15 +349,24 @@ class Follower:
         else:
             raise ObstacleError(node, "passes a pointer into it to a constructor")
 
+    def _exposes_type(self, function: Function, parameter: Node) -> bool:
+        """Return whether a function learns an array's size by deduction, and uses that."""
+        found = (
+            x for each in parameter.walk() if not each.children for x in self.unit.resolve(each)
+        )
+        deduced = {x.name.text for x in found if x.scope.kind == "template_declaration"}
+        is_reference = "&" in "".join(parameter.words)
+        return is_reference and bool(deduced & set(function.node["body"].words))
+
     def _list_arguments(self, function: Function, position: int) -> list[Node]:
         """Return what each call passes, and any other mention that might lead to a call."""
         found, name = list[Node](), function.name
         callees = {name_callee(each): each for each in self.unit.calls[name]}
         for mention in self.unit.mentions[name]:
             if call := callees.get(mention):
-                is_own = function in self.unit.list_callees(call)
-                found += call["arguments"].operands[position : position + 1] if is_own else []
-            elif self.unit.find_function(mention) and mention.role != "declarator":
+                given = call["arguments"].operands[position:] or function.parameters[position:]
+                found += given[:1] if function in self.unit.list_callees(call) else []
+            elif not _is_declared(mention):
                 found.append(mention)
         if any(name in each.names for each in self.unit.source.skipped):
             found.append(function.node)
@@ -440,9 +465,11 @@ class Follower:
                     holders=tuple(x for x in path.holders if x[0].name not in function.node),
                 ),
             )
+        if function in path.returns:
+            raise ObstacleError(node, f"returns it from {function.name}, which calls itself")
+        path = replace(path, returns=(*path.returns, function))
         calls = {name_callee(each): each for each in self.unit.calls[function.name]}
         for mention in self.unit.mentions[function.name] if function.name else [node]:
-            is_declared = mention.role == "declarator" or not self.unit.find_function(mention)
             if mention in calls and self._is_in_scope(mention):
                 self._go(
                     calls[mention],
@@ -450,9 +477,31 @@ class Follower:
                     if function.node.kind == "lambda_expression"
                     else replace(path, frame=self.frame),
                 )
-            elif self._is_in_scope(mention) and not is_declared:
+            elif self._is_in_scope(mention) and not _is_declared(mention):
                 raise ObstacleError(mention, "gets a pointer into it in a way that is not followed")
         return None
+
+
+def _is_binding(node: Node) -> bool:
+    """Return whether this is the `{x}` or the `(x)` that a reference or a pointer starts as."""
+    is_list = node.kind in ("initializer_list", "argument_list") and len(node.operands) == 1
+    if not (is_list and node.parent and node.parent.kind == "init_declarator"):
+        return False
+    declarator = read_declarator(node.parent)
+    return declarator.is_reference or bool(declarator.pointers and not declarator.dims)
+
+
+def _is_result(statement: Node) -> bool:
+    """Return whether it gives the value of `({ ... })`."""
+    block = statement.parent
+    return bool(block and block.parent and block.parent.kind == "parenthesized_expression")
+
+
+def _is_declared(name: Node) -> bool:
+    """Return whether this mention of a function or a class declares it, or names it as a type."""
+    while name.role == "name" and name.parent and name.parent.kind.startswith(("qual", "templ")):
+        name = name.parent
+    return name.role == "declarator" or not name.enclosing(*FUNCTIONS, "init_declarator")
 
 
 def _decay(path: Path) -> Path:

@@ -27,7 +27,7 @@ from swizgen.trace.kernel import Kernel
 from swizgen.trace.macros import Dims, Macro, compose_with_macro, find_macro, format_macro
 from swizgen.trace.report import Padding, TracedArray
 from swizgen.trace.source_arrays import WrittenArray, describe_array
-from swizgen.trace.source_uses import SourceReader
+from swizgen.trace.source_uses import DYNAMIC_MULTIPLE, SourceReader
 from swizgen.trace.symbols import short_name
 
 _POINTER_LIBRARIES = {  # these take a pointer and do their own arithmetic on it
@@ -59,7 +59,7 @@ class ArraySolver:
     ) -> None:
         self.kernel, self.log, self.groups = kernel, log, groups
         origin = kernel.build.origin
-        self.reader = SourceReader(kernel, origin, block) if origin else None
+        self.reader = SourceReader(kernel, origin, block, log.executed) if origin else None
         self.accesses, self.arrays = log.accesses, log.arrays
         # Any access that is unknown, or did not run, might be to any array.
         self.unknown = {*log.unknown, *log.banks_only}
@@ -244,7 +244,7 @@ def _add_macro(
         return traced
     if traced.shape is None:  # other arguments may reach further than this block does
         layout, block = _extend_layout(layout)
-        notes = (f"The launch's dynamic shared memory must be a multiple of {block} bytes.",)
+        notes = (DYNAMIC_MULTIPLE.format(block),)
     run = tiled.workload.tile.dtype.bytes_in(tiled.workload.vector) // array.element_bytes
     paste = format_macro(macro.name, array, tiled.dims, layout, run if written.is_merged else 1)
     return replace(traced, paste=paste, notes=notes)

@@ -9,7 +9,7 @@ from swizgen.arithmetic import ceil_div
 from swizgen.errors import InputError
 from swizgen.source.ranges import ZERO
 from swizgen.source.scopes import Variable
-from swizgen.source.subscripts import add_up
+from swizgen.source.subscripts import add_up, require_repeatable
 from swizgen.source.uses import Access
 from swizgen.trace.arrays import SharedArray
 from swizgen.trace.counting import AccessGroup
@@ -33,6 +33,9 @@ def describe_array(
         raise InputError("it holds several arrays. Use `swizgen fix`.")
     part = _follow_pointer(reader, part, array.name, groups) if is_view else part
     subscripts, (variable, declared) = reader.find_subscripts(part), part.find_declaration()
+    with reader.explain_obstacles():  # a macro repeats its arguments
+        for node in filter(None, (x for each in subscripts.found for x in each.nodes)):
+            require_repeatable(node, may_read=True)
     root = next(iter(part.uses.declared))
     scope = "" if root.is_local else "".join(f"{each}::" for each in root.namespaces)
     array = replace(array, variable=f"{scope}{array.variable}")

@@ -1,19 +1,20 @@
 """This module matches a traced kernel's arrays with their uses in its source."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
 from swizgen.arch import VECTOR_BYTES, Threads
 from swizgen.errors import InputError
+from swizgen.sass.decoder import Instruction
 from swizgen.sass.lines import SourceLine
 from swizgen.source.kernels import KernelSource, Sources
 from swizgen.source.scopes import Variable
 from swizgen.source.sizes import Type
 from swizgen.source.subscripts import Subscripts, find_subscripts
-from swizgen.source.syntax import ObstacleError
+from swizgen.source.syntax import Node, ObstacleError
 from swizgen.source.uses import Region, Uses
 from swizgen.trace.arrays import SharedArray
 from swizgen.trace.build import Origin
@@ -21,6 +22,7 @@ from swizgen.trace.counting import AccessGroup
 from swizgen.trace.kernel import Kernel
 from swizgen.trace.symbols import short_name
 
+DYNAMIC_MULTIPLE = "The launch's dynamic shared memory must be a multiple of {} bytes."
 _MAX_INSTANCES = 64
 
 
@@ -54,8 +56,14 @@ class Part(NamedTuple):
 class SourceReader:
     """Where a method cannot account for every use, it raises InputError with a sentence's end."""
 
-    def __init__(self, kernel: Kernel, origin: Origin, block: Threads) -> None:
+    def __init__(
+        self, kernel: Kernel, origin: Origin, block: Threads, executed: Iterable[Instruction]
+    ) -> None:
         self.kernel, self.origin, self.block = kernel, origin, block
+        self._executed_lines = {line for each in executed for line in each.lines}
+
+    def has_run(self, node: Node) -> bool:
+        return self.instances[0].has_lines(node, self._executed_lines)
 
     @cached_property
     def sources(self) -> Sources:
@@ -79,7 +87,8 @@ class SourceReader:
         others = sorted({x for x in names if x.partition("<")[0] == own.partition("<")[0]} - {own})
         if len(others) > _MAX_INSTANCES:
             raise InputError(f"the file has over {_MAX_INSTANCES} instances of the kernel.")
-        return [KernelSource(self.sources, each, self.block, lines) for each in (own, *others)]
+        blocks = {own: self.block, **dict.fromkeys(others)}  # the others' sizes are not known
+        return [KernelSource(self.sources, name, x, lines) for name, x in blocks.items()]
 
     @contextmanager
     def explain_obstacles(self) -> Iterator[None]:
@@ -125,10 +134,14 @@ class SourceReader:
             own, *others = (
                 find_subscripts(x, x.find_region(part.region.name)) for x in part.instances
             )
-            for each in own.found if part.array.dims is None else ():
-                self.instances[0].require_private(each.column.amount or self.sources.unit.root)
-            for other in others:
-                if differing := {x.nodes for x in other.found} ^ {x.nodes for x in own.found}:
+            for each in own.found:
+                if each.may_leave_row and not self.has_run(each.nodes[0]):
+                    raise ObstacleError(each.nodes[0], "may run past the end of a row")
+                if part.array.dims is None:
+                    self.instances[0].require_private(each.nodes[0])
+            forms = [{(*x.nodes, bool(x.first_row)) for x in y.found} for y in (own, *others)]
+            for other in forms[1:]:
+                if differing := other ^ forms[0]:
                     raise ObstacleError(
                         differing.pop()[0], "accesses it otherwise in another instance"
                     )

@@ -1,11 +1,9 @@
-"""These fix a kernel in the current folder, and read its source with no compiler."""
+"""These fix a kernel in the current folder."""
 
 import shutil
 from pathlib import Path
 
 import swizgen
-from swizgen.source.files import SourceFile
-from swizgen.source.kernels import KernelSource, Sources
 
 KERNELS = Path(__file__).with_name("kernels")
 TRANSPOSE = """\
@@ -27,9 +25,3 @@ def fix_text(source, **options):
     (path := Path("k.cu")).write_text(source)
     found = swizgen.fix(path, **{"block": 32, "write": True, "no_gpu": True} | options)
     return found, path.read_text()
-
-
-def read_source(text, kernel="k"):
-    return KernelSource(
-        Sources(SourceFile(Path("k.cu"), text, "utf-8"), [], {}), kernel, (32, 1, 1), []
-    )

@@ -64,6 +64,14 @@ def test_on_a_gpu_a_patch_changes_no_bit(file):
 
 
 @pytest.mark.gpu
+def test_variables_of_the_module_are_inputs_and_outputs_on_a_gpu():
+    source = "namespace { __constant__ float scale[32]; __device__ float result[32]; }\n"
+    source += TRANSPOSE.replace("out[threadIdx.x] =", "result[threadIdx.x] = scale[threadIdx.x] *")
+    source += "__global__ void read(float* out) { *out = result[threadIdx.x]; }"
+    assert fix_text(source, kernel="k", no_gpu=False)[0].gpu.identical
+
+
+@pytest.mark.gpu
 def test_a_patch_that_changes_an_output_on_the_gpu_is_withheld(monkeypatch):
     def spoil(candidate):
         last = candidate.edits[-1]
@@ -80,7 +88,7 @@ def test_a_patch_that_changes_an_output_on_the_gpu_is_withheld(monkeypatch):
     ("old", "new", "words"),
     [
         ("in) {", "in, int n) {", "--arg n=VALUE"),
-        ("out[threadIdx.x]", "out[threadIdx.x + (1ll << 42)]", "failed on the made-up inputs"),
+        ("out[threadIdx.x]", "out[threadIdx.x + (1ll << 42)]", "on made-up inputs"),
         ("out[threadIdx.x] =", "out[threadIdx.x] = clock() +", "differ from run to run"),
     ],
 )

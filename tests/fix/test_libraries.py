@@ -1,5 +1,6 @@
 """These test the layouts that CuTe, Gluon and CuTe DSL apply, and Numba's indices."""
 
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -74,6 +75,10 @@ ptx, _ = cuda.compile_ptx(transpose, void(float32[::1], float32[::1]), cc=(9, 0)
 
 def test_a_numba_array_gets_a_swizzle_on_each_index():
     require("numba_cuda")
+    try:
+        import_module("numba.cuda.np.arrayobj")
+    except AttributeError as error:
+        pytest.skip(f"this Numba does not work with this NumPy: {error}")
     (path := Path("k.py")).write_text(NUMBA)
     fix = swizgen.fix(path, block=(32, 32), write=True, no_gpu=True)
     expected = NUMBA.replace("[y, x]", "[y, x ^ (y & 31)]").replace("[x, y]", "[x, y ^ (x & 31)]")
