@@ -1,5 +1,6 @@
 """This module prints the report of `fix`, and its progress."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from swizgen.cli.lines import BLANK, Line, last_notes, table, text, written
 from swizgen.cli.traces import format_block
 from swizgen.fix.report import Fix, GpuCheck
 
+_NAME_WIDTH = 100
 _NOISE = 0.02  # times that are closer than this are called equal
 _FEW_MICROSECONDS = 5
 _SMALL_LAUNCH = " So small a launch says little: give the real --grid."
@@ -25,10 +27,9 @@ def show_progress() -> Iterator[Callable[[str], object] | None]:
 
 
 def lines(fix: Fix) -> Iterator[Line]:
-    words, colour = _find_verdict(fix)
-    yield text(
-        f"{fix.kernel}, one block of {format_block(fix.block)} on {fix.arch}: {words}", colour
-    )
+    (words, colour), name = _find_verdict(fix), re.sub(r"\[abi:.*", "", fix.kernel)
+    name = name if len(name) <= _NAME_WIDTH else f"{name[:_NAME_WIDTH]}..."
+    yield text(f"{name}, one block of {format_block(fix.block)} on {fix.arch}: {words}", colour)
     if shown := [
         x for x in fix.arrays if fix.before and (x.before > x.ideal or x.after != x.before)
     ]:
@@ -53,6 +54,8 @@ def _find_verdict(fix: Fix) -> tuple[str, str]:
         return "NO PATCH, since some accesses are UNKNOWN", "yellow"
     if fix.before == fix.ideal:
         return "no conflicts were counted, so there is nothing to fix", "green"
+    if fix.before == (fix.ideal or 0) + sum(each.unavoidable for each in fix.arrays):
+        return f"{fix.before} wavefronts, where {fix.ideal} would do; NO LAYOUT helps", "yellow"
     if not fix.passed:
         return f"{fix.before} wavefronts, where {fix.ideal} would do; NO SAFE PATCH helps", "yellow"
     rest = "with no conflicts" if fix.after == fix.ideal else f"for an ideal of {fix.ideal}"

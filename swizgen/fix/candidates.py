@@ -34,6 +34,7 @@ class Candidate:
     relocate: Relocation | None  # within the traced array. None where a library applies the layout
     arguments: Mapping[str, str] = field(default_factory=dict)  # to pass in place of those given
     notes: tuple[str, ...] = ()
+    block: int = 1  # a swizzle permutes each aligned block of so many bytes
 
 
 @dataclass(frozen=True, eq=False)

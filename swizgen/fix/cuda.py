@@ -6,10 +6,12 @@ from functools import cached_property
 from math import inf
 from pathlib import Path
 
+from swizgen.arch import LINE
 from swizgen.errors import InputError
 from swizgen.fix.candidates import NO_GAIN, Candidate, Pattern, Target
 from swizgen.fix.cute import is_cute, list_cute_targets
 from swizgen.fix.editing import Editor
+from swizgen.fix.guards import guard_swizzle, note_padding
 from swizgen.fix.occupancy import find_dynamic_bytes, find_spare_bytes
 from swizgen.fix.paddings import Growth, Padder, propose_padded_swizzles
 from swizgen.fix.subjects import Subject, mirror
@@ -21,9 +23,12 @@ from swizgen.trace.compiling import compile_source
 from swizgen.trace.counting import AccessGroup
 from swizgen.trace.frontends.traceable import CudaKernels, Traceable
 from swizgen.trace.program import open_build
+from swizgen.trace.source_conditions import check_subscripts, find_conditions
 from swizgen.trace.source_uses import Part, SourceReader
 
 _DYNAMIC = "it would outgrow the launch's dynamic shared memory."
+
+Groups = Sequence[AccessGroup]
 
 
 class CudaSubject(Subject):
@@ -72,7 +77,7 @@ class CudaSubject(Subject):
                 targets += found
         return targets + (list_cute_targets(self.before, self.reader) if has_tensors else [])
 
-    def _list_parts(self, array: SharedArray, groups: Sequence[AccessGroup]) -> Iterator[Target]:
+    def _list_parts(self, array: SharedArray, groups: Groups) -> Iterator[Target]:
         editor = Editor(self.reader.instances[0])
         for part in self.reader.list_parts(array, groups):
             pattern = Pattern(groups, part.start, part.end)
@@ -82,7 +87,7 @@ class CudaSubject(Subject):
             for noun, propose in ("swizzle", self._swizzle), ("padding", self._pad):
                 try:
                     with self.reader.explain_obstacles():
-                        found = propose(part, pattern, editor)
+                        found = propose(part, groups, pattern, editor)
                     if not found:
                         raise InputError(NO_GAIN)
                     candidates += found
@@ -102,21 +107,41 @@ class CudaSubject(Subject):
                 return [f"The {size} bytes that {line} accesses at once stay together."]
         return []
 
-    def _swizzle(self, part: Part, pattern: Pattern, editor: Editor) -> list[Candidate]:
-        size = int(part.end - part.start)
+    def _swizzle(
+        self, part: Part, groups: Groups, pattern: Pattern, editor: Editor
+    ) -> list[Candidate]:
+        size, subscripts = int(part.end - part.start), self.reader.find_subscripts(part)
         if part.array.dims is None and part.region.size == inf:
             size = find_dynamic_bytes(self.before) - (part.start - part.array.start)
-        return propose_swizzles(part, self.reader.find_subscripts(part), pattern, size, editor)
+        if not (found := propose_swizzles(part, subscripts, pattern, size, editor)):
+            if size % LINE and part.array.dims is None and not self.request.launches:
+                raise InputError(
+                    f"none stays within the {size:,} bytes that it reaches. Give --launch."
+                )
+            return []
+        conditions = find_conditions(self.reader, part, groups, check_subscripts(subscripts))
+        return [guard_swizzle(each, part, conditions, editor) for each in found]
 
-    def _pad(self, part: Part, pattern: Pattern, editor: Editor) -> list[Candidate]:
+    def _pad(self, part: Part, groups: Groups, pattern: Pattern, editor: Editor) -> list[Candidate]:
         if part.array.dims is None:
             raise InputError(_DYNAMIC)
-        spare, swizzled = find_spare_bytes(self.before), []
-        has_others = len(self.before.trace.arrays) > 1 or len(self.before.log.arrays) > 2
-        widths = [each.bytes for each in self.before.log.accesses.values() if has_others]
-        padder = Padder(
-            part, pattern, Growth(spare, max([1, *widths])), editor, self.reader.has_run
-        )
+        log = self.before.log
+        has_others = len(self.before.trace.arrays) > 1 or len(log.arrays) > 2
+        widest = max(each.bytes for each in log.accesses.values()) if has_others else 1
+        growth = Growth(find_spare_bytes(self.before), widest)
+        padder = Padder(part, pattern, growth, editor, self.reader.has_run)
+        found = padder.propose()
         with suppress(InputError, ObstacleError):  # the swizzle by itself has said why
-            swizzled = propose_padded_swizzles(padder, self.reader.find_subscripts(part))
-        return padder.propose() + [each for each in swizzled if each.predicted > 0]
+            subscripts = self.reader.find_subscripts(part)
+            if swizzled := [
+                x for x in propose_padded_swizzles(padder, subscripts) if x.predicted > 0
+            ]:
+                needs = find_conditions(self.reader, part, groups, check_subscripts(subscripts))
+                found += [guard_swizzle(each, part, needs, editor) for each in swizzled]
+
+        def check(reader: SourceReader, relaxed: Part) -> bool:
+            with reader.explain_obstacles():
+                return Padder(relaxed, pattern, growth, editor, reader.has_run).is_like(padder)
+
+        conditions = find_conditions(self.reader, part, groups, check) if found else None
+        return [note_padding(each, part, conditions, editor) for each in found if conditions]

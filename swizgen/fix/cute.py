@@ -29,10 +29,10 @@ def list_cute_targets(run: Run, reader: SourceReader) -> list[Target]:
         with reader.explain_obstacles():
             source = reader.instances[0]
             _require_only_tensors(source)
-            sites = _list_swizzles(source)
+            sites = _list_swizzles(source, run.kernel.entry.symbol)
             found = [[*_propose(run, Editor(source), *each)] for each in sites.items()]
         if not found:
-            raise InputError("your source has no Swizzle<B,M,S> with constant parameters.")
+            raise InputError("it has no Swizzle<B,M,S> that your source writes in constants.")
         if not any(found):
             raise InputError("no other Swizzle<B,M,S> would save a wavefront.")
     except InputError as error:
@@ -40,13 +40,17 @@ def list_cute_targets(run: Run, reader: SourceReader) -> list[Target]:
     return [Target(names, each) for each in found if each]
 
 
-def _list_swizzles(source: KernelSource) -> dict[Swizzle, list[list[Node]]]:
+def _list_swizzles(source: KernelSource, symbol: str) -> dict[Swizzle, list[list[Node]]]:
     """Equal ones change together, since a writer and a reader may each spell one out."""
     found, mentions = defaultdict(list), source.unit.mentions
     for listed in filter(
         None, (x.parent and x.parent.get("arguments") for x in mentions["Swizzle"])
     ):
         numbers = [source.types.integers.evaluate(x, source.frame).value for x in listed.operands]
+        function = source.unit.find_function(listed)
+        mangled = "SwizzleI" + "".join(f"Li{each}E" for each in numbers)
+        if function and function not in source.reachable and mangled not in symbol:
+            continue  # it is for another kernel
         if len(known := [each for each in numbers if each is not None]) != 3:
             raise ObstacleError(listed, "has a Swizzle whose parameters are not three constants")
         found[Swizzle(*known)].append(listed.operands)

@@ -167,7 +167,13 @@ class Editor:
         return f"sizeof({self.unit.quote(specifier)}) == {declared.size}" if is_named else None
 
     def assert_after(self, node: Node, condition: str, message: str) -> Edit:
-        """Add a static assertion after the declaration that a node is in."""
+        return self._add_after(node, f'static_assert({condition}, "{message}");')
+
+    def comment_after(self, node: Node, sentence: str) -> Edit:
+        return self._add_after(node, f"/* {sentence} */")
+
+    def _add_after(self, node: Node, line: str) -> Edit:
+        """Add a line after the declaration that a node is in."""
         statement = node.enclosing(
             "declaration",
             "field_declaration",
@@ -179,10 +185,11 @@ class Editor:
             raise ObstacleError(node, "gives its size where that cannot be asserted")
         first, last = (self.unit.tokens[k].path[0] for k in (statement.start, statement.end - 1))
         self.require_editable(last.file, node)
-        text, line = self.unit.texts[last.file], f'static_assert({condition}, "{message}");'
+        text = self.unit.texts[last.file]
         rest = re.compile(r"[^\S\r\n]*(//[^\r\n]*)?(?=[\r\n])").match(text, last.end)
         if not rest:
             return Edit(last.file, last.end, last.end, f" {line}")
+        line = re.sub(r"^/\*(.*) \*/$", r"//\1", line)
         return Edit(last.file, rest.end(), rest.end(), f"\n{self._find_indent(first)}{line}")
 
     def define_before(

@@ -69,7 +69,8 @@ def _explain_unchecked(run: Run) -> Iterator[str]:
 def _note_scope(before: Run, best: Trial) -> Iterator[str]:
     yield from dict.fromkeys(note for each in best.choice.values() for note in each.notes)
     if others := list_changed_kernels(before, best.run):
-        yield f"It also changes kernels that were not traced: {format_first(others, _SHOWN)}"
+        names = format_first(others, _SHOWN)
+        yield f"Other kernels compile differently too, and were not traced: {names}"
     if "<" in before.trace.kernel:
         yield "It is checked only for the instances of the template that this file has."
 

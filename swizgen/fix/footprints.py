@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class _BlockAccess(NamedTuple):
     addresses: bytes  # one for each thread
 
 
-Interval = frozenset[_BlockAccess]  # all that the threads do between two barriers
+Interval = tuple[_BlockAccess, ...]  # all that the threads do between two barriers, in order
 
 
 class FootprintLog(CountingLog):
@@ -41,7 +42,7 @@ class FootprintLog(CountingLog):
         end: int | None = None,
     ) -> None:
         super().__init__(accesses, arrays, reserved, end)
-        self.intervals: dict[int, set[_BlockAccess]] = defaultdict(set)
+        self.intervals: dict[int, dict[_BlockAccess, None]] = defaultdict(dict)
         self._distinct: dict[_BlockAccess, _BlockAccess] = {}
 
     def observe(self, instr: Instruction, addresses: Array, barriers: Array) -> None:
@@ -54,7 +55,7 @@ class FootprintLog(CountingLog):
                 else np.where(barriers == number, addresses, INACTIVE).astype(np.int32)
             )
             made = _BlockAccess(not access.op.startswith("ld"), access.bytes, own.tobytes())
-            self.intervals[int(number)].add(self._distinct.setdefault(made, made))
+            self.intervals[int(number)][self._distinct.setdefault(made, made)] = None
         if len(self._distinct) * addresses.nbytes > MAX_BYTES:
             raise InputError(
                 "it makes too many different requests to check a patch. Give it a smaller problem."
@@ -71,7 +72,7 @@ class Comparison:
         self.together = 1 if old == new else WARP
         self.unit = min(WORD, *(x.bytes for each in ran for x in each))
         numbers = sorted(before.intervals.keys() | after.intervals.keys())
-        self.pairs = [[frozenset(log.intervals[number]) for log in logs] for number in numbers]
+        self.pairs = [[tuple(log.intervals[number]) for log in logs] for number in numbers]
 
     def _expand(self, interval: Interval, writes: bool) -> Iterator[Array]:
         """Yield each access of each thread as a row of its bytes, each with the thread's number."""
@@ -112,18 +113,24 @@ class Comparison:
 
     def _list_values(self, intervals: Sequence[Interval]) -> Array:
         """Return a hash for each value that is stored: of its writers and readers, and when."""
-        expand = cache(lambda interval, writes: _flatten([*self._expand(interval, writes)]))
-        live, retired = np.zeros(MAX_SHARED_BYTES, np.uint64), []
+        expand = cache(lambda run: _flatten([*self._expand(run, run[0].writes)]))
+        live, stored = np.zeros(MAX_SHARED_BYTES, np.int64), 0  # the number of each address's value
+        hashes = np.zeros(1, np.uint64)
         for number, interval in enumerate(intervals):
-            for writes in (True, False):
-                threads, addresses = np.divmod(expand(interval, writes), _THREAD)
+            events = [np.zeros(0, np.int64)]
+            for writes, run in groupby(interval, key=lambda each: each.writes):
+                threads, addresses = np.divmod(expand(tuple(run)), _THREAD)
                 if writes:
-                    retired.append(live[np.unique(addresses)])
-                    live[addresses] = 0
-                mixed = (threads + 1 + (2 * number + writes) * _THREAD).astype(np.uint64) * _GOLDEN
-                np.add.at(live, addresses, (mixed ^ mixed >> np.uint64(31)) * _GOLDEN)
-        values = np.concatenate([*retired, live])
-        return np.sort(values[values != 0])
+                    written = np.unique(addresses)
+                    live[written] = stored + 1 + np.arange(len(written))
+                    stored += len(written)
+                events.append(live[addresses] * _THREAD + 2 * threads + writes)
+            values, tags = np.divmod(_flatten(events), _THREAD)
+            if stored >= len(hashes):
+                hashes = np.pad(hashes, (0, stored + 1))
+            mixed = (tags + 1 + number * _THREAD).astype(np.uint64) * _GOLDEN
+            np.add.at(hashes, values, (mixed ^ mixed >> np.uint64(31)) * _GOLDEN)
+        return np.sort(hashes[1 : stored + 1])  # number 0 is what nothing has written
 
 
 def _flatten(accesses: Sequence[Array]) -> Array:

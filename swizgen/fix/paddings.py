@@ -53,12 +53,14 @@ class Padder:
         self.editor, self.has_run = editor, has_run
         self.variable, self.declared = part.find_declaration()
         self.unit = editor.unit
+        self._strides: dict[int, set[Node]] = {}  # that grow, for each pitch that has been padded
 
     def propose(self) -> list[Candidate]:
         """Raise ObstacleError if there is none, and a line prevents one."""
         found, obstacles = list[Candidate](), list[ObstacleError]()
+        self.part.uses.select(self.part.region)  # which raises unless all its uses are known
         ways = [*map(self._pad_best_rows, self._list_pitches())]
-        ways += [self._pad_elements()] if self.declared.size > WORD else []
+        ways += [self._pad_elements()] if self.declared.size > WORD and self.declared.dims else []
         for way in ways:
             try:
                 found += way
@@ -67,6 +69,11 @@ class Padder:
         if obstacles and not found:
             raise obstacles[0]
         return sorted(found, key=lambda each: -each.predicted)
+
+    def is_like(self, other: "Padder") -> bool:
+        """Return whether this would change the same strides as the other has."""
+        strides = other._strides.items()
+        return all({x.node for x in self._split_rows(k)[0].pitches} == own for k, own in strides)
 
     def _require_own_memory(self) -> None:
         """Raise ObstacleError if a larger array would change another's type, or another's place."""
@@ -144,6 +151,7 @@ class Padder:
         (split, step), size, editor = self._split_rows(pitch), self.declared.size, self.editor
         if pad % step:
             raise ObstacleError(self.variable.name, "has accesses that padding would misalign")
+        self._strides[pitch] = {each.node for each in split.pitches}
         constant = PitchFinder(self.part.uses, pitch, self.has_run).find_constant(split)
         edits = self._raise_constant(constant, pad // split.pitches[0].unit)
         edits = edits or editor.apply([self._grow(each, pad) for each in split.pitches])

@@ -68,7 +68,9 @@ class PitchFinder:
             followed = {use for each, use in total.names if each is variable}
             self.unit.require_all_uses(variable)
             if others := [x for x in self.unit.list_uses(variable) if x not in followed]:
-                reason = f"uses {variable.name.text}, which depends on its row length"
+                reason = (
+                    f"uses {variable.name.text} for something else, and padding would change it"
+                )
                 raise ObstacleError(others[0], reason)
         return total
 

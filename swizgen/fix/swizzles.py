@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import partial
-from math import inf
 
 from swizgen.arch import WORD
 from swizgen.arithmetic import is_power_of_two
@@ -16,7 +15,7 @@ from swizgen.source.preprocessor import Span
 from swizgen.source.ranges import ZERO
 from swizgen.source.subscripts import Subscript, Subscripts, require_repeatable
 from swizgen.source.syntax import Node, ObstacleError
-from swizgen.trace.source_uses import DYNAMIC_MULTIPLE, Part
+from swizgen.trace.source_uses import Part
 
 _MAX_INLINE = 4  # subscripts; more get a function
 
@@ -44,11 +43,9 @@ def propose_swizzles(
         flat = min(moved, key=lambda each: _find_view(each)[1] or 0)
         raise ObstacleError(flat.nodes[0], "indexes it by rows of another length")
     found, obstacles, pitch = list[Candidate](), [], max(pitches, default=1)
-    is_open = part.array.dims is None and part.region.size == inf
     for saved, xor in find_maps(pattern, size, pitch, subscripts.period, subscripts.chunk):
         has_runs = any(_find_run(xor, each) for each in subscripts.found)
         layout = xor.describe(min(each.column.target.bytes for each in subscripts.found))
-        notes = (DYNAMIC_MULTIPLE.format(xor.map.block),)
         for form in _Form if has_runs and pattern.widest > WORD else [_Form.PLAIN]:
             try:
                 edits = tuple(_Writer(part, subscripts, xor, form, editor).write(is_padded))
@@ -57,11 +54,8 @@ def propose_swizzles(
                 continue
             relocate = _relocate(part.start - part.array.start, size, xor)
             if all(each.edits != edits for each in found):
-                found += [
-                    Candidate(
-                        "swizzle", layout, saved, edits, relocate, notes=notes if is_open else ()
-                    )
-                ]
+                block = xor.map.block
+                found.append(Candidate("swizzle", layout, saved, edits, relocate, block=block))
     if obstacles and not found:
         raise obstacles[0]
     return found
@@ -100,7 +94,13 @@ class _Writer:
         self.views = {_find_view(each) for each in self.found}
         self.noun = part.find_declaration()[0].name.text
         holders = [x.name.text for each in part.uses.accesses for x, _ in each.path.holders[-1:]]
-        if part.array.dims is None and not part.region.name and len(set(holders)) == 1:
+        starts = {x for each in part.uses.accesses for _, x in each.path.holders[-1:]}
+        if (
+            part.array.dims is None
+            and not part.region.name
+            and len(set(holders)) == 1
+            and starts == {0}
+        ):
             self.noun = holders[0]
         self.helpers: dict[tuple[str, int, int | None], tuple[str, list[Node]]] = {}
 

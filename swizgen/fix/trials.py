@@ -57,7 +57,7 @@ def run_trial(subject: Subject, choice: Choice) -> Trial:
     if all(each.relocate for each in choice.values()):
         is_same = comparison.has_same_elements(partial(_relocate, before, after, choice))
     elif others := list_changed_kernels(before, after):
-        raise InputError(f"it would also change {others[0]}.")
+        raise InputError(f"it would also change {others[0]:.80}.")
     else:
         is_same = comparison.has_same_flow()
     if not is_same:

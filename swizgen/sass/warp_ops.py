@@ -35,7 +35,7 @@ _REDUCTIONS: dict[str, tuple[np.ufunc, int]] = {  # each with its identity
 }
 _CALLER_SAVED = (
     *(f"R{k}" for k in (0, *range(3, 16), 20, 21)),
-    *(f"UR{k}" for k in range(63)),
+    *(f"UR{k}" for k in range(36)),
     *(f"{kind}{k}" for kind in ("P", "UP") for k in range(7)),
 )
 

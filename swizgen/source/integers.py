@@ -1,7 +1,7 @@
 """This module bounds a kernel's integer expressions, for any arguments and any data."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import reduce
 from math import ceil, gcd, inf
 from operator import or_
@@ -62,15 +62,20 @@ class Step(NamedTuple):
 
 
 class Integers:
-    """`size_of` gives the bytes of a type, or None. With no `block`, it may have any size."""
+    """`size_of` gives the bytes of a type, or None. With no `block`, it may have any size.
+
+    The constants that `unknown` names are taken to have any value that is not negative.
+    """
 
     def __init__(
         self,
         unit: TranslationUnit,
         block: Threads | None,
         size_of: Callable[[Node, Frame], int | None],
+        unknown: Collection[str] = (),
     ) -> None:
         self.unit, self.block, self.size_of = unit, block, size_of
+        self.unknown = unknown
         self._known: dict[tuple[Node, Frame], Range] = {}
 
     def bind(
@@ -108,7 +113,8 @@ class Integers:
             return self.evaluate(inner, frame)
         match node.kind:
             case "number_literal":
-                return _read_literal(node.text)
+                macro = self.unit.name_macro(node) if self.unknown else None
+                return Range(0) if macro and macro[0] in self.unknown else _read_literal(node.text)
             case "true" | "false":
                 return exactly(node.kind == "true")
             case "identifier" | "type_identifier" | "qualified_identifier":
@@ -151,12 +157,12 @@ class Integers:
         is_open = variable.declaration.kind in PARAMETERS or (
             is_member and "static" not in variable.specifiers
         )
-        is_fixed = variable.is_local or self._is_constant(variable)
+        is_fixed = variable.is_local or self.is_constant(variable)
         if variable.value and is_fixed and not is_open and not variable.declarator.is_reference:
             return variable, Bound(variable.value, frame)
         return None
 
-    def _is_constant(self, variable: Variable) -> bool:
+    def is_constant(self, variable: Variable) -> bool:
         is_enumerator = variable.declaration.kind == "enumerator"
         return is_enumerator or bool({"const", "constexpr"} & variable.specifiers)
 
@@ -164,12 +170,15 @@ class Integers:
         if len(found := self.unit.resolve(name)) != 1:
             return exactly(WARP) if name.text == "warpSize" and not found else UNKNOWN
         variable, definition = found[0], self.find_definition(name, frame)
+        is_named = self.is_constant(variable) or variable.scope.kind == "template_declaration"
+        if is_named and name.text in self.unknown:
+            return Range(0)
         values = [self.evaluate(*definition[1])] if definition else []
         is_set_later = (
             variable.is_local and variable.declaration.kind == "declaration" and not variable.value
         )
         if not (values or is_set_later) or (
-            {"static", "__shared__"} & variable.specifiers and not self._is_constant(variable)
+            {"static", "__shared__"} & variable.specifiers and not self.is_constant(variable)
         ):
             values = [UNKNOWN]
         writes = self.list_writes(variable)
@@ -199,7 +208,7 @@ class Integers:
 
     def list_writes(self, variable: Variable) -> list[Node]:
         """Return the expressions that may change a variable."""
-        if self._is_constant(variable) and not variable.declarator.pointers:
+        if self.is_constant(variable) and not variable.declarator.pointers:
             return []
         return [*filter(None, map(self._find_write, self.unit.list_uses(variable)))]
 

@@ -55,16 +55,23 @@ class KernelSource:
     """`name` is as a demangler prints it. `lines` are those that its code was compiled from."""
 
     def __init__(
-        self, sources: Sources, name: str, block: Threads | None, lines: Collection[SourceLine]
+        self,
+        sources: Sources,
+        name: str,
+        block: Threads | None,
+        lines: Collection[SourceLine],
+        unknown: Collection[str] = (),
     ) -> None:
         self.sources, self.unit, self.name, self.lines = sources, sources.unit, name, lines
-        self.types = Types(self.unit, block)
+        self.types = Types(self.unit, block, unknown)
         bare = name.replace("(anonymous namespace)::", "").partition("<")[0].rpartition("::")[2]
-        named = [x for x in self.unit.functions.values() if x.is_kernel and x.name == bare]
+        kernels = [each for each in self.unit.functions.values() if each.is_kernel]
+        # A name that is very long is left mangled.
+        named = [x for x in kernels if x.name == bare or f"{len(x.name)}{x.name}I" in bare]
         if len(named) > 1:
             named = [each for each in named if self.has_lines(each.node, lines)]
         if len(named) != 1:
-            raise InputError(f"the definition of {bare} was not found in your source.")
+            raise InputError(f"the definition of {bare:.80} was not found in your source.")
         self.function = named[0]
 
     def has_lines(self, node: Node, lines: Collection[SourceLine]) -> bool:
@@ -120,7 +127,7 @@ class KernelSource:
         uses = (each for variable in variables for each in self.unit.list_uses(variable))
         # Another kernel that has the same static array may have blocks of another size.
         is_shared = not is_dynamic and any(map(self._find_other_kernel, uses))
-        types = Types(self.unit, None) if is_shared else self.types
+        types = Types(self.unit, None, self.types.integers.unknown) if is_shared else self.types
         follower = Follower(types, self.frame, self.reachable if is_dynamic else None)
         for variable in variables:
             declared, dims = (

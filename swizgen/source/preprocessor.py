@@ -80,6 +80,7 @@ class Preprocessor:
         self.skipped: list[Skipped] = []
         self.redefined: set[str] = set()  # function-like macros that a skipped branch defines
         self.tested: set[str] = set()  # the macros that some `#if` depends on
+        self.constants: set[str] = set()  # the macros that have no parameters
         self._macros: dict[str, _Macro] = {}
         lines = (f"#define {name} {value}\n" for name, value in {**_MASKS, **defines}.items())
         self.read(PREDEFINED, "".join(lines))
@@ -124,6 +125,7 @@ class Preprocessor:
             self._macros[name.text] = _Macro([*filter(None, names)], body[end + 1 :])
         else:
             self._macros[name.text] = _Macro(None, body)
+            self.constants.add(name.text)
 
     def _process_branches(self, branches: Sequence[Sequence[Line]]) -> None:
         """Keep every branch if they are all whole statements, and otherwise this build's."""

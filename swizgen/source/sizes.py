@@ -1,6 +1,7 @@
 """This module lays out the types that a kernel's source names."""
 
 import re
+from collections.abc import Collection
 from math import prod
 from typing import NamedTuple
 
@@ -50,8 +51,11 @@ class Type(NamedTuple):
 class Types:
     """Each method returns None for a type that is not known, such as a library's."""
 
-    def __init__(self, unit: TranslationUnit, block: Threads | None) -> None:
-        self.unit, self.integers = unit, Integers(unit, block, self._size_of)
+    def __init__(
+        self, unit: TranslationUnit, block: Threads | None, unknown: Collection[str] = ()
+    ) -> None:
+        self.unit, self.integers = unit, Integers(unit, block, self._size_of, unknown)
+        self._sizes = Integers(unit, block, self._size_of)  # for which every constant is known
 
     def _size_of(self, node: Node, frame: Frame) -> int | None:
         is_pointer = (
@@ -107,7 +111,7 @@ class Types:
         return element and self.make_array(element, dims, frame)
 
     def make_array(self, element: Type, dims: tuple[Node | None, ...], frame: Frame) -> Type | None:
-        sizes = [self.integers.evaluate(x, frame).value if x else 0 for x in dims]
+        sizes = [self._sizes.evaluate(x, frame).value if x else 0 for x in dims]
         if None in sizes:
             return None
         pitch = element.pitch or self.spell_pitch(dims, frame)
@@ -157,7 +161,7 @@ class Types:
         """Return 1 if there is none, and 0 if it is not understood."""
         own = (x for each in node.children if each.role is None for x in each.walk())
         asked = [x.operands[0] for x in own if x.kind == "alignas_qualifier"]
-        values = [self.integers.evaluate(each, frame).value or 0 for each in asked]
+        values = [self._sizes.evaluate(each, frame).value or 0 for each in asked]
         return max([1, *values]) if all(values) else 0
 
 

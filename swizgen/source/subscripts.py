@@ -56,6 +56,10 @@ class Subscripts(NamedTuple):
     is_cast: bool  # some access is of another size than the rest
     period: float  # a swizzle must repeat after so many bytes
 
+    @property
+    def forms(self) -> set[tuple[Node, Node | None, bool]]:
+        return {(*each.nodes, bool(each.first_row)) for each in self.found}
+
 
 def find_subscripts(uses: Uses, region: Region) -> Subscripts:
     accesses = uses.select(region)
@@ -121,7 +125,10 @@ def _choose(access: Access) -> tuple[Subscript | None, int]:
             raise ObstacleError(
                 access.node, f"accesses {size} bytes at once, which may lie in two chunks"
             )
-        raise ObstacleError(access.node, "accesses it through a pointer that has moved")
+        raise ObstacleError(
+            access.node,
+            "adds to a pointer into the middle of it, so no one subscript picks the element",
+        )
     varying = [each for each in options if each[0].column.bytes.value is None]
     own = [x for x in options if x[0].column.expression and x[0].column.expression in access.node]
     return (varying[-1:] or own or options)[0]

@@ -141,6 +141,21 @@ class SyntaxTree:
         places = self.list_places(node)
         return " ".join(self.read(places[0].span).split() if places else node.words)
 
+    def name_macro(self, number: Node) -> tuple[str, Node] | None:
+        """Return the innermost macro with no parameters that a number is in, and its expansion."""
+        path = self.tokens[number.start].path
+        for depth in reversed(range(len(path) - 1)):
+            if (name := self.read(path[depth])) in self.source.constants:
+                inside = [
+                    k for k in (number, *number.ancestors()) if self._is_under(k, path[: depth + 1])
+                ]
+                return name, inside[-1]
+        return None
+
+    def _is_under(self, node: Node, context: tuple[Span, ...]) -> bool:
+        ends = self.tokens[node.start], self.tokens[node.end - 1]
+        return all(each.path[: len(context)] == context for each in ends)
+
     def is_written_zero(self, node: Node | None) -> bool:
         return bool(node and self.quote(node.bare) == "0" and self.list_places(node.bare))
 

@@ -205,6 +205,8 @@ class Follower:
             and self._is_type(parent["left"])
         ):
             raise ObstacleError(node, "casts its address to a type that is not known")
+        elif node.role == "function":
+            raise ObstacleError(node, "calls a member function of it, which is not followed")
         else:
             self._access(node, path)
 
@@ -231,6 +233,8 @@ class Follower:
             inner = replace(path, region=region, offsets=()).retype(member.type)
             inner = replace(inner, joins=tuple(x._replace(position=0) for x in path.joins))
             return self._access(node, inner) if is_pointer else self._go(node, inner)
+        if node.role == "function" and record.holds_arrays:
+            raise ObstacleError(node, "calls a member function of it, which is not followed")
         outer = node
         while (
             outer.parent

@@ -40,6 +40,9 @@ _NO_SOURCE = (
     "There is no macro, since only the source says what else must stay together. "
     "Give that to `swizgen fix`."
 )
+_ONE_SIZE = (
+    "There is no macro, since this layout is for one size, which is not fixed. Give --array."
+)
 _TRITON = "There is no macro for Triton. For Gluon, `swizgen fix` finds a shared layout."
 _SEARCHED = "for these instructions at these widths"
 
@@ -146,7 +149,7 @@ class ArraySolver:
             return
         if not traced.paste:
             is_triton = self.kernel.build.compiler == "Triton"
-            yield _TRITON if is_triton else _NO_SOURCE
+            yield from [] if self.reader else [_TRITON if is_triton else _NO_SOURCE]
             return
         if macro.in_use:
             yield f"It replaces the {macro.name} that is there, which every use must go through."
@@ -239,26 +242,26 @@ def _solve_tile(
 def _add_macro(
     traced: TracedArray, written: WrittenArray, tiled: ArrayTile, macro: Macro
 ) -> TracedArray:
-    array, layout, notes = written.array, traced.layout, tuple[str, ...]()
+    array, layout, notes = written.array, traced.layout, tuple(written.conditions)
     if layout is None:
         return traced
     if traced.shape is None:  # other arguments may reach further than this block does
-        layout, block = _extend_layout(layout)
-        notes = (DYNAMIC_MULTIPLE.format(block),)
+        if not (extended := _extend_layout(layout)):
+            return replace(traced, notes=(_ONE_SIZE,))
+        layout, block = extended
+        notes += (DYNAMIC_MULTIPLE.format(block),)
     run = tiled.workload.tile.dtype.bytes_in(tiled.workload.vector) // array.element_bytes
     paste = format_macro(macro.name, array, tiled.dims, layout, run if written.is_merged else 1)
     return replace(traced, paste=paste, notes=notes)
 
 
-def _extend_layout(layout: Layout) -> tuple[Layout, int]:
+def _extend_layout(layout: Layout) -> tuple[Layout, int] | None:
     """Return it for all of shared memory, and the bytes of each block that it permutes."""
     tile, bases = layout.tile, layout.index_bases
     linear = LinearMap((*bases, *IDENTITY.bases[len(bases) :]))
     is_linear = linear.inverse() and layout.is_same_map(row_major(tile).with_swizzle(linear))
     if not is_linear or not (tile.rows == 1 or is_power_of_two(tile.cols)):
-        raise InputError(
-            "its size is not fixed, and the best layout is for one size. Give --array."
-        )
+        return None
     elements = 1 << ceil_log2(MAX_SHARED_BYTES)
     shape = (1, elements) if tile.rows == 1 else (elements // tile.cols, tile.cols)
     return row_major(Tile(tile.dtype, shape)).with_swizzle(linear), tile.dtype.bytes_in(

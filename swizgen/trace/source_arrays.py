@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from swizgen.arithmetic import ceil_div
@@ -10,9 +10,11 @@ from swizgen.errors import InputError
 from swizgen.source.ranges import ZERO
 from swizgen.source.scopes import Variable
 from swizgen.source.subscripts import add_up, require_repeatable
+from swizgen.source.syntax import ObstacleError
 from swizgen.source.uses import Access
 from swizgen.trace.arrays import SharedArray
 from swizgen.trace.counting import AccessGroup
+from swizgen.trace.source_conditions import check_subscripts, find_conditions
 from swizgen.trace.source_uses import Part, SourceReader
 
 
@@ -21,6 +23,7 @@ class WrittenArray(NamedTuple):
     chunk: int  # bytes that must stay together
     widest: str  # a line that needs that many
     is_merged: bool  # the compiler has made vectors of single elements
+    conditions: Sequence[str]  # sentences
 
 
 def describe_array(
@@ -36,6 +39,11 @@ def describe_array(
     with reader.explain_obstacles():  # a macro repeats its arguments
         for node in filter(None, (x for each in subscripts.found for x in each.nodes)):
             require_repeatable(node, may_read=True)
+        for each in subscripts.found:
+            outer = each.column.expression and each.column.expression.get("argument")
+            has_rows = outer and outer.kind == "subscript_expression" and len(declared.dims) > 1
+            if outer and has_rows and not (each.row or each.first_row or each.period < inf):
+                raise ObstacleError(outer, "may run past the end of a row")
     root = next(iter(part.uses.declared))
     scope = "" if root.is_local else "".join(f"{each}::" for each in root.namespaces)
     array = replace(array, variable=f"{scope}{array.variable}")
@@ -52,7 +60,12 @@ def describe_array(
         if (sizes := [x.footprint.bytes for x in part.uses.accesses if _is_on(reader, x, group)])
     )
     widest = reader.sources.unit.locate(subscripts.widest or variable.name).short
-    return WrittenArray(array, subscripts.chunk, widest, is_merged)
+    said = list[str]()
+    if part.instances is listed[0].instances:  # otherwise --array has vouched for it
+        conditions = find_conditions(reader, part, groups, check_subscripts(subscripts))
+        said += (f"It {each}" for each in conditions.describe_block())
+        said += (f"It holds only if {each.condition}." for each in conditions.constants)
+    return WrittenArray(array, subscripts.chunk, widest, is_merged, said)
 
 
 def _is_on(reader: SourceReader, access: Access, group: AccessGroup) -> bool:

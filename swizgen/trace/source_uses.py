@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -62,6 +63,12 @@ class SourceReader:
         self.kernel, self.origin, self.block = kernel, origin, block
         self._executed_lines = {line for each in executed for line in each.lines}
 
+    def relax(self, unknown: Collection[str], has_block: bool) -> "SourceReader":
+        """Return a reader that does not know these constants, and perhaps the block's size."""
+        relaxed = copy(self)
+        relaxed.instances = self._read_instances(self.block if has_block else None, unknown)
+        return relaxed
+
     def has_run(self, node: Node) -> bool:
         return self.instances[0].has_lines(node, self._executed_lines)
 
@@ -79,16 +86,19 @@ class SourceReader:
 
     @cached_property
     def instances(self) -> list[KernelSource]:
-        own, lines = (
-            short_name(self.kernel.entry.symbol),
-            {x for y in self.kernel.code for x in y.lines},
-        )
+        return self._read_instances(self.block, ())
+
+    def _read_instances(
+        self, block: Threads | None, unknown: Collection[str]
+    ) -> list[KernelSource]:
+        own = short_name(self.kernel.entry.symbol)
+        lines = {line for instr in self.kernel.code for line in instr.lines}
         names = (short_name(each.symbol) for each in self.kernel.cubin.entries)
         others = sorted({x for x in names if x.partition("<")[0] == own.partition("<")[0]} - {own})
         if len(others) > _MAX_INSTANCES:
             raise InputError(f"the file has over {_MAX_INSTANCES} instances of the kernel.")
-        blocks = {own: self.block, **dict.fromkeys(others)}  # the others' sizes are not known
-        return [KernelSource(self.sources, name, x, lines) for name, x in blocks.items()]
+        blocks = {own: block, **dict.fromkeys(others)}  # the others' sizes are not known
+        return [KernelSource(self.sources, name, x, lines, unknown) for name, x in blocks.items()]
 
     @contextmanager
     def explain_obstacles(self) -> Iterator[None]:
@@ -139,9 +149,8 @@ class SourceReader:
                     raise ObstacleError(each.nodes[0], "may run past the end of a row")
                 if part.array.dims is None:
                     self.instances[0].require_private(each.nodes[0])
-            forms = [{(*x.nodes, bool(x.first_row)) for x in y.found} for y in (own, *others)]
-            for other in forms[1:]:
-                if differing := other ^ forms[0]:
+            for other in others:
+                if differing := other.forms ^ own.forms:
                     raise ObstacleError(
                         differing.pop()[0], "accesses it otherwise in another instance"
                     )

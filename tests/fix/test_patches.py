@@ -170,3 +170,51 @@ def test_rows_of_an_odd_length_are_padded_and_then_swizzled():
     )
     fix, _ = fix_text(source)
     assert fix.after < fix.before and "with 31 elements of padding" in fix.arrays[0].changes[0]
+
+
+RUNS = """\
+__global__ void k(float* out, const float* in) {
+  __shared__ float t[32 * 64];
+  for (int c = 0; c < 32; c += VEC) {
+    float* p = &t[threadIdx.x * PITCH + c];
+    for (int i = 0; i < VEC; ++i) p[i] = in[threadIdx.x * 32 + c + i + UNUSED];
+  }
+  __syncthreads();
+  for (int r = 0; r < 32; ++r) out[r * 32 + threadIdx.x] = t[r * PITCH + threadIdx.x];
+}
+"""
+
+
+def test_the_constants_that_keep_a_run_in_its_chunk_are_asserted_and_no_others():
+    _, patched = fix_text(RUNS, defines={"VEC": 4, "PITCH": 32, "UNUSED": 0})
+    assert "static_assert(VEC == 4 && PITCH == 32, " in patched
+
+
+ROW = """\
+__global__ void k(float* out, const float* in) {
+  extern __shared__ float t[];
+  for (int i = 0; i < 32; ++i) t[i * 32 + threadIdx.x] = in[i * 32 + threadIdx.x];
+  __syncthreads();
+  const float* row = &t[threadIdx.x * 32];
+  out[threadIdx.y * 32 + threadIdx.x] = row[threadIdx.y];
+}
+#ifndef __CUDACC_RTC__
+void launch(float* a, int n) { k<<<1, dim3(32, 4), n * sizeof(float)>>>(a, a); OTHER }
+#endif
+"""
+
+
+def test_a_launch_is_rounded_up_and_a_block_size_that_matters_is_named():
+    fix, patched = fix_text(ROW.replace("OTHER", ""), block=(32, 4))
+    assert "(n * sizeof(float) + 127) / 128 * 128>>>" in patched
+    assert "only for blocks of 32x4" in fix.notes[0] and f"// {fix.notes[0]}" in patched
+    fix, _ = fix_text(ROW.replace("OTHER", "k<<<1, dim3(32, 32), 4096>>>(a, a);"), block=(32, 4))
+    assert not fix.patch and "k.cu:9 launches it with other blocks" in fix.arrays[0].obstacles[0]
+
+
+def test_a_member_function_is_named_as_the_obstacle():
+    source = "struct Tile { float d[32][32]; __device__ float* operator[](int r) { return d[r]; }\n"
+    source += "__device__ float& at(int r, int c) { return d[r][c]; } };\n"
+    source += TRANSPOSE.replace("float tile[32][32]", "Tile tile")
+    fix, _ = fix_text(source.replace("[i][threadIdx.x]", ".at(i, threadIdx.x)"))
+    assert "k.cu:5 calls a member function" in fix.arrays[0].obstacles[0]

@@ -128,6 +128,7 @@ TRAPS = {
     "a reference in braces": (ROWS, "", "float& x{s[t][0]}; out[t] = (&x)[b];", False),
     "a pointer that leaves its row": (ROWS, "", "out[t] = (&s[a][0])[t + b * 16];", False),
     "a column past its row": (ROWS, "", "out[t] = s[t & 15][t + 8];", False),
+    "a first row that goes on": (ROWS, "", "out[t] = s[0][t + b * 32];", True),
     "a pointer to rows": (ROWS, "", "float (*v)[32] = s; out[t] = v[t][b];", True),
     "a conditional with no middle": (FLAT, "constexpr int N = 0;", "out[t] = s[N ?: 33];", True),
     "a subscript with an effect": (ROWS, "", "int r = 0; out[t] = s[r++][t]; out[t] += r;", True),
@@ -152,7 +153,9 @@ def test_a_kernel_is_left_alone_or_keeps_its_results(name):
         assert "k.cu:" in fix.arrays[0].obstacles[0]
 
 
-@pytest.mark.parametrize("name", ["a subscript with an effect", "a column past its row"])
+@pytest.mark.parametrize(
+    "name", ["a subscript with an effect", "a column past its row", "a first row that goes on"]
+)
 def test_solve_offers_no_macro_that_would_change_results(name, tmp_path):
     (tmp_path / "k.cu").write_text(write_kernel(name))
     [array] = swizgen.trace("k.cu", block=32, args={"a": 0, "b": 0}, solve=True).arrays
@@ -169,7 +172,7 @@ def test_each_instance_of_a_template_and_each_kernel_that_shares_the_array_is_pa
           out[threadIdx.x] = s[b & 1][threadIdx.x % 32];
         }"""
     fix, patched = fix_text(source, kernel="k<0>", args={"a": 0, "b": 0})
-    assert "kernels that were not traced" in fix.notes[0]
+    assert "were not traced" in fix.notes[0]
     assert find_difference(source, patched, "k<5>(result, in, a, b)") == ""
     assert find_difference(source, patched, "wide(result, in, b)", 64) == ""
 

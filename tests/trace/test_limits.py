@@ -203,3 +203,17 @@ def test_rows_name_the_users_lines_and_not_those_of_cutlass(tmp_path):
 
 def test_a_float_atomic_is_tried_again_by_each_lane_that_loses():
     assert {x.op: x.requests for x in trace("float_atomics").accesses}["atom.cast"] == 32
+
+
+def test_an_address_in_a_uniform_register_survives_printf(tmp_path):
+    (path := tmp_path / "k.cu").write_text(
+        """#include <cstdio>
+        __global__ void k(const float* in, float* out, int n) {
+          __shared__ float t[32][32];
+          for (int r = 0; r < 32; ++r) t[r][threadIdx.x] = in[r * 32 + threadIdx.x];
+          if (threadIdx.x == 0 && blockIdx.x == 0) printf("%d", n);
+          __syncthreads();
+          out[threadIdx.x] = t[threadIdx.x][0];
+        }"""
+    )
+    assert swizgen.trace(path, block=32).wavefronts == 32 + 32

@@ -1,0 +1,91 @@
+"""This module adds to a patch what it rests on: constants, the block's size, and dynamic memory."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from math import inf
+
+from swizgen.fix.candidates import Candidate, Edit
+from swizgen.fix.editing import Change, Editor, is_primary, wrap
+from swizgen.source.integers import Frame
+from swizgen.source.syntax import Node, ObstacleError
+from swizgen.text import join_words
+from swizgen.trace.source_conditions import Conditions
+from swizgen.trace.source_uses import DYNAMIC_MULTIPLE, Part
+
+_OPT_IN = "cudaFuncAttributeMaxDynamicSharedMemorySize"
+
+
+def guard_swizzle(
+    candidate: Candidate, part: Part, conditions: Conditions, editor: Editor
+) -> Candidate:
+    _require_one_block(conditions, editor)
+    declared = part.find_declaration()[0].name
+    # A file-scope array is declared where the kernel's parameters cannot be named.
+    place = declared if declared in editor.source.function.node else _find_first_use(part, editor)
+    subject, edits = f"swizzle of {declared.text}", list[Edit]()
+    tests = dict[Node, list[str]]()
+    for each in conditions.constants:
+        own = each.declared or place
+        is_visible = own.start <= place.start and own in editor.source.function.node
+        tests.setdefault(place if is_visible else own, []).append(each.condition)
+    edits += (
+        editor.assert_after(x, " && ".join(y), f"the {subject} needs this")
+        for x, y in tests.items()
+    )
+    notes = [f"The {subject} {each}" for each in conditions.describe_block()]
+    if part.array.dims is None and part.region.size == inf:
+        notes.append(DYNAMIC_MULTIPLE.format(candidate.block))
+        edits += editor.apply([*_round_launches(editor, candidate.block)])
+    edits += (editor.comment_after(place, each) for each in notes)
+    return replace(candidate, edits=(*candidate.edits, *edits), notes=tuple(notes))
+
+
+def note_padding(
+    candidate: Candidate, part: Part, conditions: Conditions, editor: Editor
+) -> Candidate:
+    """Padding may change these constants itself, so they are named and not asserted."""
+    _require_one_block(conditions, editor)
+    ends = conditions.describe_block()
+    if names := [each.name for each in conditions.constants]:
+        ends.append(f"is checked only for the present {join_words(names)}.")
+    notes = (f"The padding of {part.name} {each}" for each in ends)
+    return replace(candidate, notes=(*candidate.notes, *notes))
+
+
+def _find_first_use(part: Part, editor: Editor) -> Node:
+    """Return a node in the kernel's first statement that reaches the array."""
+    body = editor.source.function.node["body"]
+    inside = [each for each in part.uses.reached if each in body] or [body.operands[0]]
+    first = min(inside, key=lambda each: each.start)
+    earlier = [x for x in body.operands if x.start <= first.start and x.kind == "declaration"]
+    return earlier[-1].operands[0] if earlier else first
+
+
+def _list_launches(editor: Editor) -> list[list[Node]]:
+    """Return what is between each `<<<` and `>>>` of the kernel."""
+    calls = editor.unit.calls[editor.source.function.name]
+    return [x.operands for call in calls for x in call.children if x.kind == "kernel_call_syntax"]
+
+
+def _require_one_block(conditions: Conditions, editor: Editor) -> None:
+    blocks = {tuple(each[1].words): each[1] for each in _list_launches(editor) if each[1:]}
+    if conditions.block and len(blocks) > 1:
+        reason = "launches it with other blocks too, and the change would depend on their size"
+        raise ObstacleError([*blocks.values()][-1], reason)
+
+
+def _round_launches(editor: Editor, block: int) -> Iterator[Change]:
+    """Round up the size in each launch of the kernel, unless it is known to be a multiple."""
+    for size in (each[2] for each in _list_launches(editor) if each[2:]):
+        if editor.source.types.integers.evaluate(size, Frame({})).multiple % block == 0:
+            continue
+        if editor.unit.mentions[_OPT_IN]:
+            raise ObstacleError(size, f"may give a size that is not a multiple of {block} bytes")
+        before, after = (
+            ("(", "") if is_primary(size) or size.operator in ("*", "+") else ("((", ")")
+        )
+        yield (
+            [size],
+            partial(wrap, before=before, after=f"{after} + {block - 1}) / {block} * {block}"),
+        )
