@@ -27,7 +27,7 @@ class Edit(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    kind: Literal["swizzle", "padding", "layout"]
+    kind: Literal["swizzle", "address", "padding", "layout"]
     layout: str  # for display
     predicted: int  # wavefronts saved, if the compiler does as expected. This only orders them
     edits: tuple[Edit, ...]

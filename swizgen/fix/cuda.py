@@ -8,6 +8,7 @@ from pathlib import Path
 
 from swizgen.arch import LINE
 from swizgen.errors import InputError
+from swizgen.fix.addresses import propose_address_swizzles
 from swizgen.fix.candidates import NO_GAIN, Candidate, Pattern, Target
 from swizgen.fix.cute import is_cute, list_cute_targets
 from swizgen.fix.editing import Editor
@@ -23,7 +24,7 @@ from swizgen.trace.compiling import compile_source
 from swizgen.trace.counting import AccessGroup
 from swizgen.trace.frontends.traceable import CudaKernels, Traceable
 from swizgen.trace.program import open_build
-from swizgen.trace.source_conditions import check_subscripts, find_conditions
+from swizgen.trace.source_conditions import Conditions, check_subscripts, find_conditions
 from swizgen.trace.source_uses import Part, SourceReader
 
 _DYNAMIC = "it would outgrow the launch's dynamic shared memory."
@@ -84,7 +85,11 @@ class CudaSubject(Subject):
             if pattern.excess <= 0:
                 continue
             candidates, reasons = list[Candidate](), dict[str, list[str]]()
-            for noun, propose in ("swizzle", self._swizzle), ("padding", self._pad):
+            with suppress(ObstacleError):  # the reason for subscripts is the clearer
+                found = propose_address_swizzles(part, pattern, self._find_size(part), editor)
+                candidates += [guard_swizzle(x, part, Conditions([], None), editor) for x in found]
+            swizzle = "swizzle of subscripts" if candidates else "swizzle"
+            for noun, propose in (swizzle, self._swizzle), ("padding", self._pad):
                 try:
                     with self.reader.explain_obstacles():
                         found = propose(part, groups, pattern, editor)
@@ -107,12 +112,15 @@ class CudaSubject(Subject):
                 return [f"The {size} bytes that {line} accesses at once stay together."]
         return []
 
+    def _find_size(self, part: Part) -> int:
+        if part.array.dims is None and part.region.size == inf:
+            return find_dynamic_bytes(self.before) - (part.start - part.array.start)
+        return int(part.end - part.start)
+
     def _swizzle(
         self, part: Part, groups: Groups, pattern: Pattern, editor: Editor
     ) -> list[Candidate]:
-        size, subscripts = int(part.end - part.start), self.reader.find_subscripts(part)
-        if part.array.dims is None and part.region.size == inf:
-            size = find_dynamic_bytes(self.before) - (part.start - part.array.start)
+        size, subscripts = self._find_size(part), self.reader.find_subscripts(part)
         if not (found := propose_swizzles(part, subscripts, pattern, size, editor)):
             if size % LINE and part.array.dims is None and not self.request.launches:
                 raise InputError(

@@ -69,17 +69,20 @@ class Editor:
             wanted[span, edits].add(context)
         chosen = list[Edit]()
         for (nodes, _), own in zip(changes, options, strict=True):
-            agreed = [
-                x
-                for _, span, x in own
-                if wanted[span, x] == self.unit.contexts[span.file, span.start]
-            ]
+            contexts = self.unit.contexts
+            agreed = [(x, y) for _, x, y in own if wanted[x, y] == contexts[x.file, x.start]]
             if not agreed:
                 raise ObstacleError(nodes[0], "uses it through a macro that has other uses too")
-            for edit in agreed[0]:
-                self.require_editable(edit.file, nodes[0])
-            chosen += agreed[0]
+            home = self.unit.locate(nodes[0]).file  # a header's macro is seldom for one array
+            span, edits = min(agreed, key=lambda each: each[0].file != home)
+            self.require_editable(span.file, nodes[0], self._name_macro(span))
+            chosen += edits
         return [*dict.fromkeys(chosen)]
+
+    def _name_macro(self, span: Span) -> list[str]:
+        """Return the macro whose definition has this text, if there is one."""
+        before = re.sub(r"\\[^\S\n]*\n", "", self.unit.texts[span.file][: span.start])
+        return re.findall(r"^\W*#\s*define\s+(\w+)", before.rpartition("\n")[2])
 
     def _list_options(
         self, nodes: Sequence[Node], edit: Callable[..., Sequence[Edit]]
@@ -107,7 +110,7 @@ class Editor:
         function = self.unit.find_function(node)
         if node in self.source.function.node and not names:
             return
-        changed = {*names, *([function.name] if function else [])}
+        changed = {*names} if names or not function else {function.name}
         for other, text in self._list_includers(path) if changed else ():
             if changed & set(re.findall(r"\w+", text)):
                 raise ObstacleError(node, f"would have to change, and {other.name} may use it too")

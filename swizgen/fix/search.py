@@ -11,8 +11,9 @@ from swizgen.fix.trials import Choice, Trial, run_trial
 from swizgen.trace.tracing import Run
 
 MAX_TRIALS = 8  # and one more, for the best of each array together
-# A candidate must save this much more of the excess, to be worth memory, or blocks on an SM.
-_PADDING_COST, _OCCUPANCY_COST = 0.05, 0.1
+# A candidate must save this much more of the excess, to be worth its memory, an edit to every
+# access, or blocks on an SM.
+_COSTS, _OCCUPANCY_COST = {"padding": 0.05, "address": 0.1}, 0.1
 
 Progress = Callable[[str], object]
 
@@ -43,7 +44,7 @@ class Search:
                     f"Only {MAX_TRIALS} patches are tried, and it has more."
                 )
             elif queue and target not in self._chosen:
-                self.rejected[target].append("Padding would save too little for its memory.")
+                self.rejected[target].append(f"Too little would be saved by {queue[0].layout}.")
         excess = _count_excess(self.before)
         better = (x for x in self.trials if x.wavefronts < self.before.trace.counted[0])
         lower = [each for each in better if _count_excess(each.run) < excess]
@@ -86,7 +87,7 @@ class Search:
 
     def _find_cost(self, target: Target, candidate: Candidate) -> float:
         wavefronts, ideal = _count(self.before, target)
-        return (wavefronts - ideal) * _PADDING_COST if candidate.kind == "padding" else 0
+        return (wavefronts - ideal) * _COSTS.get(candidate.kind, 0)
 
     def _predict(self, target: Target, candidate: Candidate) -> float:
         return candidate.predicted - self._find_cost(target, candidate)

@@ -17,6 +17,8 @@ struct __align__(16) double4 { double x, y, z, w; };
 static float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
 static float atomicAdd(float* p, float x) { return (*p += x) - x; }  // no test contends for it
 
+static size_t __cvta_generic_to_shared(const void* p) { return (size_t)p; }
+
 static thread_local struct { unsigned x, y; } threadIdx;
 static pthread_barrier_t barrier;
 static void __syncthreads() { pthread_barrier_wait(&barrier); }

@@ -51,7 +51,8 @@ def check_generated(seed):
         return "none", ""
     columns = int(re.search(r"C(?: =)? (\d+)", source)[1])
     launch = f"{kernel}(result, in, a, b)"
-    kind = "padding" if "padding" in str([x.changes for x in fix.arrays]) else "swizzle"
+    changes = str([each.changes for each in fix.arrays])
+    kind = next((each for each in ("padding", "addresses") if each in changes), "subscripts")
     return kind, find_difference(source, patched, launch, THREADS, 4 * 32 * columns)
 
 

@@ -19,7 +19,10 @@ def change_candidates(monkeypatch, change):
     propose = CudaSubject.list_targets
 
     def list_targets(subject):
-        return [replace(x, candidates=[change(x.candidates[0])]) for x in propose(subject)]
+        return [
+            replace(x, candidates=[change(next(y for y in x.candidates if y.kind == "swizzle"))])
+            for x in propose(subject)
+        ]
 
     monkeypatch.setattr(CudaSubject, "list_targets", list_targets)
 

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 import swizgen
 from swizgen.cli.commands import app
+from tests.fix.oracle import find_difference
 from tests.fix.support import TRANSPOSE, fix_text
 from tests.support import tool
 
@@ -133,9 +134,16 @@ def test_a_padding_constant_gets_a_new_value_and_the_memory_is_reported():
     assert (old.blocks_per_sm, new.blocks_per_sm) == (7, 7)
 
 
-def test_padding_never_passes_the_static_limit():
-    fix, _ = fix_text(STEPPING, defines={"ROWS": 384})
-    assert not fix.patch and "leaves no room" in fix.arrays[0].obstacles[1]
+def test_with_no_room_for_padding_the_address_of_each_access_is_swizzled():
+    fix, patched = fix_text(STEPPING, defines={"ROWS": 384})
+    assert fix.after == fix.ideal and fix.resources_after.shared_bytes == 48 * 1024
+    assert "sum += swizzle_tile(*p)" in patched and "__shared__ __align__(128) float" in patched
+    assert (
+        find_difference(
+            f"#define ROWS 384\n{STEPPING}", f"#define ROWS 384\n{patched}", "k(result, in)"
+        )
+        == ""
+    )
 
 
 def test_wmma_gets_a_longer_row_and_a_new_ldm():
@@ -209,7 +217,7 @@ def test_a_launch_is_rounded_up_and_a_block_size_that_matters_is_named():
     assert "(n * sizeof(float) + 127) / 128 * 128>>>" in patched
     assert "only for blocks of 32x4" in fix.notes[0] and f"// {fix.notes[0]}" in patched
     fix, _ = fix_text(ROW.replace("OTHER", "k<<<1, dim3(32, 32), 4096>>>(a, a);"), block=(32, 4))
-    assert not fix.patch and "k.cu:9 launches it with other blocks" in fix.arrays[0].obstacles[0]
+    assert "on addresses" in fix.arrays[0].changes[0] and "blocks" not in "".join(fix.notes)
 
 
 def test_a_member_function_is_named_as_the_obstacle():
@@ -218,3 +226,15 @@ def test_a_member_function_is_named_as_the_obstacle():
     source += TRANSPOSE.replace("float tile[32][32]", "Tile tile")
     fix, _ = fix_text(source.replace("[i][threadIdx.x]", ".at(i, threadIdx.x)"))
     assert "k.cu:5 calls a member function" in fix.arrays[0].obstacles[0]
+
+
+@pytest.mark.parametrize(
+    ("other", "is_patched"), [("", True), ('#include "all.h"\nLOAD(0)', False)]
+)
+def test_a_macro_that_another_file_may_use_is_not_changed(other, is_patched):
+    Path("load.h").write_text("#define LOAD(r) \\\n  tile[r][5]\n")
+    Path("all.h").write_text('#include "load.h"\n')
+    Path("other.cu").write_text(other)
+    source = TRANSPOSE.replace("tile[threadIdx.x][5]", "LOAD(threadIdx.x)")
+    fix, _ = fix_text(f'#include "load.h"\n{source}')
+    assert ("load.h" in fix.patch) == is_patched
