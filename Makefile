@@ -10,7 +10,7 @@ PYTORCH ?= 2.13.0
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed-$(EXTRA)
 
-.PHONY: demo test lint test-cuda12 test-pytorch test-extras generated
+.PHONY: demo test lint test-cuda12 test-pytorch test-languages test-extras generated
 
 demo: $(READY)
 	$(BIN)/swizgen solve examples/attention-96.toml
@@ -39,6 +39,10 @@ test-cuda12:
 test-pytorch:
 	$(MAKE) test VENV=.venv-torch-$(PYTORCH) EXTRA=nvrtc TOOLS=dev BESIDE=torch==$(PYTORCH) \
 		ARGS=tests/ops/test_torch_on_cpu.py
+
+test-languages:
+	$(MAKE) test VENV=.venv-languages EXTRA=nvrtc TOOLS=dev \
+		BESIDE="numba-cuda nvidia-nvvm nvidia-cutlass-dsl" ARGS=tests/fix/test_libraries.py
 
 test-extras:
 	$(MAKE) test ARGS=tests/resolve_extras.py

@@ -17,6 +17,7 @@ from swizgen.trace.arrays import SharedArray
 from swizgen.trace.counting import AccessGroup
 from swizgen.trace.tracing import Run
 
+_NO_PTXAS = "only ptxas tells its arrays apart. Put one on PATH that is as new as the PTX."
 _PRIMARY = ast.Name, ast.Attribute, ast.Constant, ast.Call, ast.Subscript
 _IMPURE = ast.Call, ast.Subscript, ast.NamedExpr
 _OPERATORS = {ast.Add: int.__add__, ast.Sub: int.__sub__, ast.Mult: int.__mul__}
@@ -36,6 +37,8 @@ def list_numba_targets(run: Run, source: PythonSource) -> list[Target]:
         own = [each for each in groups if array in each.arrays]
         if (pattern := Pattern(own, array.start, array.end)).excess > 0:
             try:
+                if not array.variable:
+                    raise InputError(_NO_PTXAS)
                 allocation = _match(source, allocations, own)
                 targets.append(Target((array.name,), _propose(source, allocation, array, pattern)))
             except InputError as error:

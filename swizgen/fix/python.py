@@ -21,7 +21,6 @@ from swizgen.trace.request import Request
 from swizgen.trace.tracing import Run
 
 _RAW_ADDRESSES = "toint", "llvm_ptr", "inline_asm"  # in CuTe DSL
-_NUMBA_ARRAY = "_cudapy_smem"  # in the name of each of Numba's shared arrays
 
 
 class PythonSubject(Subject):
@@ -57,7 +56,7 @@ class PythonSubject(Subject):
         try:
             if build.compiler == "Triton" or not self.source:
                 found = list_gluon_candidates(run, self.source, self.request.args)
-            elif _NUMBA_ARRAY in build.ptx:
+            elif "shared.array" in self.source.file.text:
                 return list_numba_targets(run, self.source)
             else:
                 found = _list_dsl_candidates(run, self.source)

@@ -18,7 +18,7 @@ from swizgen.runtime.compiler import assemble, compile_ptx, compiler_version, lo
 from swizgen.sass.tools import find_tool, run_tool, shorten_log
 from swizgen.source.files import decode_source
 from swizgen.text import decode_file
-from swizgen.trace.arrays import list_variable_symbols
+from swizgen.trace.arrays import list_variable_symbols, parse_variables
 from swizgen.trace.build import Build, Options, Origin
 from swizgen.trace.cache import describe_program, get_or_make
 from swizgen.trace.dwarf import read_dwarf
@@ -57,8 +57,10 @@ def assemble_ptx(ptx: str, arch: str | None) -> Build:
             identity = describe_program(ptxas), ptx, arch
             cubin = get_or_make(identity, lambda: (_run_ptxas(ptxas, ptx, arch), ()))
             return Build(cubin, "ptxas", ptx)
+    # The linker orders static arrays in its own way, so the PTX locates them only if there is one.
+    is_ordered = sum(each.size is not None for each in parse_variables(ptx)) <= 1
     try:
-        return Build(assemble([ptx], arch, ["-lineinfo"]), "nvJitLink")
+        return Build(assemble([ptx], arch, ["-lineinfo"]), "nvJitLink", ptx if is_ordered else "")
     except UnavailableError:
         raise
     except SwizgenError as error:

@@ -80,7 +80,7 @@ class ArraySolver:
                 padding = _find_padding(array, tiled) if library == "wmma" else None
                 obstacle = f"{library} does its own pointer arithmetic."
                 return replace(traced, padding=padding, obstacle=obstacle)
-            written = describe_array(self.reader, array, own) if self.reader else None
+            written = self._describe(array, own)
             array, chunk = written[:2] if written else (array, self.widest_uncounted)
             tiled, macro = _describe_tile(array, own, chunk), find_macro(array, self.kernel)
             traced = _solve_tile(array, tiled, traced, macro)
@@ -99,6 +99,12 @@ class ArraySolver:
         elif self.unknown and traced.obstacle:
             traced = replace(traced, obstacle="none was found for the accesses that are known.")
         return replace(traced, notes=notes)
+
+    def _describe(self, array: SharedArray, own: Sequence[AccessGroup]) -> WrittenArray | None:
+        if not self.reader:
+            return None
+        with self.reader.explain_obstacles():
+            return describe_array(self.reader, array, own)
 
     def _require_all_accesses(self, array: SharedArray, own: Sequence[AccessGroup]) -> None:
         """Raise InputError unless the array's own traced accesses are enough to choose a layout."""

@@ -9,7 +9,7 @@ from swizgen.arithmetic import ceil_div
 from swizgen.errors import InputError
 from swizgen.source.ranges import ZERO
 from swizgen.source.scopes import Variable
-from swizgen.source.subscripts import add_up, require_repeatable
+from swizgen.source.subscripts import Subscripts, add_up, require_repeatable
 from swizgen.source.syntax import ObstacleError
 from swizgen.source.uses import Access
 from swizgen.trace.arrays import SharedArray
@@ -29,21 +29,14 @@ class WrittenArray(NamedTuple):
 def describe_array(
     reader: SourceReader, array: SharedArray, groups: Sequence[AccessGroup]
 ) -> WrittenArray:
-    """Raise InputError, with the end of a sentence, if no macro would be safe."""
+    """Raise InputError or ObstacleError if no macro would be safe."""
     listed, is_view = reader.list_parts(array, groups), array.view_offset is not None
     part, *others = [x for x in listed if x.start < array.end and array.start < x.end] or listed
     if others or (part.name != part.array.name and not is_view):
         raise InputError("it holds several arrays. Use `swizgen fix`.")
     part = _follow_pointer(reader, part, array.name, groups) if is_view else part
     subscripts, (variable, declared) = reader.find_subscripts(part), part.find_declaration()
-    with reader.explain_obstacles():  # a macro repeats its arguments
-        for node in filter(None, (x for each in subscripts.found for x in each.nodes)):
-            require_repeatable(node, may_read=True)
-        for each in subscripts.found:
-            outer = each.column.expression and each.column.expression.get("argument")
-            has_rows = outer and outer.kind == "subscript_expression" and len(declared.dims) > 1
-            if outer and has_rows and not (each.row or each.first_row or each.period < inf):
-                raise ObstacleError(outer, "may run past the end of a row")
+    _require_macro_fits(subscripts, len(declared.dims))
     root = next(iter(part.uses.declared))
     scope = "" if root.is_local else "".join(f"{each}::" for each in root.namespaces)
     array = replace(array, variable=f"{scope}{array.variable}")
@@ -66,6 +59,17 @@ def describe_array(
         said += (f"It {each}" for each in conditions.describe_block())
         said += (f"It holds only if {each.condition}." for each in conditions.constants)
     return WrittenArray(array, subscripts.chunk, widest, is_merged, said)
+
+
+def _require_macro_fits(subscripts: Subscripts, rank: int) -> None:
+    """A macro repeats its arguments, and takes a row and a column inside it."""
+    for each in subscripts.found:
+        for node in filter(None, each.nodes):
+            require_repeatable(node, may_read=True)
+        outer = each.column.expression and each.column.expression.get("argument")
+        is_flat = not (each.row or each.first_row or each.period < inf)
+        if outer and outer.kind == "subscript_expression" and rank > 1 and is_flat:
+            raise ObstacleError(outer, "may run past the end of a row")
 
 
 def _is_on(reader: SourceReader, access: Access, group: AccessGroup) -> bool:

@@ -237,4 +237,4 @@ def test_a_macro_that_another_file_may_use_is_not_changed(other, is_patched):
     Path("other.cu").write_text(other)
     source = TRANSPOSE.replace("tile[threadIdx.x][5]", "LOAD(threadIdx.x)")
     fix, _ = fix_text(f'#include "load.h"\n{source}')
-    assert ("load.h" in fix.patch) == is_patched
+    assert ("b/load.h" in fix.patch) == is_patched
