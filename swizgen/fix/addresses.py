@@ -83,8 +83,14 @@ def _write(part: Part, accesses: list[Access], xor: XorMap, editor: Editor) -> I
     changes = (_wrap_access(each, on_elements, on_addresses) for each in accesses)
     aligned = (each for variable in part.uses.declared for each in _align(variable))
     yield from editor.apply([*changes, *aligned])
-    if condition := editor.pin_element(variable, declared):
-        yield editor.assert_after(variable.name, condition, f"the swizzle of {noun} needs this")
+    dims = variable.declarator.dims
+    is_fixed = all(each and editor.is_literal(each) for each in dims)
+    tests = (
+        [] if is_fixed or part.array.dims is None else [f"sizeof({noun}) % {xor.map.block} == 0"]
+    )
+    if tests := [*tests, *filter(None, [editor.pin_element(variable, declared)])]:
+        message = f"the swizzle of {noun} needs this"
+        yield editor.assert_after(variable.name, " && ".join(tests), message)
 
 
 def _wrap_access(access: Access, on_elements: str, on_addresses: str) -> Change:

@@ -112,7 +112,7 @@ class Editor:
             return
         changed = {*names} if names or not function else {function.name}
         for other, text in self._list_includers(path) if changed else ():
-            if changed & set(re.findall(r"\w+", text)):
+            if self.unit.list_dependents(changed) & set(re.findall(r"\w+", text)):
                 raise ObstacleError(node, f"would have to change, and {other.name} may use it too")
 
     def _is_in_project(self, path: Path) -> bool:
@@ -123,8 +123,11 @@ class Editor:
 
     def _list_includers(self, header: Path) -> list[tuple[Path, str]]:
         """Return the other files that may include it, directly or not."""
-        if header == self.main and header.suffix == ".cu":
-            return []
+        if self._other_files is None:
+            if header == self.main and header.suffix == ".cu":  # which is seldom included
+                return []
+            reason = "is in a project that is too large to search for other users of its headers"
+            raise ObstacleError(self.source.function.node, reason)
         reached, found = [header], []
         for included in reached:
             own = (Path(x) for x, text in self.unit.texts.items() if _includes(text, included))
@@ -134,17 +137,14 @@ class Editor:
         return found
 
     @cached_property
-    def _other_files(self) -> list[tuple[Path, str]]:
-        """These are the project's source files that are not part of this translation unit."""
+    def _other_files(self) -> list[tuple[Path, str]] | None:
+        """These are the project's source files outside this unit, or None if they are too many."""
         found = list[Path]()
         for folder, folders, names in os.walk(self.project):
             folders[:] = sorted(x for x in folders if x[0] != "." and not _FOREIGN.fullmatch(x))
             found += [Path(folder, each) for each in sorted(names) if each.endswith(_SUFFIXES)]
             if len(found) > _MAX_SEARCHED:
-                raise ObstacleError(
-                    self.source.function.node,
-                    "is in a project that is too large to search for other users of its headers",
-                )
+                return None
         others = (
             x for x in found if str(x.resolve()) not in self.unit.texts and os.access(x, os.R_OK)
         )
@@ -152,7 +152,9 @@ class Editor:
 
     def choose_name(self, stem: str) -> str:
         names = (f"{stem}{k}" if k > 1 else stem for k in count(1))
-        return next(x for x in names if not any(x in text for text in self.unit.texts.values()))
+        includers = self._list_includers(self.main) if self._other_files else []
+        texts = [*self.unit.texts.values(), *(text for _, text in includers)]
+        return next(x for x in names if not any(x in text for text in texts))
 
     def quote_operand(self, node: Node) -> str:
         text = self.unit.quote(node)
@@ -207,10 +209,19 @@ class Editor:
         ]
         top = next(x for x in outer if x.parent and all(each in x.parent for each in users))
         span = self.unit.tokens[top.start].path[0]
-        self.require_editable(span.file, first)
+        self.require_editable(span.file, self.source.function.node)
+        for file, start, end in self.unit.source.conditionals:  # from the outermost in
+            written = (self.unit.tokens[each.start].path[0] for each in users)
+            has_all = all(x.file == file and start <= x.start < end for x in written)
+            if file == span.file and start <= span.start < end and not has_all:
+                span = span._replace(start=start)
+                break
         text, margin = self.unit.texts[span.file], self._find_indent(span)
         earlier = (x.path[0] for x in reversed(self.unit.tokens[: top.start]))
-        gap = next((x.end for x in earlier if x.file == span.file), int(text.startswith("\ufeff")))
+        gap = next(
+            (x.end for x in earlier if x.file == span.file and x.end <= span.start),
+            int(text.startswith("\ufeff")),
+        )
         masked = _COMMENT.sub(lambda found: "/" * len(found[0]), text[gap : span.start])
         breaks = [*re.finditer(r"(?m)^[^\S\n]*(#(.*\\\r?\n)*.*)?\n", masked)] or [
             *re.finditer("\n", masked)

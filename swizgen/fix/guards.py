@@ -8,6 +8,8 @@ from math import inf
 from swizgen.fix.candidates import Candidate, Edit
 from swizgen.fix.editing import Change, Editor, is_primary, wrap
 from swizgen.source.integers import Frame
+from swizgen.source.scopes import name_callee
+from swizgen.source.sizes import Types
 from swizgen.source.syntax import Node, ObstacleError
 from swizgen.text import join_words
 from swizgen.trace.source_conditions import Conditions
@@ -29,6 +31,8 @@ def guard_swizzle(
         own = each.declared or place
         is_visible = own.start <= place.start and own in editor.source.function.node
         tests.setdefault(place if is_visible else own, []).append(each.condition)
+    if sizes := [*dict.fromkeys(_pin_casts(part, editor))]:
+        tests.setdefault(place, []).extend(sizes)
     edits += (
         editor.assert_after(x, " && ".join(y), f"the {subject} needs this")
         for x, y in tests.items()
@@ -53,6 +57,17 @@ def note_padding(
     return replace(candidate, notes=(*candidate.notes, *notes))
 
 
+def _pin_casts(part: Part, editor: Editor) -> Iterator[str]:
+    """Yield the size of each type that it is accessed as, if a macro or an outer name gives it."""
+    unit, own = editor.unit, part.find_declaration()[1]
+    for found in filter(None, (each.path.type for each in part.uses.accesses)):
+        if (spelling := found.spelling) and spelling is not own.spelling:
+            is_macro = unit.quote(spelling) in unit.source.constants
+            named = [each.scope.kind for each in unit.resolve(spelling)]
+            if is_macro or named == ["translation_unit"]:
+                yield f"sizeof({unit.quote(spelling)}) == {found.size}"
+
+
 def _find_first_use(part: Part, editor: Editor) -> Node:
     """Return a node in the kernel's first statement that reaches the array."""
     body = editor.source.function.node["body"]
@@ -63,13 +78,23 @@ def _find_first_use(part: Part, editor: Editor) -> Node:
 
 
 def _list_launches(editor: Editor) -> list[list[Node]]:
-    """Return what is between each `<<<` and `>>>` of the kernel."""
-    calls = editor.unit.calls[editor.source.function.name]
+    """Return what is between each `<<<` and `>>>` that may launch it, by name or by a pointer."""
+    unit, name = editor.unit, editor.source.function.name
+    kernels = {each.name for each in unit.functions.values() if each.is_kernel}
+    direct = {name_callee(each) for each in unit.calls[name]}
+    has_alias = any(
+        x not in direct and x.enclosing("compound_statement") for x in unit.mentions[name]
+    )
+    callees = [name, *(unit.calls.keys() - kernels if has_alias else ())]
+    calls = sorted((each for x in callees for each in unit.calls[x]), key=lambda each: each.start)
     return [x.operands for call in calls for x in call.children if x.kind == "kernel_call_syntax"]
 
 
 def _require_one_block(conditions: Conditions, editor: Editor) -> None:
-    blocks = {tuple(each[1].words): each[1] for each in _list_launches(editor) if each[1:]}
+    blocks = dict[tuple[str, ...], Node]()
+    for block in (each[1] for each in _list_launches(editor) if each[1:]):
+        declared = (x.declaration for each in block.walk() for x in editor.unit.resolve(each))
+        blocks[tuple(word for each in (block, *declared) for word in each.words)] = block
     if conditions.block and len(blocks) > 1:
         reason = "launches it with other blocks too, and the change would depend on their size"
         raise ObstacleError([*blocks.values()][-1], reason)
@@ -77,8 +102,10 @@ def _require_one_block(conditions: Conditions, editor: Editor) -> None:
 
 def _round_launches(editor: Editor, block: int) -> Iterator[Change]:
     """Round up the size in each launch of the kernel, unless it is known to be a multiple."""
+    unit = editor.unit
+    integers = Types(unit, None, {*unit.source.constants, *unit.variables}).integers
     for size in (each[2] for each in _list_launches(editor) if each[2:]):
-        if editor.source.types.integers.evaluate(size, Frame({})).multiple % block == 0:
+        if integers.evaluate(size, Frame({})).multiple % block == 0:
             continue
         if editor.unit.mentions[_OPT_IN]:
             raise ObstacleError(size, f"may give a size that is not a multiple of {block} bytes")

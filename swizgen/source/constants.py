@@ -12,7 +12,7 @@ class Constant(NamedTuple):
 
     name: str
     values: tuple[int, ...]  # in each instance
-    declared: Node | None  # its name, if it is declared in a function or a class
+    declared: Node | None  # its name, if that may mean something else in the kernel
 
     @property
     def condition(self) -> str:
@@ -22,11 +22,14 @@ class Constant(NamedTuple):
 
 def list_constants(instances: Sequence[KernelSource]) -> list[Constant]:
     """Leave out those that are computed from others."""
-    found = dict[str, Constant]()
+    found = dict[tuple[str, Node | None], Constant]()
     for name, node, declared in _list_names(instances[0]):
-        values = [each.types.integers.evaluate(node, each.frame).value for each in instances]
-        if name not in found and None not in values:
-            found[name] = Constant(name, tuple(each or 0 for each in values), declared)
+        if (name, declared) not in found:
+            values = [each.types.integers.evaluate(node, each.frame).value for each in instances]
+            if None not in values:
+                found[name, declared] = Constant(
+                    name, tuple(each or 0 for each in values), declared
+                )
     return [*found.values()]
 
 
@@ -45,7 +48,8 @@ def _list_names(source: KernelSource) -> Iterator[tuple[str, Node, Node | None]]
                     not any(map(unit.resolve, value.walk()))
                     and len(unit.tokens[value.start].path) == 1
                 ):
-                    is_inner = variable.scope.kind != "translation_unit"
+                    is_hidden = len(unit.variables[node.text]) > 1
+                    is_inner = is_hidden or variable.scope.kind != "translation_unit"
                     yield node.text, value, variable.name if is_inner else None
                 elif not variable.is_local and value not in pending:
                     pending.append(value)

@@ -181,8 +181,9 @@ class Integers:
             {"static", "__shared__"} & variable.specifiers and not self.is_constant(variable)
         ):
             values = [UNKNOWN]
-        writes = self.list_writes(variable)
-        for write in writes:
+        if not self.is_constant(variable) and self.unit.find_skipped_use(variable):
+            return UNKNOWN
+        for write in self.list_writes(variable):
             if write.operator == "=":
                 values.append(self.evaluate(write["right"], frame))
             elif write.operator not in ("++", "--", "+=", "-="):

@@ -15,6 +15,7 @@ _CONVERSION = re.compile(
     r"\{?\s*\.reg\s*\.u64\s+(\w+);\s*cvta\.to\.shared\.u64\s+\1,\s*%1;\s*cvt\.u32\.u64\s+%0,\s*\1;\s*\}?"
 )
 _SIZED = "memcpy", "memmove", "memset", "__builtin_memcpy", "__pipeline_memcpy_async"
+ATOMIC = re.compile(r"atomic(Add|Sub|Exch|Min|Max|Inc|Dec|CAS|And|Or|Xor)(_block|_system)?")
 _WMMA = {"load_matrix_sync": 1, "store_matrix_sync": 0}  # the position of the pointer
 
 
@@ -45,8 +46,11 @@ def read_call(call: Node, position: int, integers: Integers, frame: Frame) -> Fo
     count = given["arguments"] if is_aligned else given
     if not 0 < (size := integers.evaluate(count, frame).high) < inf:
         raise ObstacleError(call, f"gives {name} a size that is not known")
-    is_aligned |= name == "__pipeline_memcpy_async"
-    return Footprint(int(size), min(int(size) & -int(size), VECTOR_BYTES) if is_aligned else 1)
+    alignment = size if name == "__pipeline_memcpy_async" else 1
+    if is_aligned:
+        listed = next(x for x in given["function"].walk() if x.kind == "template_argument_list")
+        alignment = integers.evaluate(listed.operands[0], frame).value or 1
+    return Footprint(int(size), int(alignment))
 
 
 def read_asm(operand: Node, integers: Integers, frame: Frame) -> Footprint:

@@ -5,6 +5,7 @@ take. An edit needs the place in a macro's body or argument, and must cover thos
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -81,6 +82,8 @@ class Preprocessor:
         self.redefined: set[str] = set()  # function-like macros that a skipped branch defines
         self.tested: set[str] = set()  # the macros that some `#if` depends on
         self.constants: set[str] = set()  # the macros that have no parameters
+        self.conditionals: list[Span] = []  # each from its `#if` to the end of its last branch
+        self.macro_words: dict[str, set[str]] = defaultdict(set)  # of each macro's bodies
         self._macros: dict[str, _Macro] = {}
         lines = (f"#define {name} {value}\n" for name, value in {**_MASKS, **defines}.items())
         self.read(PREDEFINED, "".join(lines))
@@ -112,6 +115,8 @@ class Preprocessor:
 
     def _run_directive(self, directive: str, rest: Line) -> None:
         name, *body = rest
+        if directive == "define":
+            self.macro_words[name.text] |= {each.text for each in body}
         if directive == "include":
             spelled = "".join(each.text for each in self._expand(rest))
             if found := self.find_header(spelled[1:-1], name.path[0].file):
@@ -129,6 +134,8 @@ class Preprocessor:
 
     def _process_branches(self, branches: Sequence[Sequence[Line]]) -> None:
         """Keep every branch if they are all whole statements, and otherwise this build's."""
+        start, end = branches[0][0][0].path[0], branches[-1][-1][-1].path[0]
+        self.conditionals.append(start._replace(end=end.end))
         live = [each for each in branches if [x.text for x in each[0][1:]] != ["if", "0"]]
         self.tested |= self._list_names([each[0] for each in live if each[0][1].text[-3:] != "def"])
         if all(_is_whole(each[1:]) for each in live):
@@ -140,9 +147,19 @@ class Preprocessor:
             if any(branch is each for each in kept):
                 self._process(lines)
                 continue
-            self.skipped.append(Skipped(len(self.tokens), head[0].path[0], self._list_names(lines)))
+            names = self._list_names([*lines, *self._read_skipped_headers(lines)])
+            self.skipped.append(Skipped(len(self.tokens), head[0].path[0], names))
             defines = (line[2:] for line in lines if _name_directive(line) == "define")
             self.redefined |= {each[0].text for each in defines if _has_parameters(each)}
+
+    def _read_skipped_headers(self, lines: Sequence[Line]) -> list[Line]:
+        found, seen = [*lines], set(self.texts)
+        for line in (each for each in found if _name_directive(each) == "include"):
+            name = "".join(each.text for each in line[2:])[1:-1]
+            if (header := self.find_header(name, line[0].path[0].file)) and header[0] not in seen:
+                seen.add(header[0])
+                found += _split_lines(*header)
+        return found[len(lines) :]
 
     def _list_names(self, lines: Sequence[Line]) -> frozenset[str]:
         """Return the words of some lines, and those of each macro that they may expand."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from swizgen.source.preprocessor import Preprocessor
+from swizgen.source.preprocessor import Preprocessor, Span
 from swizgen.source.syntax import Node, ObstacleError, SyntaxTree
 
 FUNCTIONS = "function_definition", "lambda_expression"
@@ -164,15 +164,30 @@ class TranslationUnit(SyntaxTree):
             and variable in self.resolve(each)
         ]
 
+    def find_skipped_use(self, variable: Variable) -> Span | None:
+        scope = variable.scope if variable.is_local else self.root
+        for position, span, names in self.source.skipped:
+            is_in_scope = position is None or scope.start <= position <= scope.end
+            if is_in_scope and variable.name.text in names:
+                return span
+        return None
+
+    def list_dependents(self, names: Iterable[str]) -> set[str]:
+        """Return these, and each macro, helper, constant or type that is defined by way of them."""
+        words = {
+            x: {z for each in y for z in each.words} for x, y in self._definitions.items() if x
+        }
+        definitions, found = [*words.items(), *self.source.macro_words.items()], set(names)
+        while new := {name for name, used in definitions if used & found} - found:
+            found |= new
+        return found
+
     def require_all_uses(self, variable: Variable) -> None:
         """Raise ObstacleError if a use may be missed, or may be of something else."""
-        name, scope = variable.name.text, variable.scope if variable.is_local else self.root
-        for position, span, names in self.source.skipped:
-            if name in names and (position is None or scope.start <= position <= scope.end):
-                line = self.find_line(span).short
-                raise ObstacleError(
-                    variable.name, f"declares {name}, which other builds use at {line}"
-                )
+        name = variable.name.text
+        if span := self.find_skipped_use(variable):
+            line = self.find_line(span).short
+            raise ObstacleError(variable.name, f"declares {name}, which other builds use at {line}")
         for use in self.list_uses(variable):
             if use.kind != "identifier" or use.enclosing("ERROR"):
                 raise ObstacleError(use, "could not be parsed")
@@ -215,7 +230,7 @@ class TranslationUnit(SyntaxTree):
             if is_named and not (function.is_kernel or self.find_function(function.node)):
                 found[function.name].append(function.node)
         for variable in self.declared.values():
-            if not variable.is_local and variable.declaration.kind not in PARAMETERS:
+            if not variable.is_local and variable.scope.kind != "template_declaration":
                 found[variable.name.text].append(variable.declaration)
         return found
 

@@ -178,6 +178,9 @@ def parse_words(words: list[str]) -> Node:
     for at in (k for k, each in enumerate(words) if each == "(" and k > 1):
         if _ROW_POINTER.match(" ".join(words[at - 2 : at + 6])):
             encoded[at - 1] = b"register " + encoded[at - 1]
+    for at in (k for k, each in enumerate(words) if each == "operator"):
+        if (name := "".join(words[at + 1 : at + 3])) in ("()", "[]"):  # the parser takes no space
+            encoded[at + 1 : at + 3] = name.encode(), b""
     starts = [*accumulate((len(each) + 1 for each in encoded), initial=0)]
     parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cuda.language()))
     root = Node("translation_unit", None, None, 0, len(words), "", True)

@@ -10,7 +10,7 @@ from math import inf
 from typing import Literal, NamedTuple
 
 from swizgen.source.integers import Bound, Frame, Step, strip_conversion
-from swizgen.source.intrinsics import Footprint, find_converted, read_asm, read_call
+from swizgen.source.intrinsics import ATOMIC, Footprint, find_converted, read_asm, read_call
 from swizgen.source.ranges import ONE, ZERO, Range, exactly
 from swizgen.source.scopes import FUNCTIONS, Function, Variable, name_callee, read_declarator
 from swizgen.source.sizes import Member, Type, Types
@@ -20,6 +20,7 @@ _MAX_STEPS = 100_000
 _UNEVALUATED = "sizeof_expression", "decltype", "alignof_expression"
 _DISCARDED = "expression_statement", "for_statement", "lambda_capture_specifier"
 _ZERO_HERE = Range(0, 0, 2**20)  # it may not be 0 in another call, instance or build
+_TRANSPARENT = "parenthesized_expression", "qualified_identifier"
 _ASSIGNMENTS = "=", "+=", "-=", "++", "--"
 
 
@@ -152,16 +153,11 @@ class Follower:
     def _follow(self, node: Node, path: Path) -> None:
         parent = node.parent
         assert parent
-        for span in self.unit.tokens[node.start].path:
-            if (
-                macro := self.unit.read(span).partition("(")[0].strip()
-            ) in self.unit.source.redefined:
-                raise ObstacleError(
-                    node, f"uses it through {macro}, which other builds define otherwise"
-                )
-        if parent.kind in ("parenthesized_expression", "qualified_identifier") or _is_binding(
-            parent
-        ):
+        written = (self.unit.read(span) for span in self.unit.tokens[node.start].path)
+        if macros := {x.partition("(")[0].strip() for x in written} & self.unit.source.redefined:
+            reason = f"uses it through {min(macros)}, which other builds define otherwise"
+            raise ObstacleError(node, reason)
+        if parent.kind in _TRANSPARENT or _is_binding(parent):
             self._go(parent, path)
         elif parent.kind == "comma_expression":
             if node.role == "right":
@@ -180,7 +176,10 @@ class Follower:
             self._return(node, path)
         elif parent.kind in ("argument_list", "cast_expression"):
             whole = parent.parent if parent.kind == "argument_list" and parent.parent else parent
-            self._cast(whole, path) if whole.split_cast() else self._pass(node, whole, path)
+            if whole.split_cast():
+                self._cast(whole, path)
+            else:
+                self._pass(node, whole, path)
         elif path.kind == "object":
             self._use_object(node, parent, path)
         else:
@@ -208,7 +207,24 @@ class Follower:
         elif node.role == "function":
             raise ObstacleError(node, "calls a member function of it, which is not followed")
         else:
+            self._require_copied(node)
             self._access(node, path)
+
+    def _require_copied(self, node: Node) -> None:
+        """Raise ObstacleError if a functor or a constructor may reach past this argument."""
+        listed = node.parent
+        if not (listed and listed.parent and listed.kind in ("argument_list", "initializer_list")):
+            return
+        declaration = listed.parent.parent
+        taker = listed.parent.get("function") or (declaration and declaration.get("type"))
+        names = {
+            x.name.text for each in (taker.walk() if taker else ()) for x in self.unit.resolve(each)
+        }
+        methods = (x for x in self.unit.functions.values() if names and x.name in ("", *names))
+        if any(map(_takes_address, methods)):
+            raise ObstacleError(
+                node, "passes an element to a functor or a constructor by reference"
+            )
 
     def _is_type(self, node: Node) -> bool:
         """The parser knows no names of types, so it takes `(Pointer)&x` for a bitwise and."""
@@ -233,6 +249,8 @@ class Follower:
             inner = replace(path, region=region, offsets=()).retype(member.type)
             inner = replace(inner, joins=tuple(x._replace(position=0) for x in path.joins))
             return self._access(node, inner) if is_pointer else self._go(node, inner)
+        if member and member.type.dims and node.role != "argument":
+            raise ObstacleError(node, "takes the address of a member of an element")
         if node.role == "function" and record.holds_arrays:
             raise ObstacleError(node, "calls a member function of it, which is not followed")
         outer = node
@@ -247,7 +265,7 @@ class Follower:
         if taker and taker.kind == "pointer_expression" and taker.operator == "&":
             call = taker.enclosing("call_expression")
             if not (
-                call and taker in call["arguments"].operands and call.words[0].startswith("atomic")
+                call and taker in call["arguments"].operands and ATOMIC.fullmatch(call.words[0])
             ):
                 raise ObstacleError(node, "takes the address of a member of an element")
         if (
@@ -323,6 +341,8 @@ class Follower:
             node.parent.operands.index(node) if node.parent else 0,
             self.unit.list_callees(call) if callee else [],
         )
+        if callee and ATOMIC.fullmatch(callee.text) and position == 0:  # or its overload for a type
+            return self._access(node, _decay(path))
         for function in callees:
             listed = function.parameters[position : position + 1]
             name = read_declarator(listed[0].get("declarator")).name if listed else None
@@ -341,13 +361,12 @@ class Follower:
                     node, self.unit.declared[name], inner, self._list_arguments(function, position)
                 )
         if callees:
-            return
+            return None
         if (path := _decay(path)).kind == "object":
+            self._require_copied(node)
             self._access(node, path)
         elif callee and (callee.text == "__cvta_generic_to_shared" or strip_conversion(call)):
             self._go(call, replace(path, kind="integer"))
-        elif callee and callee.text.startswith("atomic") and position == 0:
-            self._access(node, path)
         elif callee:
             self._access(node, path, read_call(call, position, self.integers, path.frame))
         else:
@@ -484,6 +503,16 @@ class Follower:
             elif self._is_in_scope(mention) and not _is_declared(mention):
                 raise ObstacleError(mention, "gets a pointer into it in a way that is not followed")
         return None
+
+
+def _takes_address(function: Function) -> bool:
+    """Return whether it has a reference parameter, and takes an address or casts to a reference."""
+    has_reference = any("&" in "".join(each.words) for each in function.parameters)
+    return has_reference and any(
+        (each.kind, each.operator) == ("pointer_expression", "&")
+        or ((cast := each.split_cast()) is not None and "&" in cast[0].words)
+        for each in function.node.walk()
+    )
 
 
 def _is_binding(node: Node) -> bool:

@@ -228,13 +228,27 @@ def test_a_member_function_is_named_as_the_obstacle():
     assert "k.cu:5 calls a member function" in fix.arrays[0].obstacles[0]
 
 
-@pytest.mark.parametrize(
-    ("other", "is_patched"), [("", True), ('#include "all.h"\nLOAD(0)', False)]
-)
+@pytest.mark.parametrize(("other", "is_patched"), [("", True), ('#include "all.h"\nFIRST', False)])
 def test_a_macro_that_another_file_may_use_is_not_changed(other, is_patched):
-    Path("load.h").write_text("#define LOAD(r) \\\n  tile[r][5]\n")
+    Path("load.h").write_text("#define LOAD(r) \\\n  tile[r][5]\n#define FIRST LOAD(0)\n")
     Path("all.h").write_text('#include "load.h"\n')
     Path("other.cu").write_text(other)
     source = TRANSPOSE.replace("tile[threadIdx.x][5]", "LOAD(threadIdx.x)")
     fix, _ = fix_text(f'#include "load.h"\n{source}')
     assert ("b/load.h" in fix.patch) == is_patched
+
+
+@pytest.mark.parametrize(
+    ("source", "defines", "asserted"),
+    [
+        (STEPPING, {"ROWS": 384}, "sizeof(tile) % 128 == 0"),
+        (
+            TRANSPOSE.replace("= tile[", "= *(LOADED*)&tile["),
+            {"LOADED": "float"},
+            "sizeof(LOADED) == 4",
+        ),
+    ],
+    ids=["the size", "a cast"],
+)
+def test_a_size_that_another_build_may_change_is_asserted(source, defines, asserted):
+    assert f"static_assert({asserted}, " in fix_text(source, defines=defines)[1]
