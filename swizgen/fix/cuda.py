@@ -7,12 +7,13 @@ from math import inf
 from pathlib import Path
 
 from swizgen.arch import LINE
+from swizgen.arithmetic import round_up
 from swizgen.errors import InputError
 from swizgen.fix.addresses import propose_address_swizzles
 from swizgen.fix.candidates import NO_GAIN, Candidate, Pattern, Target
 from swizgen.fix.cute import is_cute, list_cute_targets
 from swizgen.fix.editing import Editor
-from swizgen.fix.guards import guard_swizzle, note_padding
+from swizgen.fix.guards import guard_swizzle, list_launches, note_padding
 from swizgen.fix.occupancy import find_dynamic_bytes, find_spare_bytes
 from swizgen.fix.paddings import Growth, Padder, propose_padded_swizzles
 from swizgen.fix.subjects import Subject, mirror
@@ -114,7 +115,9 @@ class CudaSubject(Subject):
 
     def _find_size(self, part: Part) -> int:
         if part.array.dims is None and part.region.size == inf:
-            return find_dynamic_bytes(self.before) - (part.start - part.array.start)
+            size = find_dynamic_bytes(self.before) - (part.start - part.array.start)
+            # The patch rounds up the launches that are in the file.
+            return round_up(size, LINE) if list_launches(Editor(self.reader.instances[0])) else size
         return int(part.end - part.start)
 
     def _swizzle(

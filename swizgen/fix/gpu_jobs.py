@@ -92,7 +92,7 @@ def make_job(before: Run, after: Run) -> Job:
         raise InputError(f"a launch needs every integer. Give {' '.join(missing)}.")
     versions = [(each.kernel.cubin.content, each.kernel.entry.symbol) for each in (before, after)]
     offsets = [each.offset - first.offset for each in kernel.entry.parameters]
-    sizes = geometry.grid, geometry.block, find_dynamic_bytes(before)
+    sizes = geometry.grid, geometry.block, max(map(find_dynamic_bytes, (before, after)))
     return Job(
         versions,
         kernel.cubin.arch,

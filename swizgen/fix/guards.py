@@ -60,12 +60,13 @@ def note_padding(
 def _pin_casts(part: Part, editor: Editor) -> Iterator[str]:
     """Yield the size of each type that it is accessed as, if a macro or an outer name gives it."""
     unit, own = editor.unit, part.find_declaration()[1]
-    for found in filter(None, (each.path.type for each in part.uses.accesses)):
-        if (spelling := found.spelling) and spelling is not own.spelling:
+    for path in (each.path for each in part.uses.accesses):
+        spelling = path.type.spelling if path.type else None
+        if spelling and spelling is not own.spelling:
             is_macro = unit.quote(spelling) in unit.source.constants
-            named = [each.scope.kind for each in unit.resolve(spelling)]
-            if is_macro or named == ["translation_unit"]:
-                yield f"sizeof({unit.quote(spelling)}) == {found.size}"
+            is_outer = [each.scope.kind for each in unit.resolve(spelling)] == ["translation_unit"]
+            if (is_macro or is_outer) and (named := part.uses.types.read(spelling, path.frame)):
+                yield f"sizeof({unit.quote(spelling)}) == {named.bytes}"
 
 
 def _find_first_use(part: Part, editor: Editor) -> Node:
@@ -77,7 +78,7 @@ def _find_first_use(part: Part, editor: Editor) -> Node:
     return earlier[-1].operands[0] if earlier else first
 
 
-def _list_launches(editor: Editor) -> list[list[Node]]:
+def list_launches(editor: Editor) -> list[list[Node]]:
     """Return what is between each `<<<` and `>>>` that may launch it, by name or by a pointer."""
     unit, name = editor.unit, editor.source.function.name
     kernels = {each.name for each in unit.functions.values() if each.is_kernel}
@@ -92,7 +93,7 @@ def _list_launches(editor: Editor) -> list[list[Node]]:
 
 def _require_one_block(conditions: Conditions, editor: Editor) -> None:
     blocks = dict[tuple[str, ...], Node]()
-    for block in (each[1] for each in _list_launches(editor) if each[1:]):
+    for block in (each[1] for each in list_launches(editor) if each[1:]):
         declared = (x.declaration for each in block.walk() for x in editor.unit.resolve(each))
         blocks[tuple(word for each in (block, *declared) for word in each.words)] = block
     if conditions.block and len(blocks) > 1:
@@ -104,7 +105,7 @@ def _round_launches(editor: Editor, block: int) -> Iterator[Change]:
     """Round up the size in each launch of the kernel, unless it is known to be a multiple."""
     unit = editor.unit
     integers = Types(unit, None, {*unit.source.constants, *unit.variables}).integers
-    for size in (each[2] for each in _list_launches(editor) if each[2:]):
+    for size in (each[2] for each in list_launches(editor) if each[2:]):
         if integers.evaluate(size, Frame({})).multiple % block == 0:
             continue
         if editor.unit.mentions[_OPT_IN]:

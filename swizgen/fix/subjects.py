@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from swizgen.arithmetic import round_up
 from swizgen.fix.candidates import Candidate, Target
 from swizgen.fix.editing import find_project
 from swizgen.fix.footprints import FootprintLog
 from swizgen.fix.patches import Patch
 from swizgen.source.files import SourceFile
 from swizgen.trace.frontends.traceable import Traceable
+from swizgen.trace.recordings import RecordedLaunch
 from swizgen.trace.request import Request, run_bound
 from swizgen.trace.tracing import Run
 
@@ -48,12 +50,21 @@ class Subject(ABC):
         texts = self.make_patch(candidates).texts
         arguments = {name: x for each in candidates for name, x in each.arguments.items()}
         request = replace(self.request, args={**self.request.args, **arguments})
+        if request.launches:  # as the patch rounds them up
+            block = max(each.block for each in candidates)
+            request = replace(request, launches=[_round_launch(x, block) for x in request.launches])
         with TemporaryDirectory(prefix="swizgen-") as name:
             folder = Path(name).resolve()
             for file in self.files.values():
                 (copy := mirror(folder, file.path)).parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(file.encode(texts.get(file, file.text)))
             return run_logged(self.open_copy(folder), self.symbol, request)
+
+
+def _round_launch(launch: RecordedLaunch, block: int) -> RecordedLaunch:
+    return launch._replace(
+        shared_bytes=launch.shared_bytes and round_up(launch.shared_bytes, block)
+    )
 
 
 def mirror(folder: Path, path: Path) -> Path:

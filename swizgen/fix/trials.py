@@ -6,16 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from swizgen.arithmetic import Array
+from swizgen.arithmetic import Array, round_up
 from swizgen.errors import InputError
 from swizgen.fix.candidates import Candidate, Target
 from swizgen.fix.footprints import Comparison, FootprintLog
-from swizgen.fix.occupancy import (
-    count_blocks,
-    count_shared_bytes,
-    find_dynamic_bytes,
-    find_spare_bytes,
-)
+from swizgen.fix.occupancy import count_blocks, find_dynamic_bytes, find_spare_bytes
 from swizgen.fix.subjects import Subject
 from swizgen.trace.symbols import short_name
 from swizgen.trace.tracing import Run
@@ -45,10 +40,10 @@ def run_trial(subject: Subject, choice: Choice) -> Trial:
         raise InputError(f"it does not compile: {cause.strip(': .')}.") from None
     if not after.trace.complete or after.log.banks_only:
         raise InputError("its accesses could not all be followed.")
-    grown = count_shared_bytes(after) - count_shared_bytes(before)
-    if find_dynamic_bytes(after) > find_dynamic_bytes(before) or grown > max(
-        find_spare_bytes(before), 0
-    ):
+    grown = len(after.kernel.entry.shared) - len(before.kernel.entry.shared)
+    block = max(each.block for each in choice.values())
+    is_inside = find_dynamic_bytes(after) <= round_up(find_dynamic_bytes(before), block)
+    if not is_inside or grown > max(find_spare_bytes(before), 0):
         raise InputError("it would outgrow the launch's shared memory.")
     if count_blocks(after) == 0 != count_blocks(before):
         raise InputError("it needs more registers than a block of this size can have.")

@@ -252,3 +252,13 @@ def test_a_macro_that_another_file_may_use_is_not_changed(other, is_patched):
 )
 def test_a_size_that_another_build_may_change_is_asserted(source, defines, asserted):
     assert f"static_assert({asserted}, " in fix_text(source, defines=defines)[1]
+
+
+def test_a_swizzle_passes_the_end_of_dynamic_memory_only_if_the_launch_is_rounded_up():
+    source = TRANSPOSE.replace(
+        "__shared__ float tile[32][32]", "extern __shared__ float tile[][32]"
+    )
+    source = source.replace("  __syncthreads();", "  tile[32][0] = 1;\n  __syncthreads();")
+    assert "4,100 bytes that it reaches" in fix_text(source)[0].arrays[0].obstacles[0]
+    host = "#ifndef __CUDACC_RTC__\nvoid f(float* a) { k<<<1, 32, 4100>>>(a, a); }\n#endif\n"
+    assert "(4100 + 127) / 128 * 128" in fix_text(source + host)[1]

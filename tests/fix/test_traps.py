@@ -131,8 +131,8 @@ TRAPS = {
     "a first row that goes on": (ROWS, "", "out[t] = s[0][t + b * 32];", True),
     "an overload of an atomic": (
         STEPPED,
-        "__device__ int atomicAdd(int* p, int x) { return *p += x; }",
-        "atomicAdd(&s[t * 32 + 1], 1.0f); __syncthreads(); out[t] = (s + t * 32)[b * 4 + 1] + sizeof s;",
+        "__device__ short atomicAdd(short* p, short x) { return *p += x; }",
+        "::atomicAdd(&s[t * 32 + 1], 1.0f); out[t] = (s + t * 32)[b * 4 + 1] + sizeof s;",
         True,
     ),
     "a functor that casts": (
