@@ -55,6 +55,9 @@ def results(command, folder):
         file = EXAMPLES / "transpose.cu"
         found = swizgen.trace(file, block="32,8", args={"n": 64}, solve=True)
         return [replace(found, arrays=(replace(*found.arrays, padding=Padding("", 1, 1, 1)),))]
+    if command == "trace --all":
+        options = {"block": "32,8", "args": {"n": 64}, "all_kernels": True}
+        return [swizgen.trace(EXAMPLES / "transpose.cu", **options)]
     if command == "fix":
         found = swizgen.fix(EXAMPLES / "transpose.cu", block="32,8", args={"n": 64}, no_gpu=True)
         return [replace(found, gpu=GpuCheck())]

@@ -54,18 +54,14 @@ def fix(
     with error_context(place):
         picked = pick_kernel(kernels, name, request)
         before = run_logged(picked, picked.symbol, request)
-        path = (
-            values.path(file, "file").resolve()
-            if isinstance(file, str | os.PathLike) and place != "PTX"
-            else None
-        )
+        is_file = isinstance(file, str | os.PathLike) and place != "PTX"
+        path = values.path(file, "file").resolve() if is_file else None
+        is_python = path and path.suffix.lower() == ".py"
         build, traced = before.kernel.build, (before, name, picked.symbol, request)
         subject: Subject
         if build.origin and build.origin.file.path == path:
             subject = CudaSubject(*traced)
-        elif build.compiler == "Triton" or (
-            path and path.suffix.lower() == ".py" and not build.origin
-        ):
+        elif build.compiler == "Triton" or (is_python and not build.origin):
             subject = PythonSubject(*traced, path, picked, options)
         else:
             raise InputError("fix edits source, so give the .cu file that this was compiled from.")

@@ -18,7 +18,7 @@ from swizgen.source.syntax import Node, ObstacleError
 _SOURCE_FOLDERS = "src", "source", "csrc", "kernels", "include"
 _FOREIGN = re.compile(r"(?i)(third|3rd)[-_]?party|extern(al)?|vendor(ed)?|_?deps")
 _SUFFIXES = ".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".inl"
-_MAX_SEARCHED = 5000  # files, for others that include a header
+_MAX_SEARCHED, _MAX_WALKED = 5000, 100_000  # source files and all files, in search of includers
 _COMMENT = re.compile(r"(?s)/\*.*?\*/|//[^\r\n]*")
 _PRIMARY = (
     *("identifier", "qualified_identifier", "number_literal", "parenthesized_expression"),
@@ -139,11 +139,12 @@ class Editor:
     @cached_property
     def _other_files(self) -> list[tuple[Path, str]] | None:
         """These are the project's source files outside this unit, or None if they are too many."""
-        found = list[Path]()
+        found, walked = list[Path](), 0
         for folder, folders, names in os.walk(self.project):
             folders[:] = sorted(x for x in folders if x[0] != "." and not _FOREIGN.fullmatch(x))
             found += [Path(folder, each) for each in sorted(names) if each.endswith(_SUFFIXES)]
-            if len(found) > _MAX_SEARCHED:
+            walked += len(names) + 1
+            if len(found) > _MAX_SEARCHED or walked > _MAX_WALKED:
                 return None
         others = (
             x for x in found if str(x.resolve()) not in self.unit.texts and os.access(x, os.R_OK)

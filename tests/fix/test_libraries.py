@@ -1,5 +1,6 @@
 """These test the layouts that CuTe, Gluon and CuTe DSL apply, and Numba's indices."""
 
+import runpy
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,6 +43,14 @@ def test_a_gluon_layout_that_is_an_argument_gets_a_new_value():
     assert fix.arguments == {"L": "SwizzledSharedLayout(1, 1, 32, [1, 0])"}
     assert (fix.before, fix.after, fix.patch, fix.passed) == (4224, 256, "", True)
     assert fix.gpu is None or fix.gpu.identical
+
+
+def test_a_gluon_function_is_taken_with_its_layout_as_an_object():
+    require("triton")
+    kernel = runpy.run_path(KERNELS / "gluon_transpose.py")
+    layout = kernel["gl"].SwizzledSharedLayout(1, 1, 1, [1, 0])
+    fix = swizgen.fix(kernel["k"], args=["*fp32", "*fp32", layout], no_gpu=True)
+    assert (fix.after, *fix.arguments.values()) == (256, "SwizzledSharedLayout(1, 1, 32, [1, 0])")
 
 
 def test_a_gluon_layout_in_the_file_is_patched():

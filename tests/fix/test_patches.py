@@ -262,3 +262,15 @@ def test_a_swizzle_passes_the_end_of_dynamic_memory_only_if_the_launch_is_rounde
     assert "4,100 bytes that it reaches" in fix_text(source)[0].arrays[0].obstacles[0]
     host = "#ifndef __CUDACC_RTC__\nvoid f(float* a) { k<<<1, 32, 4100>>>(a, a); }\n#endif\n"
     assert "(4100 + 127) / 128 * 128" in fix_text(source + host)[1]
+
+
+def test_a_recording_gives_the_launch_and_its_dynamic_size():
+    source = TRANSPOSE.replace(
+        "__shared__ float tile[32][32]", "extern __shared__ float tile[][32]"
+    )
+    source = 'extern "C" ' + source.replace("  __syncthreads();", "  tile[32][0] = 1;")
+    launch = {"symbol": "k", "block": [32, 1, 1], "grid": [4, 1, 1], "cluster": None}
+    launch |= {"shared_bytes": 4224, "arguments": None, "arch": "sm_90"}
+    Path("run.json").write_text(json.dumps({"format": 1, "kernels": [launch]}))
+    fix, _ = fix_text(source, block=None, launch="run.json")
+    assert fix.after == fix.ideal and fix.resources_after.shared_bytes == 4224
