@@ -1,8 +1,8 @@
 """This module confirms in the emulator that a patch leaves each thread the same elements."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,8 +12,6 @@ from swizgen.arch import INACTIVE, MAX_SHARED_BYTES, WARP, WORD
 from swizgen.arithmetic import Array
 from swizgen.errors import InputError
 from swizgen.sass.decoder import Instruction
-from swizgen.sass.flow import SharedAccess
-from swizgen.trace.arrays import SharedArray
 from swizgen.trace.counting import CountingLog
 
 MAX_BYTES = 2**28  # of different addresses, for one block
@@ -34,16 +32,13 @@ Interval = tuple[_BlockAccess, ...]  # all that the threads do between two barri
 class FootprintLog(CountingLog):
     """This log also keeps what each thread reads and writes between each pair of barriers."""
 
-    def __init__(
-        self,
-        accesses: Mapping[Instruction, SharedAccess],
-        arrays: Sequence[SharedArray],
-        reserved: range,
-        end: int | None = None,
-    ) -> None:
-        super().__init__(accesses, arrays, reserved, end)
-        self.intervals: dict[int, dict[_BlockAccess, None]] = defaultdict(dict)
-        self._distinct: dict[_BlockAccess, _BlockAccess] = {}
+    @cached_property
+    def intervals(self) -> dict[int, dict[_BlockAccess, None]]:
+        return defaultdict(dict)
+
+    @cached_property
+    def _distinct(self) -> dict[_BlockAccess, _BlockAccess]:
+        return {}
 
     def observe(self, instr: Instruction, addresses: Array, barriers: Array) -> None:
         access, passed = self.accesses[instr], barriers[addresses != INACTIVE]

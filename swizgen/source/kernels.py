@@ -10,12 +10,13 @@ from swizgen.arch import Threads
 from swizgen.errors import InputError
 from swizgen.sass.lines import SourceLine, is_library
 from swizgen.source.files import SourceFile, decode_source
+from swizgen.source.following import Follower
 from swizgen.source.integers import Frame
 from swizgen.source.preprocessor import Preprocessor
 from swizgen.source.scopes import Function, TranslationUnit, Variable
 from swizgen.source.sizes import Type, Types
 from swizgen.source.syntax import Node, ObstacleError, parse_words
-from swizgen.source.uses import Follower, Uses
+from swizgen.source.uses import Uses
 
 _WORD = re.compile(r"[\w$]+|::|\S")
 
