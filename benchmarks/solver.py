@@ -72,8 +72,9 @@ def measure(path: Path) -> tuple[float, ...]:
         result = json.load(child.stdout)
         usage = os.wait4(child.pid, 0)[2]
     seconds, megabytes = time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
-    requests = sum(access["requests"] for access in result["accesses"])
-    others = result["row_major"]["wavefronts"], result["ideal"]
+    arrays = result.get("arrays", [result])
+    requests = sum(access["requests"] for each in arrays for access in each["accesses"])
+    others = sum(each["row_major"]["wavefronts"] for each in arrays), result["ideal"]
     return requests, seconds, megabytes, *(result["wavefronts"] / each for each in others)
 
 

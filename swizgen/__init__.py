@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from swizgen.api.bench import Benchmark, bench
     from swizgen.api.emit import Emission, emit
     from swizgen.api.fix import fix
+    from swizgen.api.memory import SharedMemory
     from swizgen.api.prove import prove
     from swizgen.api.record import record
     from swizgen.api.show import Picture, show
@@ -36,6 +37,7 @@ __all__ = [
     "Proof",
     "ProofError",
     "Recording",
+    "SharedMemory",
     "Solution",
     "SwizgenError",
     "Trace",
@@ -63,6 +65,7 @@ _MODULES = {
     "api.bench": ("Benchmark", "bench"),
     "api.emit": ("Emission", "emit"),
     "api.fix": ("fix",),
+    "api.memory": ("SharedMemory",),
     "api.prove": ("prove",),
     "api.record": ("record",),
     "api.show": ("Picture", "show"),

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from swizgen.arithmetic import round_up
 from swizgen.errors import InputError, error_context, unknown_name_error
 
 WARP = 32
@@ -108,6 +109,11 @@ RESIDENT = {
     **dict.fromkeys((89, 101, 110, 120, 121), (1536, 24)),
 }
 
+_PARTITIONS, _PARTITION_REGISTERS = 4, 2**14  # a warp takes all of its registers from one
+_REGISTER_UNIT = 256  # a warp gets a multiple of this
+_RESERVED_BYTES = 1024  # for each block, from Ampere on
+_AMPERE = 80
+
 WITH_TCGEN05 = range(100, 120)
 TRACED = range(min(ARCHITECTURES), max(ARCHITECTURES) + 1)  # those that `trace` can emulate
 
@@ -138,6 +144,9 @@ class Arch:
     def supports(self, feature: str) -> bool:
         return feature in find_spec(self.number).features
 
+    def describe_limit(self) -> str:
+        return f"A block on {self.name} can have only {self.shared_bytes:,} bytes of shared memory."
+
     def require_shared_memory(self, what: object, size: int, has_own_tile: bool = False) -> None:
         fix = "less padding" if has_own_tile else "a smaller --tile, or less padding"
         if size > self.shared_bytes:
@@ -157,6 +166,23 @@ def parse_arch(text: str) -> Arch:
                 "architecture", text, [f"sm_{known}" for known in ARCHITECTURES]
             )
     return Arch(f"sm_{number}", ARCHITECTURES[number].shared_kib * 1024)
+
+
+def count_resident_blocks(arch: int, threads: int, registers: int, shared_bytes: int) -> int | None:
+    """Return the most that an SM holds, as CUDA's occupancy calculator does.
+
+    >>> count_resident_blocks(90, 256, 40, 4096), count_resident_blocks(90, 1024, 72, 0)
+    (6, 0)
+    """
+    if arch not in RESIDENT:
+        return None
+    (most_threads, most_blocks), warps = RESIDENT[arch], -(-threads // WARP)
+    reserved, unit = (_RESERVED_BYTES, 128) if arch >= _AMPERE else (0, 256)
+    warp_registers = round_up(max(registers, 1) * WARP, _REGISTER_UNIT)
+    by_registers = _PARTITION_REGISTERS // warp_registers * _PARTITIONS // warps
+    capacity = find_spec(arch).shared_kib * 1024 + reserved
+    by_memory = capacity // round_up(max(shared_bytes + reserved, 1), unit)
+    return min(most_blocks, most_threads // WARP // warps, by_registers, by_memory)
 
 
 DEFAULT_ARCH = parse_arch("sm_90")

@@ -1,14 +1,16 @@
 """The base of what commands return. Each JSON key is an attribute of the same name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 
 class Result:
     _KEYS: ClassVar[str]  # the JSON keys, separated by spaces
     _SHOWN: ClassVar[str]  # the attributes that `repr` shows
+    _REPORT: ClassVar[str]  # the function in swizgen.cli that makes its report, imported when used
 
     @classmethod
     def blank(cls) -> dict[str, Any]:
@@ -18,6 +20,20 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """Return what `--json` prints."""
         return json_fields(self, self._KEYS)
+
+    def lines(self) -> Iterator[Any]:
+        """Yield the lines and tables of the command's report."""
+        yield from resolve_name(f"swizgen.cli.{self._REPORT}")(self)
+
+    def __str__(self) -> str:
+        """Return what the command prints."""
+        return str(resolve_name("swizgen.cli.lines:to_text")(self.lines()))
+
+    def _repr_html_(self) -> str:
+        return str(resolve_name("swizgen.cli.lines:to_html")(self.lines()))
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
 
     def __repr__(self) -> str:
         shown = (f"{key}={getattr(self, key)!r}" for key in self._SHOWN.split())

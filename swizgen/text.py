@@ -21,6 +21,22 @@ def find_encoding(content: bytes) -> str:
     return guess.original_encoding or "utf-8"
 
 
+def split_outside_brackets(text: str) -> list[str]:
+    """Split `text` at the commas that are outside any brackets, and drop empty parts.
+
+    >>> split_outside_brackets("a, f(b, [c, d]),")
+    ['a', 'f(b, [c, d])']
+    """
+    parts, depth = [list[str]()], 0
+    for character in text:
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and not depth:
+            parts.append([])
+        else:
+            parts[-1].append(character)
+    return [joined for part in parts if (joined := "".join(part).strip())]
+
+
 def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' if number != 1 else ''}"
 

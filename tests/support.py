@@ -4,6 +4,7 @@ import ctypes
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,12 @@ from swizgen.sass.tools import require_tool
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 EXAMPLES = ROOT / "examples"
+# Those of one tile, of rank 2 at most.
+MATRIX_EXAMPLES = [
+    path
+    for path in sorted(EXAMPLES.glob("*.toml"))
+    if "array" not in (keys := tomllib.loads(path.read_text())) and len(keys.get("shape", ())) <= 2
+]
 
 DTYPE_OF_SIZE = {1: "u8", 2: "f16", 4: "f32", 8: "f64", 16: "c128"}
 

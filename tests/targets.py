@@ -57,6 +57,48 @@ NEITHER = {
 }
 EVERY = COMMON | CUTE_ONLY | NEITHER
 
+ON_BYTES = "Sw<3,4,3> o smem_ptr[16b](unset) o "
+ACROSS_FIRST = ON_BYTES + "((_64,_4),(_8,_8),(_1,_3)):((_1,_512),(_64,_2048),(_0,_16384))"
+DOWN_FIRST = ON_BYTES + "((_64,_4),(_8,_8),(_1,_3)):((_1,_4096),(_64,_512),(_0,_16384))"
+
+# Other ranks and stage modes, which CuTe has.
+RANKED = {
+    "staged_atoms": {"dtype": "f16", "layout": ACROSS_FIRST},
+    "staged_padding": {"dtype": "f32", "layout": "(_128,_8,_3):(_1,_129,_1032)"},
+    "staged_within_period": tile("f16", "4x64", "Swizzle<3,3,3>", stages=3),
+    "staged_steps": tile("f16", "6x96", "row * 96 + (col ^ (row % 4 * 8))", stages=2),
+    "staged_wide": tile("f16", "64x96", "Swizzle<2,3,3>", stages=2),
+    "brick": tile("f32", "10x10x16", "Swizzle<1,3,2>"),
+    "planes": tile("f32", "3x5x7", "i0 * 64 + row * 9 + col", stages=2),
+    "rank_5": tile("f16", "2x3x2x8x128", "tma:128", stages=2),
+}
+
+# What TMA can write, with the shape of its box in each.
+BOXES = {
+    "across_first": ({"dtype": "f16", "layout": ACROSS_FIRST}, (64, 8)),
+    "down_first": ({"dtype": "f16", "layout": DOWN_FIRST}, (64, 64)),
+    "k_across": (tile("f16", "32x128", "Sw<3,3,3> o ((8,4),(64,2)):((64,1024),(1,512))"), (8, 64)),
+    "mn_64": (tile("f32", "32x24", "Layout_MN_SW64_Atom"), (16, 8)),
+    "mn_32": (tile("u8", "32x40", "Layout_MN_SW32_Atom", stages=2), (32, 40)),
+    "columns": (tile("f64", "12x20", "column-major"), (12, 20)),
+    "column_slabs": (tile("u4", "64x16", "((32,2),16):((1,512),32)"), (32, 16)),
+    "overhanging_columns": (
+        tile("f16", "100x16", "Sw<3,3,3> o ((64,2),16):((1,1024),64)"),
+        (64, 16),
+    ),
+    "off_pattern": (tile("f16", "300x64", "tma:128"), (150, 64)),
+    "off_pattern_slabs": (tile("f16", "6x96", "tma:64", stages=2), (6, 32)),
+    "lines": (tile("f16", "8x128", "Swizzle<3,4,3> bytes"), (1, 64)),
+    "gaps": (tile("f32", "16x24", "pad:8"), (1, 24)),
+    "reversed": (tile("f32", "32x8", "(3 - row / 8) * 64 + row % 8 * 8 + col"), (8, 8)),
+    "shuffled": (tile("f32", "32x8", "(row / 8 ^ row / 16) * 64 + row % 8 * 8 + col"), (8, 8)),
+    "brick": (tile("f32", "10x10x16", "row-major", stages=2), (10, 10, 16)),
+    "brick_slabs": (tile("f16", "3x8x128", "tma:128"), (3, 8, 64)),
+    "middle_axis": (tile("f16", "4x32x6", "Sw<2,3,3> o (4,32,6):(192,1,32)"), (4, 32, 6)),
+    "rank_4": (tile("f32", "8x2x3x2", "column-major"), (8, 2, 3, 2)),
+    "rank_5": (tile("f16", "2x3x2x8x32", "tma:64", stages=2), (2, 3, 2, 8, 32)),
+}
+
 _LEAVES = ["row", "col"] * 8 + ["0", "1", "2", "3", "8", "31", "0x18", "7u", "0xffffffff", "5LL"]
 _LEAVES += ["9ull", "3000000000", "65537"]
 

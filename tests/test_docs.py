@@ -113,7 +113,8 @@ def test_the_descriptions_shown_are_solved(block):
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.toml")), ids=lambda p: p.stem)
 def test_every_example_is_emitted_with_an_optimal_layout(path):
     emission = swizgen.emit(path, layout="swizzled", out="out")
-    assert emission.optimal and emission.files[0].exists()
+    assert all(each.optimal for each in getattr(emission, "arrays", [emission]))
+    assert emission.files[0].exists()
 
 
 def test_the_targets_shown_side_by_side_are_what_is_emitted():

@@ -185,7 +185,7 @@ def test_every_access_gets_a_name_of_its_own():
 def test_a_path_that_cannot_be_one_is_bad_input(tmp_path, monkeypatch, path):
     monkeypatch.chdir(tmp_path)
     for call in (
-        lambda: swizgen.emit(**SQUARE, out=path),
+        lambda: swizgen.emit(**SQUARE, out=[None] if path is None else path),
         lambda: swizgen.analyze(path),
         lambda: swizgen.trace(path),
         lambda: swizgen.trace(EXAMPLES / "transpose.cu", include=[path]),

@@ -61,6 +61,8 @@ def results(command, folder):
     if command == "fix":
         found = swizgen.fix(EXAMPLES / "transpose.cu", block="32,8", args={"n": 64}, no_gpu=True)
         return [replace(found, gpu=GpuCheck())]
+    if command == "solve arrays":
+        return [swizgen.solve(EXAMPLES / "flash-attention-192.toml")]
     calls = {
         "prove": [{**TILE, "against": "pad:8"}],
         "analyze": [TILE],

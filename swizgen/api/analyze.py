@@ -1,18 +1,23 @@
 """`analyze`: the wavefronts of each access under the layout in use."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 
+from swizgen.api.memory import for_each_array
+from swizgen.arch import DEFAULT_ARCH, Arch, parse_arch
 from swizgen.banks.report import AccessCost, count_accesses, total_wavefronts
-from swizgen.description.model import Description
-from swizgen.description.reader import Flags, Source, read_description
-from swizgen.emit.build import assumption_notes, plan_with_tile
+from swizgen.description.model import Description, MemoryDescription
+from swizgen.description.reader import Flags, Source, read_input, takes_flags
+from swizgen.emit.assumptions import assumption_notes
+from swizgen.emit.build import plan_with_tile
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout
 from swizgen.proof.prover import prove_layout, with_access_step
 from swizgen.proof.result import Proof
 from swizgen.results import Result
-from swizgen.solver.solution import choose_layout
+from swizgen.solver.solution import choose_layout, plain_layout
+
+AnalysisType = TypeVar("AnalysisType", bound="Analysis")
 
 
 class Counts(Result):
@@ -48,6 +53,7 @@ class Analysis(Counts):
     """A layout, whether it is sound, and what each access costs under it."""
 
     _KEYS = f"{Counts._KEYS} extra_bytes"
+    _REPORT = "report:analysis_lines"
 
     proof: Proof
     accesses: tuple[AccessCost, ...]
@@ -62,26 +68,48 @@ class Analysis(Counts):
         return self.layout.extra_bytes
 
 
-def analyze(description: Source = None, **flags: Unpack[Flags]) -> Analysis:
+# For several arrays these functions return a SharedMemory. That depends on a file's contents, so
+# it is typed as Any, and a caller with one tile need not narrow the type.
+@takes_flags
+def analyze(
+    description: Source = None, *, arch: str | None = None, **flags: Unpack[Flags]
+) -> Analysis | Any:
     """Check the layout in use against each access, and count the wavefronts.
 
     With no layout given, that is row-major, or for a kernel the one it would be emitted with.
-    A layout that fails does not raise: look at `.proof.proved`.
+    A layout that fails does not raise: look at `.proof.proved`. A description of several arrays,
+    or a .ttgir file, gives a SharedMemory, whose total is checked against `arch`.
 
     >>> analysis = analyze(dtype="f32", tile="32x32", access=["rows", "columns"])
     >>> analysis.wavefronts, analysis.ideal, analysis.accesses[1].worst.bank
     (1056, 64, 0)
     """
-    described, plan = plan_with_tile(read_description(description, **flags))
-    if not (plan or described.layout or described.swizzle_size):
-        described = replace(described, layout="row-major")
-    analysis = analyze_layout(described)
-    return replace(analysis, notes=assumption_notes(described, plan, analysis.accesses))
+    described = read_input(description, **flags)
+    if isinstance(described, MemoryDescription):
+        return for_each_array(described, arch, _analyze_tile)
+    return with_fit_note(_analyze_tile(described, parse_arch(arch or DEFAULT_ARCH.name)), arch)
+
+
+def with_fit_note(result: AnalysisType, arch: str | None) -> AnalysisType:
+    """Add a note if an architecture was named, and the tile is too large for it."""
+    if arch is None or result.layout.bytes <= (limit := parse_arch(arch)).shared_bytes:
+        return result
+    return replace(result, notes=(*result.notes, limit.describe_limit()))
+
+
+def _analyze_tile(description: Description, arch: Arch) -> Analysis:
+    described, plan = plan_with_tile(description, arch)
+    is_given = plan or described.layout or described.swizzle_size
+    analysis = analyze_layout(described, None if is_given else plain_layout(described))
+    described = described.under(analysis.layout)
+    notes = assumption_notes(described, plan, analysis.accesses, analysis.proof)
+    return replace(analysis, notes=notes)
 
 
 def analyze_layout(description: Description, layout: Layout | None = None) -> Analysis:
     """Analyse `layout`, or the description's own. Vectors are checked only where lanes go."""
     layout = layout or choose_layout(description, chunk=1)[0]
+    description = description.under(layout)
     if not description.requests:
         is_narrow = layout.tile.cols < description.chunk_elements
         problem = (
@@ -93,6 +121,8 @@ def analyze_layout(description: Description, layout: Layout | None = None) -> An
             raise InputError(f"a {layout.tile} tile {problem}. Give its accesses.")
     chunk = description.chunk_elements
     with description.at("layout"):
-        proof = prove_layout(layout, chunk, description.units, with_sympy=False)
+        proof = prove_layout(
+            layout, chunk, description.units, with_sympy=False, axis=description.vector_axis
+        )
     costs = count_accesses(proof.layout, description.requests, one_to_one=proof.bijective)
     return Analysis(with_access_step(proof, costs), costs)

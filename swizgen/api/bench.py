@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from swizgen.arch import DEFAULT_ARCH, Arch
 from swizgen.banks.report import total_wavefronts
 from swizgen.description.model import Description
-from swizgen.description.reader import Flags, Source, read_description
+from swizgen.description.reader import Flags, Source, read_description, takes_flags
 from swizgen.emit.build import Build, build
 from swizgen.emit.targets import parse_target, render_files, why_inexpressible
 from swizgen.errors import InputError, SwizgenError
@@ -43,6 +43,7 @@ class Benchmark(Result):
 
     _KEYS = "device kernel dtype size timings notes"
     _SHOWN = "device kernel dtype size"
+    _REPORT = "report:benchmark_lines"
 
     device: str
     kernel: str
@@ -52,6 +53,7 @@ class Benchmark(Result):
     notes: tuple[str, ...]
 
 
+@takes_flags
 def bench(
     description: Source = None,
     *,
@@ -64,6 +66,7 @@ def bench(
     timed. Raises UnavailableError if there is no GPU.
     """
     target, described = parse_target(target, to_run=True), read_description(description, **flags)
+    described = described.without_inferred_shape()
     described = replace(described, dtype=described.dtype or parse_dtype("f32"))
     dtype, family = described.element, family_of(described)
     shape = _problem_size(described, family)

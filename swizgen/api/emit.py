@@ -1,18 +1,22 @@
 """`emit`: a proved layout, or a whole kernel, written as source files."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from swizgen.api.analyze import Counts
-from swizgen.arch import parse_arch
+from swizgen.api.memory import SharedMemory, collect_results
+from swizgen.arch import Arch, parse_arch
 from swizgen.banks.report import AccessCost
 from swizgen.description import values
-from swizgen.description.reader import Flags, Source, read_description
+from swizgen.description.model import Description, MemoryDescription
+from swizgen.description.reader import Flags, Source, read_input, takes_flags
 from swizgen.emit.build import build
 from swizgen.emit.files import write_files
 from swizgen.emit.notes import emission_notes, sibling_notes
+from swizgen.emit.storage import place_arrays, render_struct
 from swizgen.emit.targets import parse_target, render_files
 from swizgen.errors import InputError
 from swizgen.kernels import DESIGNS
@@ -27,6 +31,7 @@ class Emission(Counts):
 
     _KEYS = f"{Counts._KEYS} optimal family files unchanged"
     _SHOWN = f"{Counts._SHOWN} files"
+    _REPORT = "report:emission_lines"
 
     proof: Proof | None  # None for a kernel that has no shared tile
     files: tuple[Path, ...] = ()
@@ -35,35 +40,91 @@ class Emission(Counts):
     optimal: bool | None = None  # these two are the solver's, and None for a layout that was given
     family: str | None = None
     unchanged: tuple[Path, ...] = ()  # the `files` that already had this text, and were not touched
+    sources: Mapping[str, str] = field(default_factory=dict)  # each file's text, by its name
 
     @property
     def layout(self) -> Layout | None:
         return None if self.proof is None else self.proof.layout
 
 
+@takes_flags
 def emit(
     description: Source = None,
     *,
-    out: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
     target: str = "cuda",
     arch: str = "sm_90",
     force: bool = False,
     **flags: Unpack[Flags],
-) -> Emission:
+) -> Emission | Any:
     """Prove a layout, then write it into the folder `out`, with a kernel if one is named.
 
-    `target` is "cuda", "ptx", "triton" or "cute". Raises ProofError if the proof fails, and
-    InputError if the target cannot express the layout. If it raises anything, no file has changed.
+    `.sources` has each file's text, and without `out` nothing is written. `target` is "cuda",
+    "ptx", "triton" or "cute". A description of several arrays gives a SharedMemory.
+    Raises ProofError if the proof fails, and InputError if the target cannot express the layout.
+    If it raises anything, no file has changed.
+
+    >>> "constexpr int rows = 8;" in emit(dtype="f32", tile="8x32").sources["tile.cuh"]
+    True
     """
-    target, architecture, folder = parse_target(target), parse_arch(arch), _folder(out)
-    described = read_description(description, **flags)
-    built = build(described, architecture)
-    files = render_files(built, target, architecture)
-    notes = [*emission_notes(built, described, target, architecture, files)]
-    notes += sibling_notes(built, folder, replaced=files)
-    paths, unchanged = write_files(folder, files, force=force)
+    target, architecture = parse_target(target), parse_arch(arch)
+    folder = None if out is None else _folder(out)
+    described = read_input(description, **flags)
+    result: Emission | SharedMemory
+    if isinstance(described, MemoryDescription):
+        result = _render_memory(described, target, architecture, folder, flags)
+    else:
+        result = _render_tile(described, target, architecture, folder)
+    if folder is None:
+        return result
+    paths, unchanged = write_files(folder, result.sources, force=force)
+    return replace(result, files=paths, unchanged=unchanged)
+
+
+def _render_tile(described: Description, target: str, arch: Arch, folder: Path | None) -> Emission:
+    built = build(described, arch)
+    files = render_files(built, target, arch)
+    notes = [*emission_notes(built, described, target, arch, files)]
+    notes += sibling_notes(built, folder, replaced=files) if folder else []
     optimal, family = (built.solved.optimal, built.solved.family) if built.solved else (None, None)
-    return Emission(built.tile_proof, paths, built.costs, tuple(notes), optimal, family, unchanged)
+    return Emission(built.tile_proof, (), built.costs, tuple(notes), optimal, family, (), files)
+
+
+def _render_memory(
+    memory: MemoryDescription, target: str, arch: Arch, folder: Path | None, flags: Flags
+) -> SharedMemory:
+    """Return each array's files; and a header with the struct, unless Triton places the arrays."""
+    tiles = [_render_tile(array.description, target, arch, folder) for array in memory.arrays]
+    result = collect_results(memory, arch, tiles)
+    if result.fits is False:
+        raise InputError(
+            f"the arrays take {result.bytes:,} bytes. {arch.describe_limit()}\n"
+            "Use fewer stages or smaller tiles, give one an alias, or name another --arch."
+        )
+    sources = {name: text for tile in tiles for name, text in tile.sources.items()}
+    if memory.is_ir or target == "triton":
+        note = "There is no struct: Triton places the arrays itself."
+        return replace(result, sources=sources, notes=(*result.notes, note))
+    storage = place_arrays(memory, [each.layout for each in result.arrays])
+    suffix, words = "" if target == "cuda" else f"_{target}", _spell_flags(flags)
+    words += ["--target", target] * (target != "cuda") + ["--arch", arch.name]
+    return replace(result, sources=render_struct(memory, storage, suffix, words) | sources)
+
+
+def _spell_flags(flags: Flags) -> list[str]:
+    """Return the keywords as the command line takes them."""
+    words = []
+    for key, value in flags.items():
+        if isinstance(value, Mapping) and key == "constants":
+            words += [f"-D{name}={number}" for name, number in value.items()]
+        elif value is not None and key != "name":
+            spelt = (
+                values.layout(value)
+                if key == "layout"
+                else ",".join(map(str, values.as_list(value)))
+            )
+            words += [f"--{key.replace('_', '-')}", spelt]
+    return [" ".join(word.split()) for word in words]
 
 
 def emit_standard(out: str | os.PathLike[str]) -> None:

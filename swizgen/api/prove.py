@@ -3,29 +3,34 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
+from swizgen.api.memory import for_each_array
+from swizgen.arch import DEFAULT_ARCH, Arch
 from swizgen.description import values
-from swizgen.description.model import Description
-from swizgen.description.reader import Flags, Source, read_description
+from swizgen.description.model import Description, MemoryDescription
+from swizgen.description.reader import Flags, Source, read_description, read_input, takes_flags
+from swizgen.emit.assumptions import layout_notes
 from swizgen.emit.build import build
 from swizgen.errors import InputError, error_context
-from swizgen.layout.cute import from_byte_swizzle
+from swizgen.layout.cute_text import from_byte_swizzle, note_units
 from swizgen.layout.layout import Layout
 from swizgen.proof.result import Comparison, Proof
 from swizgen.solver.solution import choose_layout
 
 
+@takes_flags
 def prove(
     description: Source = None,
     *,
-    against: str | Layout | None = None,
+    against: object = None,
     **flags: Unpack[Flags],
-) -> Proof:
+) -> Proof | Any:
     """Prove a layout, or find a counterexample. Look at `.proved`: a failure does not raise.
 
     `description` is the path of a TOML file, or a mapping with the same keys. `against` is another
-    layout of the tile, and `.against` then says whether the two are the same map.
+    layout of the tile, and `.against` then says whether the two are the same map. A description of
+    several arrays gives a SharedMemory.
 
     >>> proof = prove(dtype="f16", tile="64x64", chunk="float4", swizzle_size=128)
     >>> proof.proved, proof.layout.expression
@@ -33,12 +38,20 @@ def prove(
     >>> prove(dtype="f16", tile="64x32", layout="tma:64", against="triton:8,1,4").against.element
     (1, 0)
     """
-    built = build(read_description(description, **flags))
+    described = (read_input if against is None else read_description)(description, **flags)
+    if isinstance(described, MemoryDescription):
+        return for_each_array(described, None, _prove_tile)
+    return _prove_tile(described, DEFAULT_ARCH, against)
+
+
+def _prove_tile(description: Description, arch: Arch, against: object = None) -> Proof:
+    built = build(description, arch)
     compared = None if against is None else _compare(built.description, built.layout, against)
-    return replace(built.proof, against=compared, notes=built.notes if built.solved else ())
+    notes = built.notes if built.solved else layout_notes(built.description, built.proof)
+    return replace(built.proof, against=compared, notes=notes)
 
 
-def _compare(description: Description, layout: Layout, against: str | Layout) -> Comparison:
+def _compare(description: Description, layout: Layout, against: object) -> Comparison:
     with error_context("against"):
         text = values.layout(against)
     places = {**description.places, "layout": "against"}
@@ -47,10 +60,12 @@ def _compare(description: Description, layout: Layout, against: str | Layout) ->
     with error_context("against"):
         element = layout.first_difference(other)
     if element is None and layout.stages > 1 and layout.stage_bytes != other.stage_bytes:
-        ours, theirs = (each.stage_size + each.offset(0, 0) for each in (layout, other))
-        return Comparison(other, (0, 0), (ours, theirs), ("They agree within a stage.",), stage=1)
+        origin = (0,) * len(layout.tile.shape)
+        ours, theirs = (each.stage_size + each.offset(*origin) for each in (layout, other))
+        return Comparison(other, origin, (ours, theirs), ("They agree within a stage.",), stage=1)
+    reading = [*filter(None, [note_units(text, layout.tile.dtype, description.constants)])]
     if element is None:
-        return Comparison(other, None, None, tuple(_caveats(layout, other)))
+        return Comparison(other, None, None, (*_caveats(layout, other), *reading))
     hints = (
         f"{one.notation} counts {units[0]}. If it counted {units[1]}, they would be the same map."
         for one, rest in ((layout, other), (other, layout))
@@ -58,7 +73,7 @@ def _compare(description: Description, layout: Layout, against: str | Layout) ->
         if swapped.first_difference(rest) is None
     )
     offsets = layout.offset(*element), other.offset(*element)
-    return Comparison(other, element, offsets, tuple(hints), stage=0)
+    return Comparison(other, element, offsets, tuple(hints) or tuple(reading), stage=0)
 
 
 def _caveats(layout: Layout, other: Layout) -> Iterator[str]:

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Unpack
 
 from swizgen.api.analyze import Analysis, analyze_layout
-from swizgen.banks.report import AccessCost, RequestCost
+from swizgen.banks.report import AccessCost, RequestCost, count_accesses
 from swizgen.description import values
-from swizgen.description.model import Description
-from swizgen.description.reader import Flags, Source, read_description
-from swizgen.emit.build import assumption_notes, build_solved, plan_with_tile
+from swizgen.description.model import ArrayDescription, Description, MemoryDescription
+from swizgen.description.reader import Flags, Source, read_input, takes_flags
+from swizgen.emit.assumptions import assumption_notes
+from swizgen.emit.build import build_solved, plan_with_tile
 from swizgen.emit.files import stamp_picture, write_files
 from swizgen.emit.picture import LEGEND, Panel, make_panel, render_svg, shorten
 from swizgen.errors import InputError, error_context, unknown_name_error
-from swizgen.layout.layout import row_major
 from swizgen.results import Result
-from swizgen.solver.solution import is_left_to_solver
+from swizgen.solver.solution import is_left_to_solver, plain_layout
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Picture(Result):
 
     _KEYS = "access before after files unchanged notes"
     _SHOWN = "heading"
+    _REPORT = "picture:lines"
 
     marked: AccessCost
     panels: Mapping[str, Panel]  # "before", unless no layout can stand for it, and "after"
@@ -66,7 +67,10 @@ class Picture(Result):
     def _repr_svg_(self) -> str:
         return self.svg
 
+    _repr_html_ = _repr_svg_
 
+
+@takes_flags
 def show(
     description: Source = None,
     *,
@@ -79,16 +83,20 @@ def show(
     """Draw the tile by bank, in the given or row-major layout and in the solved one.
 
     The lanes marked are those of `request` of the access named `mark`: by default the worst request
-    of the access with the most conflicts. With `out`, the picture is also written there as an SVG.
+    of the access with the most conflicts. Of several arrays it draws `array`, or else the one with
+    the most. With `out`, the picture is also written there as an SVG.
     """
     file = None if out is None else values.path(out, "out")
     if file and file.suffix.lower() != ".svg":
         raise InputError(f"out: the picture is an SVG. Give a name that ends in .svg, not {file}.")
-    described, plan = plan_with_tile(read_description(description, **flags))
+    described, plan = plan_with_tile(_choose_array(read_input(description, **flags)))
     before, notes = _analyze_before(described)
     built, _ = build_solved(described)
+    # Both panels show one request, so they take the narrower of the two layouts' vectors.
+    drawn = built.description.under(before.layout)
+    before = analyze_layout(drawn, before.layout) if described.is_adaptive else before
     sides = {"before": before} if before.wavefronts is not None else {}
-    sides["after"] = Analysis(built.proof, built.costs)
+    sides["after"] = Analysis(built.proof, count_accesses(built.layout, drawn.requests))
 
     with error_context("mark"):
         chosen = _choose_access(
@@ -97,13 +105,28 @@ def show(
     costs = [side.accesses[chosen] for side in sides.values()]
     with error_context("request"):
         number = _choose_request(costs, request)
-    requests = built.description.requests[chosen]
-    panels = {key: make_panel(side.layout, requests, number) for key, side in sides.items()}
-    picture = Picture(costs[-1], panels, (*assumption_notes(described, plan, costs), *notes))
+    panels = {
+        key: make_panel(side.layout, drawn.requests[chosen], number) for key, side in sides.items()
+    }
+    assumed = assumption_notes(drawn, plan, costs, built.proof)
+    picture = Picture(costs[-1], panels, (*assumed, *notes))
     if file is None:
         return picture
     written = write_files(file.parent, {file.name: stamp_picture(picture.svg)}, force=force)
     return replace(picture, files=written.files, unchanged=written.unchanged)
+
+
+def _choose_array(described: Description | MemoryDescription) -> Description:
+    if isinstance(described, Description):
+        return described
+
+    def excess(array: ArrayDescription) -> tuple[float, int]:
+        before, _ = _analyze_before(array.description)
+        return sum(map(_excess, before.accesses)), before.ideal or 0
+
+    name, worst, _ = max(described.arrays, key=excess)
+    note = f"This is the array {name}. --array picks another."
+    return replace(worst, notes=(note, *worst.notes))
 
 
 def _to_drawn(panel: Panel) -> Drawn:
@@ -117,7 +140,7 @@ def _analyze_before(description: Description) -> tuple[Analysis, tuple[str, ...]
         if given.proof.proved:
             return given, notes
         notes = ("The given layout is not drawn: it fails its proof. `swizgen analyze` says why.",)
-    return analyze_layout(description, row_major(description.tile)), notes
+    return analyze_layout(description, plain_layout(description)), notes
 
 
 def _choose_access(sides: list[tuple[AccessCost, ...]], name: str | None) -> int:

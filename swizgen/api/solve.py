@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from swizgen.api.analyze import Analysis, analyze_layout
-from swizgen.description.reader import Flags, Source, read_description
-from swizgen.emit.build import assumption_notes, build_solved, plan_with_tile
+from swizgen.api.analyze import Analysis, analyze_layout, with_fit_note
+from swizgen.api.memory import for_each_array
+from swizgen.arch import DEFAULT_ARCH, Arch, parse_arch
+from swizgen.description.model import Description, MemoryDescription
+from swizgen.description.reader import Flags, Source, read_input, takes_flags
+from swizgen.emit.assumptions import assumption_notes
+from swizgen.emit.build import build_solved, plan_with_tile
 from swizgen.emit.targets import LIMITED_TARGETS
-from swizgen.layout.layout import row_major
 from swizgen.proof.result import Proof
 from swizgen.results import json_fields
 from swizgen.solver.clash import Clash, find_clash
-from swizgen.solver.padding import find_best_padding
-from swizgen.solver.solution import is_left_to_solver, with_stages
+from swizgen.solver.solution import best_padding, is_left_to_solver, plain_layout
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,6 +24,7 @@ class Solution(Analysis):
 
     _KEYS = f"{Analysis._KEYS} optimal family lower_bound clash"
     _SHOWN = f"{Analysis._SHOWN} optimal"
+    _REPORT = "report:solution_lines"
 
     optimal: bool  # nothing in `family` has fewer weighted wavefronts
     family: str  # or, where it is not optimal, the family that was searched in part
@@ -36,33 +39,42 @@ class Solution(Analysis):
         return super().to_dict() | {key: each and _summary(each) for key, each in others.items()}
 
 
-def solve(description: Source = None, **flags: Unpack[Flags]) -> Solution:
+@takes_flags
+def solve(
+    description: Source = None, *, arch: str | None = None, **flags: Unpack[Flags]
+) -> Solution | Any:
     """Find the layout with the fewest weighted wavefronts, then bytes, then address instructions.
 
-    A layout that the description gives is only compared with it.
+    A layout that the description gives is only compared with it. A description of several arrays,
+    or a .ttgir file, gives a SharedMemory, whose total is checked against `arch`.
 
     >>> solution = solve(dtype="f16", tile="64x96", access=["fill", "ldmatrix"])
     >>> solution.layout.notation, solution.wavefronts, solution.optimal, solution.family
     ('Swizzle<2,3,3>', 192, True, 'any layout')
     """
-    described, plan = plan_with_tile(read_description(description, **flags))
+    described = read_input(description, **flags)
+    if isinstance(described, MemoryDescription):
+        return for_each_array(described, arch, _solve_tile)
+    return with_fit_note(_solve_tile(described, parse_arch(arch or DEFAULT_ARCH.name)), arch)
+
+
+def _solve_tile(description: Description, arch: Arch) -> Solution:
+    described, plan = plan_with_tile(description, arch)
     given = None if is_left_to_solver(described) else analyze_layout(described)
     built, solved = build_solved(described)
-    described = built.description
-    padding = None
-    if not described.units:
-        padding = find_best_padding(described.tile, described.vector, described.requests).layout
+    padding = None if described.units else best_padding(built.description)
+    notes = assumption_notes(built.description, plan, built.costs, built.proof)
     return Solution(
         built.proof,
         built.costs,
         solved.optimal,
         solved.family,
         solved.lower_bound,
-        find_clash(described.workload, solved, built.costs),
-        analyze_layout(described, with_stages(row_major(described.tile), described)),
+        find_clash(built.description.workload, solved, built.costs),
+        analyze_layout(described, plain_layout(described)),
         given,
-        analyze_layout(described, with_stages(padding, described)) if padding else None,
-        notes=(*assumption_notes(described, plan, built.costs), *_layout_notes(built.proof, given)),
+        analyze_layout(described, padding) if padding else None,
+        notes=(*notes, *_layout_notes(built.proof, given)),
     )
 
 

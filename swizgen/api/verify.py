@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Unpack
 
-from swizgen.arch import DEFAULT_ARCH
-from swizgen.description.model import Description
-from swizgen.description.reader import Flags, Source, read_description
-from swizgen.emit.build import Build, build, build_solved
+from swizgen.arch import DEFAULT_ARCH, WITH_TCGEN05
+from swizgen.description.model import Description, MemoryDescription
+from swizgen.description.reader import Flags, Source, read_input, takes_flags
+from swizgen.emit.build import Build, build, build_solved, build_with_layout
 from swizgen.emit.sources import render_cuda_files
 from swizgen.emit.targets import has_kernel, module_name, parse_target, render_files
 from swizgen.errors import InputError, SwizgenError
@@ -17,6 +17,7 @@ from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.layout.gluon import ELEMENT_BITS
 from swizgen.results import Result
 from swizgen.runtime.device import Device, current_arch, current_device
+from swizgen.solver.solution import plain_layout
 from swizgen.validation.kernels import check_case, import_launcher
 from swizgen.validation.layouts import (
     MBARRIER_BYTES,
@@ -49,6 +50,7 @@ class Replay:
     when: str  # "before" or "after" solving
     notation: str
     accesses: tuple[AccessTiming, ...]
+    name: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,6 +59,7 @@ class Verification(Result):
 
     _KEYS = "passed device checks replays notes"
     _SHOWN = "device passed"
+    _REPORT = "report:verification_lines"
 
     device: str
     checks: tuple[Check, ...]
@@ -74,6 +77,7 @@ class Verification(Result):
         return self.passed
 
 
+@takes_flags
 def verify(
     description: Source = None,
     *,
@@ -90,21 +94,34 @@ def verify(
     Raises UnavailableError if there is no GPU.
     """
     target = parse_target(target, to_run=True)
-    builds = list(_plan_builds(read_description(description, **flags), target))
+    described = read_input(description, **flags)
+    if isinstance(described, MemoryDescription):
+        builds = [build(array.description) for array in described.arrays]
+    else:
+        builds = list(_plan_builds(described, target))
     for built in builds:
         built.require_proof()
         if target == "triton":  # so that a refusal needs no GPU
+            if len(built.description.shape or ()) > 2:
+                raise InputError("target: only a tile of rank 2 is read back through Gluon.")
             render_files(built, target, DEFAULT_ARCH)
-    device, first = current_device(), builds[0]
+    device = current_device()
     checks = tuple(_check(device, built, target) for built in builds)
-    why_no_tma = _is_for_tma(first) and _why_no_tma(device, first)
-    notes = [note for note in first.notes if note == ACCESSES_IGNORED or not first.plan]
-    notes += [f"The tile was not loaded by TMA. {why_no_tma}"] if why_no_tma else []
-    replays = () if first.plan or checks[0].faults else tuple(_replay_layouts(device, first))
-    return Verification(device.name, checks, replays, tuple(notes))
+    notes, replays = list[str](), list[Replay]()
+    for built, check in zip(builds, checks, strict=True):
+        if built.plan:
+            notes += [*built.description.notes, *(x for x in built.notes if x == ACCESSES_IGNORED)]
+            continue
+        why_no_tma = _is_for_tma(built) and _why_no_tma(device, built)
+        notes += built.notes
+        notes += [f"The tile was not loaded by TMA. {why_no_tma}"] if why_no_tma else []
+        replays += [] if check.faults else _replay_layouts(device, built)
+    return Verification(device.name, checks, tuple(replays), tuple(dict.fromkeys(notes)))
 
 
 def _plan_builds(description: Description, target: str) -> Iterator[Build]:
+    if not description.accesses and description.stages == 1:
+        description = description.without_inferred_shape()
     named = description.kernel or description.design
     if not named and (description.shape or description.swizzle_size):
         yield build(description)
@@ -141,8 +158,9 @@ def _replay_layouts(device: Device, built: Build) -> Iterator[Replay]:
     if not any(len(requests.indices) for requests in description.requests) and description.units:
         return
     with suppress(InputError):
-        plain = replace(description, layout="row-major")
-        before = build(plain) if built.solved else built
+        before = (
+            build_with_layout(description, plain_layout(description)) if built.solved else built
+        )
         builds |= {"before": before} if before.proof.proved else {}  # wgmma cannot read row-major
     with suppress(InputError):
         builds["after"] = built if built.solved else build_solved(description)[0]
@@ -151,11 +169,11 @@ def _replay_layouts(device: Device, built: Build) -> Iterator[Replay]:
             header = render_cuda_files(variant)[f"{variant.name}.cuh"]
             try:
                 timings = replay_accesses(
-                    device, variant.name, header, variant.layout, description.requests
+                    device, variant.name, header, variant.layout, variant.description.requests
                 )
             except device.error_types as error:
                 raise SwizgenError(f"CUDA failed, so nothing was timed: {error}") from None
-            yield Replay(when, variant.layout.notation, timings)
+            yield Replay(when, variant.layout.notation, timings, built.name)
 
 
 def _check(device: Device, built: Build, target: str) -> Check:
@@ -221,6 +239,10 @@ def _why_no_tma(device: Device, built: Build) -> str | None:
         return built.proof.inexpressible["tma"]
     if not device.arch.supports("tma"):
         return f"{device.arch.name} has no TMA."
+    if built.proof.tensor_map.needs_blackwell and device.arch.number < WITH_TCGEN05.start:
+        return f"{device.arch.name} does not have this tensor map."
+    if built.layout.tile.dtype.packed_bits:
+        return "There is no probe for packed elements."
     if _align_for_tma(built).layout.bytes + MBARRIER_BYTES > device.arch.shared_bytes:
         return "It leaves no shared memory for an mbarrier."
     return None

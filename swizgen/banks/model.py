@@ -1,9 +1,11 @@
 """How many wavefronts a warp's request costs. The rules are in docs/bank-model.md."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -26,12 +28,14 @@ _SOURCE_BITS = 64
 class Instruction:
     name: str
     widths: tuple[int, ...]  # the bytes that a lane may move
-    lanes: int = WARP  # how many lanes give an address; 0 for TMA and wgmma
+    lanes: int = WARP  # how many lanes give an address; 0 for TMA and the tensor cores
     merges: bool = True  # lanes that access one word are served by one broadcast
     pairs: bool = False  # lanes that agree in pairs double the size of a phase
     matrix: bool = False
     passes: int = 1  # how many wavefronts each pass through the banks takes
     retries: bool = False  # it serves one lane of each bank, and the others fail and try again
+    transposed_bits: int = 0  # the size of the elements that a matrix instruction transposes
+    needs_blackwell: bool = False  # so its cost is assumed, and has not been measured
 
     @property
     def is_copy(self) -> bool:
@@ -46,6 +50,15 @@ class Instruction:
             allowed = join_words(self.widths, "or")
             raise InputError(f"{self.name} moves {allowed} bytes a lane, not {size}.")
 
+
+def _matrix_forms(*names: str, rows: int = 8, **traits: Any) -> Iterator[Instruction]:
+    """Yield each form for one, two and four matrices, as far as a warp has a lane for each row."""
+    for name, count in product(names, (1, 2, 4)):
+        if rows * count <= WARP:
+            yield Instruction(name.format(count), (16,), rows * count, matrix=True, **traits)
+
+
+_UNPACKED = "b8x16.b6x16_p32", "b8x16.b4x16_p64"  # fp6 and padded fp4, a byte for each in registers
 
 INSTRUCTIONS = {
     instruction.name: instruction
@@ -66,11 +79,17 @@ INSTRUCTIONS = {
         Instruction("atom.cast", (4, 8), merges=False, passes=2, retries=True),
         Instruction("tma", (16,), lanes=0),
         Instruction("wgmma", (16,), lanes=0),
-        *(
-            Instruction(f"{kind}.x{count}{trans}", (16,), lanes=8 * count, matrix=True)
-            for kind in ("ldmatrix", "stmatrix")
-            for count in (1, 2, 4)
-            for trans in ("", ".trans")
+        Instruction("tcgen05", (16,), lanes=0, needs_blackwell=True),
+        Instruction("tcgen05.trans", (16,), lanes=0, needs_blackwell=True),
+        *_matrix_forms("ldmatrix.x{}", "stmatrix.x{}"),
+        *_matrix_forms("ldmatrix.x{}.trans", "stmatrix.x{}.trans", transposed_bits=16),
+        *_matrix_forms("stmatrix.m16n8.x{}.trans.b8", transposed_bits=8, needs_blackwell=True),
+        *_matrix_forms(*(f"ldmatrix.m8n16.x{{}}.{x}" for x in _UNPACKED), needs_blackwell=True),
+        *_matrix_forms(
+            *(f"ldmatrix.m16n16.x{{}}.trans.{each}" for each in ("b8", *_UNPACKED)),
+            rows=16,
+            transposed_bits=8,
+            needs_blackwell=True,
         ),
     ]
 }
@@ -83,14 +102,27 @@ def parse_op(text: str) -> Instruction:
     if re.match(r"(ld|st)\.", name):
         raise InputError(f'{text!r:.60} has a type. Write op = "{name[:2]}", and give its bytes.')
     name = re.sub(r"^wgmma\..*", "wgmma", re.sub(r"^cp\.async\.bulk\.tensor\b.*", "tma", name))
-    name = name.removesuffix(".b16")
-    if name not in INSTRUCTIONS:
-        raise unknown_name_error("op", text, INSTRUCTIONS)
-    return INSTRUCTIONS[name]
+    name = re.sub(r"^tcgen05\.mma\b.*|^umma$", "tcgen05", name).removesuffix(".b16")
+    # PTX takes the modifiers of a matrix instruction in any order.
+    same = (known for known in INSTRUCTIONS if _sort_modifiers(known) == _sort_modifiers(name))
+    if not (found := INSTRUCTIONS.get(name) or INSTRUCTIONS.get(next(same, ""))):
+        is_rare = re.search(r"m\d+n\d+|b8", name)
+        listed = [
+            key
+            for key, each in INSTRUCTIONS.items()
+            if is_rare or not (each.matrix and each.needs_blackwell)
+        ]
+        raise unknown_name_error("op", text, listed)
+    return found
+
+
+def _sort_modifiers(name: str) -> list[str]:
+    opcode, *modifiers = name.split(".")
+    return [opcode, *sorted(modifiers)]
 
 
 def hardware_units(instructions: Iterable[Instruction]) -> tuple[str, ...]:
-    """Return the names of those that compute their own addresses: "tma" and "wgmma"."""
+    """Return the names of those that compute their own addresses, such as "tma" and "wgmma"."""
     return tuple(sorted({each.name for each in instructions if not each.lanes}))
 
 

@@ -31,7 +31,7 @@ class RequestCost:
     phase: int
     bank: int  # the first, for lanes that cover several
     lanes: tuple[int, ...]
-    elements: tuple[tuple[int, ...], ...]  # each one's row and column; if traced, its subscripts
+    elements: tuple[tuple[int, ...], ...]  # each one's coordinates; if traced, its subscripts
     reason: str | None  # for a cp.async whose sources change its cost, a clause that says how
 
 
@@ -57,7 +57,8 @@ def count_accesses(
     layout: Layout, accesses: Sequence[Requests], *, one_to_one: bool = True
 ) -> tuple[AccessCost, ...]:
     """Return each access's cost. A layout that is not `one_to_one` is checked but not counted."""
-    return tuple(_count_access(layout, requests, one_to_one) for requests in accesses)
+    viewed = layout.on(accesses[0].tile) if accesses else layout
+    return tuple(_count_access(viewed, requests, one_to_one) for requests in accesses)
 
 
 def total_wavefronts(access_costs: Sequence[AccessCost]) -> tuple[int | None, int]:
@@ -84,12 +85,12 @@ def rank_layouts(layouts: Iterable[Layout], accesses: Sequence[Requests]) -> lis
 
 def byte_addresses(layout: Layout, requests: Requests, indices: Array) -> Array:
     """Return the byte addresses of some of the `indices` of `requests`."""
-    return requests.addresses(indices, layout.offsets_at(np.maximum(indices, 0)))
+    return requests.addresses(indices, layout.on(requests.tile).offsets_at(np.maximum(indices, 0)))
 
 
 def request_wavefronts(layout: Layout, requests: Requests) -> Array:
     """Return the wavefronts of each request. The layout must keep the vectors whole."""
-    return requests.count(layout.offsets_at)
+    return requests.count(layout.on(requests.tile).offsets_at)
 
 
 def find_accuracy(layout: Layout, requests: Requests, wavefronts: int | None) -> Accuracy:
@@ -139,7 +140,7 @@ def explain_request(layout: Layout, requests: Requests, request: int) -> Request
         phase=phase,
         bank=bank,
         lanes=tuple(lanes),
-        elements=tuple(layout.tile.coordinate(indices[lane]) for lane in lanes),
+        elements=tuple(requests.tile.element(indices[lane]) for lane in lanes),
         reason=reason,
     )
 
@@ -184,7 +185,8 @@ def _find_faults(layout: Layout, requests: Requests) -> tuple[str | None, str | 
             return None
         lane, element = requests.first_lane(np.isin(requests.indices, starts[wrong]))
         what = f"the {requests.bytes}-byte access at {element}"
-        return f"at {lane}, {what} starts at offset {layout.offset(*element)} and {fault}."
+        start = layout.offset(*layout.tile.reorder(element))
+        return f"at {lane}, {what} starts at offset {start} and {fault}."
 
     return (
         describe(misaligned, "is misaligned") or describe(split, "is split"),

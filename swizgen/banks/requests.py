@@ -34,7 +34,8 @@ class Requests:
     """These are the requests that one block makes with one instruction. Each has an active lane.
 
     Addresses are kept as row-major indices into `tile`, so that any layout can be applied to them.
-    A trace starts with byte addresses, whose tile is SHARED_BYTES.
+    That may be a view, whose rows run as the vectors do. A trace starts with byte addresses, whose
+    tile is SHARED_BYTES.
     """
 
     name: str
@@ -141,7 +142,7 @@ class Requests:
     def first_lane(self, marked: Array) -> tuple[str, Coordinate]:
         """Return a description of the first lane that a mask marks, and its first element."""
         request, lane = divmod(int(marked.argmax()), WARP)
-        element = self.tile.coordinate(self.indices[request, lane])
+        element = self.tile.element(self.indices[request, lane])
         return describe_lane(*self.origin(request), lane), element
 
 
@@ -166,7 +167,7 @@ class Workload:
 
     @property
     def units(self) -> tuple[str, ...]:
-        """Return "tma" and "wgmma", if used. They confine the tile to the hardware's modes."""
+        """Return those without lanes, such as "tma". They confine it to the hardware's modes."""
         return hardware_units(each.instruction for each in self.accesses)
 
     @property
@@ -192,9 +193,10 @@ def check_alignment(requests: Requests) -> Requests:
     if vector == 1:
         return requests
     active, cols = indices != INACTIVE, indices % tile.cols
+    position = "the column" if tile.swapped is None else f"its position on axis {tile.swapped}"
     for wrong, fault in (
-        (cols % vector != 0, f"is misaligned: the column must be a multiple of {vector}"),
-        (cols > tile.cols - vector, f"leaves the {format_shape(tile.shape)} tile"),
+        (cols % vector != 0, f"is misaligned: {position} must be a multiple of {vector}"),
+        (cols > tile.cols - vector, f"leaves the {format_shape(tile.described.shape)} tile"),
     ):
         if (wrong & active).any():
             if _is_aligned_across_rows(requests):

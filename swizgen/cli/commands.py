@@ -10,7 +10,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from io import TextIOWrapper
-from pkgutil import resolve_name
 from typing import Any, Literal
 
 import click
@@ -18,7 +17,7 @@ import click
 import swizgen
 from swizgen.cli import options
 from swizgen.cli.lines import print_error, print_lines
-from swizgen.cli.options import FORCE, JSON, RUN_TARGET, Flag
+from swizgen.cli.options import FIT_ARCH, FORCE, JSON, RUN_TARGET, Flag
 from swizgen.results import Result
 
 app = click.Group(
@@ -90,14 +89,10 @@ def _report_failed_write(error: OSError) -> int:
 
 
 def _command(
-    report: str,
     operand: Literal["description", "file", "source", "command"] = "description",
     **own: Flag,
 ) -> Callable[[Command], Command]:
-    """Register a function that takes these flags, and those that go with its operand.
-
-    `report` names the function that renders its result, which is imported only if it is used.
-    """
+    """Register a function that takes these flags, and those that go with its operand."""
     panels = {"Options": {**own, "json": JSON}}
     if operand == "command":
         file = click.Argument(["command"], nargs=-1, metavar="-- COMMAND...")
@@ -124,13 +119,13 @@ def _command(
         panels |= {"Launch": launch, "Compiling": options.COMPILING}
     else:
         file = click.Argument(["description"], required=False, metavar="[FILE]")
-        about = "FILE is a description in TOML. Flags win over it."
+        about = "FILE is a description in TOML, or Triton's IR in a .ttgir file. Flags win over it."
         panels |= {"Tile": options.TILE, "Kernel": options.KERNEL}
 
     def register(function: Command) -> Command:
         def run(**given: Any) -> None:
             raise click.exceptions.Exit(
-                _run(function, report, given.pop("json"), given, operand in ("command", "source"))
+                _run(function, given.pop("json"), given, operand in ("command", "source"))
             )
 
         summary = function.__doc__
@@ -143,9 +138,7 @@ def _command(
     return register
 
 
-def _run(
-    function: Command, report: str, as_json: bool, given: dict[str, Any], to_stderr: bool
-) -> int:
+def _run(function: Command, as_json: bool, given: dict[str, Any], to_stderr: bool) -> int:
     try:
         result, status = function(**options.keywords(given))
     except swizgen.SwizgenError as error:
@@ -161,7 +154,7 @@ def _run(
     else:
         if patch := getattr(result, "patch_bytes", None):
             click.echo(patch, nl=False)
-        print_lines(resolve_name(f"swizgen.cli.{report}")(result), to_stderr)
+        print_lines(result.lines(), to_stderr)
     return status
 
 
@@ -189,7 +182,7 @@ def _divert_output() -> Iterator[None]:
         os.close(saved)
 
 
-@_command("traces:lines", "file", **options.BY_ARRAY)
+@_command("file", **options.BY_ARRAY)
 def trace(check: bool, file: str, **given: Any) -> tuple[swizgen.Trace | swizgen.Traces, int]:
     """Count the conflicts of an existing kernel by source line, and find layouts that fix them."""
     with _divert_output() if file.lower().endswith(".py") else nullcontext():
@@ -198,7 +191,6 @@ def trace(check: bool, file: str, **given: Any) -> tuple[swizgen.Trace | swizgen
 
 
 @_command(
-    "fixes:lines",
     "source",
     write=Flag("--write", None, "Apply the patch."),
     no_gpu=Flag("--no-gpu", None, "Do not run the kernel, even if there is a GPU."),
@@ -214,7 +206,6 @@ def fix(file: str, **given: Any) -> tuple[swizgen.Fix, int]:
 
 
 @_command(
-    "recordings:lines",
     "command",
     kernel=Flag("--kernel", "REGEX", "Record only the kernels whose names match, as in grep -E."),
     blocks=Flag("--blocks", "N|all", "How many blocks of a launch to record. One by default."),
@@ -241,21 +232,22 @@ def record(
     )
 
 
-@_command("report:analysis_lines", check=Flag("--check", None, "Exit 1 on any conflict."))
+@_command(check=Flag("--check", None, "Exit 1 on any conflict."), arch=FIT_ARCH)
 def analyze(check: bool, **given: Any) -> tuple[swizgen.Analysis, int]:
     """Check the layout in use, count each access's wavefronts, and name the lanes that conflict."""
     analysis = swizgen.analyze(**given)
-    return analysis, int(not (analysis.conflict_free if check else analysis.proof.proved))
+    is_sound = analysis.proof.proved if isinstance(analysis, swizgen.Analysis) else bool(analysis)
+    return analysis, int(not (analysis.conflict_free if check else is_sound))
 
 
-@_command("report:solution_lines")
+@_command(arch=FIT_ARCH)
 def solve(**given: Any) -> tuple[swizgen.Solution, int]:
     """Find the best layout for the accesses, and say how sure that is and what still clashes."""
-    return swizgen.solve(**given), 0
+    solution = swizgen.solve(**given)
+    return solution, int(not solution)
 
 
 @_command(
-    "picture:lines",
     out=Flag("-o --out", "FILE.svg", "Write an SVG instead."),
     mark=Flag("--mark", "ACCESS", "Whose lanes to mark. By default the worst access's."),
     request=Flag("--request", "N", "Which of its requests, from 0. By default the worst."),
@@ -267,7 +259,6 @@ def show(**given: Any) -> tuple[swizgen.Picture, int]:
 
 
 @_command(
-    "report:proof_lines",
     against=Flag("--against", "LAYOUT", "Another layout. Exit 1 unless it is the same map."),
 )
 def prove(**given: Any) -> tuple[swizgen.Proof, int]:
@@ -277,7 +268,6 @@ def prove(**given: Any) -> tuple[swizgen.Proof, int]:
 
 
 @_command(
-    "report:emission_lines",
     out=Flag("-o --out", "DIR", "Where to write.", required=True),
     target=Flag("--target", "TARGET", "cuda, the default; ptx; triton, which is Gluon; or cute."),
     arch=Flag("--arch", "ARCH", "Whose shared memory it must fit, and PTX's. sm_90 by default."),
@@ -288,14 +278,14 @@ def emit(**given: Any) -> tuple[swizgen.Emission, int]:
     return swizgen.emit(**given), 0
 
 
-@_command("report:verification_lines", target=RUN_TARGET)
+@_command(target=RUN_TARGET)
 def verify(**given: Any) -> tuple[swizgen.Verification, int]:
     """On a GPU, time a tile's accesses against the prediction, or check kernels against NumPy."""
     verification = swizgen.verify(**given)
     return verification, int(not verification.passed)
 
 
-@_command("report:benchmark_lines", target=RUN_TARGET)
+@_command(target=RUN_TARGET)
 def bench(**given: Any) -> tuple[swizgen.Benchmark, int]:
     """On a GPU, time a kernel row-major, padded and swizzled, beside a copy, CuPy and PyTorch."""
     return swizgen.bench(**given), 0

@@ -1,7 +1,10 @@
 """The lines and tables that every report is made of."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from io import StringIO
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -12,6 +15,12 @@ from swizgen.text import escape_controls
 Line = Text | Table
 
 BLANK = Text()
+
+# The terminal wraps long lines by itself, which keeps an expression whole when it is copied.
+_UNWRAPPED: dict[str, Any] = {"soft_wrap": True, "width": 10_000}
+
+_CSS = {"bold": "font-weight: bold", "dim": "opacity: 0.6", "green": "color: #2da44e"}
+_CSS |= {"yellow": "color: #bf8700", "red": "color: #e5534b"}
 
 
 def notes(sentences: Iterable[str]) -> Iterator[Line]:
@@ -47,10 +56,42 @@ def text(words: str, style: str = "") -> Text:
 
 
 def print_lines(lines: Iterable[Line], stderr: bool = False) -> None:
-    # The terminal wraps long lines by itself, which keeps an expression whole when it is copied.
-    console = Console(stderr=stderr, soft_wrap=True, width=10_000)
+    console = Console(stderr=stderr, **_UNWRAPPED)
     for line in lines:
         console.print(line)
+
+
+def to_text(lines: Iterable[Line]) -> str:
+    console = Console(
+        file=(file := StringIO()), color_system=None, force_jupyter=False, **_UNWRAPPED
+    )
+    for line in lines:
+        console.print(line)
+    return file.getvalue().rstrip("\n")
+
+
+def to_html(lines: Iterable[Line]) -> str:
+    """Return a report for a notebook. Styles are attributes, so that none leaks into the page."""
+    parts = (_table_html(line) if isinstance(line, Table) else _text_html(line) for line in lines)
+    return f'<div style="font-family: monospace; white-space: pre-wrap">{"".join(parts)}</div>'
+
+
+def _text_html(line: Text) -> str:
+    style = "; ".join(_CSS[word] for word in str(line.style).split() if word in _CSS)
+    return f'<div style="{style}">{escape(line.plain) or "&nbsp;"}</div>'
+
+
+def _table_html(table: Table) -> str:
+    def row(tag: str, cells: Iterable[object]) -> str:
+        pairs = zip(table.columns, cells, strict=True)
+        return "".join(
+            f'<{tag} style="text-align: {column.justify}">{escape(str(cell))}</{tag}>'
+            for column, cell in pairs
+        )
+
+    head = row("th", (column.header for column in table.columns))
+    body = (row("td", cells) for cells in zip(*(x.cells for x in table.columns), strict=True))
+    return f"<table>{''.join(f'<tr>{each}</tr>' for each in (head, *body))}</table>"
 
 
 def print_error(message: str) -> None:

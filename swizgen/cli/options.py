@@ -22,16 +22,21 @@ Panel = dict[str, Flag]
 
 JSON = Flag("--json", None, "Print one JSON object.")
 FORCE = Flag("--force", None, "Replace files that swizgen did not write.")
+FIT_ARCH = Flag("--arch", "ARCH", "Whose shared memory it must fit. sm_90 by default.")
 RUN_TARGET = Flag("--target", "TARGET", "Whose code to run: cuda, the default; ptx; or triton.")
 
 TILE: Panel = {
     "dtype": Flag("--dtype", "T", "The element type: f32, half, bf16, u8 and so on."),
-    "tile": Flag("--tile --shape", "RxC", "The shared tile's rows and columns."),
+    "tile": Flag(
+        "--tile --shape", "RxC", "The shared tile's rows and columns, after up to three more sides."
+    ),
     "access": Flag(
         "--access",
         "PRESET",
-        "How warps access the tile: rows, columns, fill (cp.async), ldmatrix, stmatrix, tma or "
-        "wgmma, as in columns:st:8 or fill:source_pitch=4096. By default rows and columns.",
+        "How warps access the tile: rows, columns, fill (cp.async), fill.columns, ldmatrix, "
+        "stmatrix, a fragment such as mma.m16n8k16.a, tma, wgmma or tcgen05, as in columns:st:8 or "
+        "fill:source_pitch=4096; or OP=LAYOUT, with a thread layout of Triton's or CuTe's. "
+        "By default rows and columns.",
         repeats=True,
     ),
     "threads": Flag("--threads --block", "X,Y,Z", "The block's size. 32 by default."),
@@ -44,12 +49,16 @@ TILE: Panel = {
     ),
     "chunk": Flag("--chunk", "TC", "What must move whole: bytes, or a type such as float4."),
     "swizzle_size": Flag("--swizzle-size", "BYTES", "Use the chunk formula, on such segments."),
+    "vector_axis": Flag(
+        "--vector-axis", "AXIS", "The axis that vectors run along: 0 for a column-major tile."
+    ),
     "stages": Flag("--stages", "N", "Copies of the tile, one after another."),
     "extra_memory": Flag(
         "--extra-memory", "BYTES", "How much padding the solver may add, or any. None by default."
     ),
     "constants": Flag("-D", "NAME=VALUE", "Set a constant of the description.", repeats=True),
     "name": Flag("--name", "NAME", "The name of the emitted files and their namespace."),
+    "array": Flag("--array", "NAME", "Take only this one of a description's arrays."),
 }
 KERNEL: Panel = {
     "kernel": Flag("--kernel", "KERNEL", f"One of swizgen's own: {', '.join(DESIGNS)}."),

@@ -25,6 +25,8 @@ def lines(picture: Picture) -> Iterator[Line]:
     terminal = Console()
     coloured = terminal.color_system in ("256", "truecolor") and not terminal.no_color
     yield text(LEGEND if coloured else "Numbers are banks, and * marks the request's lanes.")
+    if (axis := picture.panels["after"].axis) not in ("col", "index"):
+        yield text(f"The tile is drawn with {axis} running across, as its vectors do.")
     yield from notes(picture.notes)
     blocks = [list(_panel(key, panel, coloured)) for key, panel in picture.panels.items()]
     widest = max(line.cell_len for block in blocks for line in block)
@@ -41,7 +43,7 @@ def _panel(key: str, panel: Panel, coloured: bool) -> Iterator[Text]:
     ideal = panel.cost.wavefronts == panel.cost.ideal
     yield text(f"{key}: {shorten(panel.layout.notation)}", "bold")
     yield text(cost_caption(panel), "green" if ideal else "red")
-    margin, size = len(str(panel.rows[-1])), 2 + (len(panel.columns) <= 16) if coloured else 4
+    margin, size = max(map(len, panel.rows)), 2 + (len(panel.columns) <= 16) if coloured else 4
     every = len(str(panel.columns[-1])) // size + 1  # so that the labels stay apart
     labels = "".join(f"{column:>{size}}".ljust(every * size) for column in panel.columns[::every])
     yield text(f"{'':{margin}} {labels}".rstrip(), "dim")

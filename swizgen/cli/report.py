@@ -24,6 +24,7 @@ _NOTATION_LABELS = {
     "c": "C",
     "cute": "CuTe, on elements",
     "cute_bytes": "CuTe, on bytes",
+    "cute_stages": "CuTe, with stages",
     "gluon": "Gluon",
     "triton": "Triton",
     "tma": "TMA",
@@ -102,7 +103,9 @@ def solution_lines(result: Solution) -> Iterator[Line]:
 
 
 def _baseline_table(result: Solution) -> Line:
-    others = {"row-major": result.row_major, "given": result.given, "padded": result.padding}
+    plain = result.row_major.layout.notation
+    plain = plain if plain in ("row-major", "column-major") else "unswizzled"
+    others = {plain: result.row_major, "given": result.given, "padded": result.padding}
     sides = {name: side for name, side in others.items() if side} | {"solved": result}
     rows: list[list[object]] = []
     for at, cost in enumerate(result.accesses):
@@ -120,7 +123,7 @@ def _baseline_table(result: Solution) -> Line:
 
 def _padding(result: Solution) -> str:
     if not all(parse_op(cost.op).lanes for cost in result.accesses):
-        return "TMA and wgmma have no lanes to count. They rule out padding."
+        return "TMA and the tensor cores have no lanes to count. They rule out padding."
     if result.padding is None:
         return "No padding is possible: vectors run across the ends of rows."
     if weighted_wavefronts(result.padding.accesses) >= weighted_wavefronts(
@@ -216,7 +219,7 @@ def emission_lines(emission: Emission) -> Iterator[Line]:
             ["requests", "wavefronts", "ideal"],
             [(c.name, c.op, c.requests, c.wavefronts, c.ideal) for c in emission.accesses],
         )
-    yield BLANK
+    yield from [BLANK] if emission.notes or emission.files else []
     yield from notes(emission.notes)
     yield from written(emission.files, emission.unchanged)
 
@@ -249,14 +252,15 @@ def _replays(replays: tuple[Replay, ...]) -> Iterator[Line]:
     verdicts = {True: "agrees", False: "DISAGREES", None: "not comparable"}
     for replay in replays:
         yield BLANK
-        yield text(f"{replay.when} solving: {replay.notation}", "bold")
+        name = f"{replay.name}, " if len({each.name for each in replays}) > 1 else ""
+        yield text(f"{name}{replay.when} solving: {replay.notation}", "bold")
         rows = []
         for t in replay.accesses:
             measured = None if t.measured is None else f"{t.measured:.1f}"
             timed = f"{t.compared} of {t.requests}"
             rows.append((t.name, t.op, timed, t.predicted, measured, verdicts[t.agrees]))
         yield table(["access", "op"], ["requests", "predicted cycles", "measured", ""], rows)
-    timings = replays[-1].accesses if replays else ()
+    timings = (x for last in {each.name: each for each in replays}.values() for x in last.accesses)
     left_out = [f"{t.name}: {t.not_comparable}." for t in timings if t.not_comparable]
     yield from last_notes(left_out)
 

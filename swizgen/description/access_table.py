@@ -1,53 +1,85 @@
-"""Read the `[[access]]` tables of a description, and the presets that they may name."""
+"""Read the `[[access]]` tables of a description."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from math import inf, prod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from math import inf
 from typing import Any
 
-from swizgen.arch import VECTOR_BYTES, WORD
+from swizgen.arch import WARP
 from swizgen.banks.model import parse_op
 from swizgen.description import values
-from swizgen.description.access import (
-    MAX_REQUESTS,
-    Access,
-    column_walk,
-    count_matrices,
-    fragment_walk,
-    pitched_source,
-    row_walk,
-    unit_access,
-)
+from swizgen.description.access import MAX_REQUESTS, Access, pitched_source
+from swizgen.description.lowering import Choice, choose, lower
 from swizgen.description.model import Description
-from swizgen.errors import InputError, error_context, unknown_name_error
+from swizgen.description.presets import FILL_COLUMNS, is_fragment, read_preset
+from swizgen.description.python_access import is_python, tabulate
+from swizgen.errors import InputError, error_context
+from swizgen.layout.cute_threads import CopyAtom, is_cute_text, read_thread_values
+from swizgen.layout.layout import MAX_RANK
+from swizgen.layout.threads import ThreadLayout
+from swizgen.layout.triton_threads import read_distributed
+from swizgen.text import split_outside_brackets
 
 MAX_ACCESSES = 1024
 MAX_LOOPS = 16
 MAX_WEIGHT = 1e15
 
 _TILE_KEYS = ("dtype", "shape", "layout", "chunk", "swizzle_size", "stages", "threads", "constants")
-_OWN_KEYS = ("row", "col", "index", "loop", "when")
+_POSITION_KEYS = ("row", "col", "index", "at", "addresses")
+_OWN_KEYS = (*_POSITION_KEYS, "loop", "when")
+_THREAD_KEYS = ("thread_layout", "thread_tile")
 _SOURCE_KEYS = ("source_pitch", "source")
-_KEYS = ("name", "preset", "op", "bytes", *_OWN_KEYS, *_SOURCE_KEYS, "weight")
-
-_WALKS = {"rows": (row_walk, "st"), "columns": (column_walk, "ld"), "fill": (row_walk, "cp.async")}
-_FRAGMENTS = ("ldmatrix", "stmatrix")
-_UNITS = ("tma", "wgmma")
-_ALIASES = {"row": "rows", "col": "columns", "cols": "columns", "column": "columns"}
+_BY_LAYOUT = re.compile(r"(?s)(?:^|,)\s*([\w.]+)(?::(\w+))?\s*=\s*((?:[#(]|[\w.]+\().*)")
+_KEYS = ("name", "preset", "op", "bytes", *_OWN_KEYS, *_THREAD_KEYS, *_SOURCE_KEYS, "let", "weight")
 
 
-def read_accesses(given: object, description: Description) -> tuple[Access, ...]:
+@dataclass(frozen=True)
+class CompilerAccess:
+    """This stands in a list of accesses for one whose instructions a compiler will choose."""
+
+    name: str
+    layout: ThreadLayout
+    choice: Choice
+
+
+@dataclass(frozen=True)
+class Names:
+    """These are a description's own names, beside its constants."""
+
+    lets: Mapping[str, str]
+    aliases: Mapping[str, str]  # of attributes, in Triton's IR
+
+
+def list_entries(given: object) -> list[object]:
     """Read tables and presets: one of them, a list, or presets separated by commas."""
     entries: list[object] = []
     for entry in given if isinstance(given, list | tuple) else [given]:
-        entries += entry.split(",") if isinstance(entry, str) else [entry]
+        if not isinstance(entry, str):
+            entries.append(entry)
+        else:
+            entries += (
+                split_outside_brackets(entry) if _BY_LAYOUT.search(entry) else entry.split(",")
+            )
     if len(entries) > MAX_ACCESSES:
         raise InputError(f"{len(entries):,} accesses is past the limit of {MAX_ACCESSES:,}.")
+    return entries
+
+
+def read_accesses(
+    entries: Sequence[object], description: Description, names: Names
+) -> tuple[Access, ...]:
     accesses: dict[str, Access] = {}
+    tabulated = 0
     for number, entry in enumerate(entries, 1):
         with error_context(f"number {number}"):
-            access = _read_access(entry, f"access {number}", description)
+            access = _read_access(entry, f"access {number}", description, names)
+        narrowest = access.narrow(1).indices
+        if (
+            tabulated := tabulated + (0 if narrowest is None else narrowest.size)
+        ) > WARP * MAX_REQUESTS:
+            raise InputError(f"the requests are past the limit of {MAX_REQUESTS:,} for a block.")
         # Reports refer to accesses by name, so a name that comes again gets its number.
         name = access.name
         while name in accesses:
@@ -56,29 +88,66 @@ def read_accesses(given: object, description: Description) -> tuple[Access, ...]
     return tuple(accesses.values())
 
 
-def _read_access(entry: object, name: str, description: Description) -> Access:
+def has_direction(entry: object) -> bool:
+    """Say whether an access itself shows which way its vectors run."""
+    if isinstance(entry, CompilerAccess):
+        return True
+    with suppress(InputError):
+        given = _read_table(entry)
+        preset = str(given.get("preset", ""))
+        return "thread_layout" in given or is_fragment(preset) or preset.lower() == FILL_COLUMNS
+    return False
+
+
+def list_vector_axes(entry: object, description: Description, names: Names) -> Iterator[int]:
+    """Yield each axis that an access's vectors can run along, from the last."""
+    for axis in reversed(range(len(description.tile.shape))):
+        with suppress(InputError):
+            _read_access(entry, "access", replace(description, vector_axis=axis), names)
+            yield axis
+
+
+def _read_table(entry: object) -> dict[str, Any]:
     table = _parse_shorthand(entry) if isinstance(entry, str) else entry
     if late := [key for key in _TILE_KEYS if key in values.table(table)]:
         raise InputError(f"{late[0]} belongs to the tile. Move it above the first [[access]].")
     given = values.normalize_keys(table, _KEYS, aliases={"column": "col"})
+    if "preset" not in given and is_fragment(str(given.get("op", ""))):
+        given["preset"] = given.pop("op")
+    return given
+
+
+def _read_access(entry: object, name: str, description: Description, names: Names) -> Access:
+    if isinstance(entry, CompilerAccess):
+        return lower(entry.name, entry.layout, description.view, entry.choice)
+    given = _read_table(entry)
     with error_context("op"):
         op = values.text(given["op"]) if "op" in given else None
     with error_context("bytes"):
         lane = given.get("bytes")
         size = None if lane is None else values.lane_bytes(lane, description.constants)
+    with error_context("let"):
+        lets = {
+            **names.lets,
+            **values.lets(given.get("let", {}), [*description.constants, *names.lets]),
+        }
 
-    if "preset" not in given and op and not (unit := parse_op(op)).lanes:
-        if extra := [key for key in ("bytes", *_OWN_KEYS) if key in given]:
-            raise InputError(
-                f"{unit.name} has no lanes, and takes the whole tile. Leave out {extra[0]}."
-            )
-        access = _preset(unit.name, None, None, description)
+    if "thread_layout" in given:
+        _refuse_keys(given, ("preset", *_OWN_KEYS), "a thread layout covers the whole tile")
+        access = _read_thread_layout(given, name, op, size, description, names)
+    elif "thread_tile" in given:
+        raise InputError("thread_tile is the shape that a thread_layout is over. Give that too.")
+    elif "preset" not in given and op and not (unit := parse_op(op)).lanes:
+        _refuse_keys(
+            given, ("bytes", *_OWN_KEYS), f"{unit.name} has no lanes, and takes the whole tile"
+        )
+        access = read_preset(unit.name, None, None, description)
     elif "preset" not in given:
         access = _read_explicit(given, name, size, description)
     elif extra := [key for key in _OWN_KEYS if key in given]:
         raise InputError(f"a preset covers the whole tile. Leave out {extra[0]}, or the preset.")
     else:
-        access = _preset(values.text(given["preset"]), op, size, description)
+        access = read_preset(values.text(given["preset"]), op, size, description)
 
     if access.instruction.retries:
         raise InputError(
@@ -93,9 +162,61 @@ def _read_access(entry: object, name: str, description: Description) -> Access:
     with error_context("name"):
         name = given.get("name", access.name)
         name = values.text(str(name) if isinstance(name, int) else name)
-    return replace(
-        access, name=name, weight=weight, source=_read_source(given, access, description)
-    )
+    source = _read_source(given, access, description)
+    return replace(access, name=name, weight=weight, source=source, lets=lets)
+
+
+def _refuse_keys(given: Mapping[str, Any], keys: Sequence[str], reason: str) -> None:
+    if extra := [key for key in keys if key in given]:
+        raise InputError(f"{reason}. Leave out {extra[0]}.")
+
+
+def _read_thread_layout(
+    given: Mapping[str, Any],
+    name: str,
+    op: str | None,
+    size: int | None,
+    description: Description,
+    names: Names,
+) -> Access:
+    tile, constants, atom = description.tile, description.constants, None
+    with error_context("thread_tile"):
+        over = given.get("thread_tile")
+        thread_tile = None if over is None else values.array_size(over, constants, MAX_RANK)
+    with error_context("thread_layout"):
+        text = values.printed(given["thread_layout"])
+        if is_cute_text(text):
+            layout, atom = read_thread_values(text, thread_tile, tile.shape)
+        elif thread_tile:
+            raise InputError("a layout of Triton's has its own shape. Leave out thread_tile.")
+        else:
+            layout = read_distributed(text, tile.shape, constants, names.aliases)
+        if atom and atom.element_bits not in (None, tile.dtype.bits):
+            raise InputError(f"it copies {atom.element_bits}-bit elements, not {tile.dtype.name}.")
+    if op is None:
+        raise InputError('op is missing. Give the instruction, such as op = "ld" or "ldmatrix".')
+    choice = choose(op, size, tile.dtype)
+    if atom and size is None:
+        choice = _follow_atom(choice, atom, description)
+    with error_context("thread_layout"):
+        return lower(name, layout, description.view, choice)
+
+
+def _follow_atom(choice: Choice, atom: CopyAtom, description: Description) -> Choice:
+    """Keep to the width of a TiledCopy's atom. One of a single value leaves it to the compiler."""
+    size, first = description.element.bytes_in(atom.values), choice.instructions[0]
+    if atom.threads > 1:
+        matrices = [each for each in choice.instructions if each.matrix]
+        if not matrices:
+            raise InputError(
+                f"this atom takes a whole warp. Give op as ldmatrix or stmatrix, not {first.name}."
+            )
+        return Choice(tuple(each for each in matrices if each.lanes == 2 * size) or (*matrices,))
+    if atom.values == 1 or first.matrix:
+        return choice
+    with error_context("the atom"):
+        first.check_width(size)
+    return replace(choice, most_bytes=size, least_bytes=size)
 
 
 def _read_source(given: Mapping[str, Any], access: Access, description: Description) -> str | None:
@@ -116,7 +237,7 @@ def _read_source(given: Mapping[str, Any], access: Access, description: Descript
                 f"{pitch} would misalign the {access.bytes}-byte copies. "
                 f"It is in elements, and must be a multiple of {vector}."
             )
-    return pitched_source(pitch)
+    return pitched_source(description.view, pitch)
 
 
 def _read_explicit(
@@ -133,9 +254,9 @@ def _read_explicit(
         if size < dtype.bytes:
             raise InputError(f"{size} is less than one {dtype.bytes}-byte element.")
 
-    position = {key: str(given[key]) for key in ("row", "col", "index") if key in given}
-    if list(position) not in (["row", "col"], ["index"]):
-        raise InputError("give both row and col, or index alone.")
+    keys = [key for key in _POSITION_KEYS if key in given]
+    if keys != ["row", "col"] and (len(keys) != 1 or keys[0] in ("row", "col")):
+        raise InputError("give both row and col, or index alone; or at, or a thread_layout.")
 
     with error_context("loop"):
         loop = {
@@ -145,6 +266,17 @@ def _read_explicit(
         if len(loop) > MAX_LOOPS:
             raise InputError(f"{len(loop)} loops is past the limit of {MAX_LOOPS}.")
 
+    if "addresses" in given or any(is_python(key, given[key]) for key in keys):
+        _refuse_keys(given, ["when"], "a function or an array marks an inactive lane with None")
+        with error_context(keys[0]):
+            indices = tabulate(keys[0], given[keys[0]], loop, description)
+        return Access(name, instruction, size, {}, loop, indices=indices)
+
+    position = {key: str(given[key]) for key in keys}
+    if "at" in given:
+        position = {f"at[{k}]": str(each) for k, each in enumerate(values.as_list(given["at"]))}
+        if not 1 <= len(position) <= MAX_RANK:
+            raise InputError(f"at: expected 1 to {MAX_RANK} expressions, found {len(position)}.")
     when = given.get("when", True)
     when = str(int(when) if isinstance(when, bool) else when)
     return Access(name, instruction, size, position, loop, when)
@@ -168,7 +300,15 @@ def _parse_shorthand(text: str) -> dict[str, str]:
     {'preset': 'columns', 'op': 'st', 'bytes': '8'}
     >>> _parse_shorthand("fill:source_pitch=96")
     {'preset': 'fill', 'source_pitch': '96'}
+
+    `OP[:BYTES]=LAYOUT` gives a thread layout.
+
+    >>> _parse_shorthand("st=#blocked")
+    {'name': 'st', 'op': 'st', 'thread_layout': '#blocked'}
     """
+    if match := _BY_LAYOUT.match(text):
+        keys = {"name": match[1], "op": match[1], "bytes": match[2], "thread_layout": match[3]}
+        return {key: value for key, value in keys.items() if value}
     name, *options = (part.strip() for part in text.split(":"))
     keys = {"preset": name}
     for part in options:
@@ -179,50 +319,3 @@ def _parse_shorthand(text: str) -> dict[str, str]:
     if len(keys) <= len(options):
         raise InputError(f"expected PRESET[:OP][:BYTES][:source_pitch=N], found {text!r:.60}.")
     return keys
-
-
-def _preset(text: str, op: str | None, size: int | None, description: Description) -> Access:
-    """Return the access that `text` names, with another instruction or width if one is given."""
-    name = _ALIASES.get(text.lower(), text.lower())
-    if name.startswith("cp.async"):
-        name, op = "fill", op or name
-    if name.partition(".")[0] in _FRAGMENTS:
-        if op:
-            raise InputError(
-                f"this preset takes no op. Name a form, as in {name.partition('.')[0]}.x2."
-            )
-        access = _fragment_preset(name, description)
-        access.instruction.check_width(size or access.bytes)
-        return access
-    if name in _UNITS:
-        if op or size:
-            raise InputError(f"{name} has no lanes, so it takes no op and no bytes.")
-        return unit_access(name, name, description.element)
-    if name not in _WALKS:
-        raise unknown_name_error("preset", text, [*_WALKS, *_FRAGMENTS, *_UNITS])
-    walk, default_op = _WALKS[name]
-    tile, instruction = description.tile, parse_op(op or default_op)
-    if instruction.matrix or not instruction.lanes:
-        raise InputError(f"{instruction.name} has a preset of its own. Give it as the preset.")
-    if size is None:
-        size = min(description.chunk_bytes, VECTOR_BYTES)
-        if name == "fill":  # the widest vector that the rows are made of
-            size = VECTOR_BYTES
-            while size > max(WORD, tile.dtype.bytes) and tile.cols % tile.dtype.elements_in(size):
-                size //= 2
-    with error_context("bytes"):
-        instruction.check_width(size)
-        vector = tile.dtype.elements_in(size)
-        if not vector or tile.cols % vector:
-            raise InputError(f"{size}-byte vectors do not fill the rows of a {tile} tile.")
-    return walk(name, instruction.name, tile, vector, prod(description.threads))
-
-
-def _fragment_preset(name: str, description: Description) -> Access:
-    """Return an ldmatrix or stmatrix walk. By default it takes the most matrices that go evenly."""
-    tile, op = description.tile, name
-    if not re.search(r"\.x\d", name):
-        kind, dot, suffix = name.partition(".")
-        count = next(count for count in (4, 2, 1) if count_matrices(tile) % count == 0)
-        op = f"{kind}.x{count}{dot}{suffix}"
-    return fragment_walk(name, op, tile, prod(description.threads))

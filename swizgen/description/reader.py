@@ -1,31 +1,34 @@
-"""Read a description from a TOML file or a mapping, with flags laid over it."""
+"""Read a description from a TOML file, Triton's IR or a mapping, with flags laid over it."""
 
+import inspect
 import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from swizgen.description import values
-from swizgen.description.access_table import read_accesses
-from swizgen.description.model import Description
+from swizgen.description.checking import KEYS, LAYOUT_KEYS, check_tile, keep_extents
+from swizgen.description.model import ArrayDescription, Description, MemoryDescription
+from swizgen.description.ttgir import Module, read_ttgir
 from swizgen.description.values import check_name, sanitize_name
 from swizgen.errors import InputError, error_context, unknown_name_error
-from swizgen.layout.layout import Layout
-from swizgen.text import decode_file
+from swizgen.text import decode_file, join_words
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
-T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-_LAYOUT_KEYS = ("layout", "chunk", "swizzle_size")
-_TILE_KEYS = ("dtype", "shape", "stages", "extra_memory", "name")
+_ALIASES = {"tile": "shape", "block": "threads", "accesses": "access", "arrays": "array"}
 _KERNEL_KEYS = ("kernel", "design", "size", "axes")
-_KEYS = (*_TILE_KEYS, *_LAYOUT_KEYS, "threads", "constants", "access", *_KERNEL_KEYS)
-_ALIASES = {"tile": "shape", "block": "threads", "accesses": "access"}
+_ARRAY_KEYS = (*(key for key in KEYS if key not in ("constants", *_KERNEL_KEYS)), "alias")
+_TAKEN_NAMES = ("bytes", "alignment", "SharedStorage")  # in the emitted namespace
 
 MAX_FILE_BYTES = 2**18
+MAX_IR_BYTES = 2**23
+MAX_ARRAYS = 64
 
 # tomllib takes memory as the square of a dotted key's length.
 _KEY = r"""[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+'"""
@@ -33,38 +36,192 @@ _LONG_KEY = re.compile(rf"(?<![\w\\-])(?:(?:{_KEY})[ \t]*+\.[ \t]*+){{32}}")
 
 
 class Flags(TypedDict, total=False):
-    """The command line's flags, as keywords. None is the same as leaving one out."""
+    """Keywords are the command line's flags, and win over the description. None leaves one out.
+
+    dtype: the element type, such as "f16" or torch.float16.
+    tile: the tile's sides, such as "64x96" or (64, 96); up to five.
+    chunk: what must move whole, in bytes or as a type such as "float4".
+    swizzle_size: use the chunk formula, on segments of so many bytes.
+    layout: a layout's text; or a result's `layout`, or an object of Gluon's or CuTe's.
+    name: of the emitted files and their namespace.
+    stages: how many copies of the tile follow one another.
+    extra_memory: the bytes of padding that the solver may add, or "any".
+    threads: the block's size.
+    constants: values for the description's constants.
+    access: presets such as "fill,ldmatrix", or mappings with the keys of an [[access]].
+    kernel, design: one of swizgen's own kernels, and its design.
+    size, axes: the array that a kernel is planned or timed for, and the order of permute's axes.
+    vector_axis: the axis that vectors and chunks run along. By default it is the last.
+    array: the name of one of a description's arrays, to take that alone.
+    """
 
     dtype: object
     tile: str | int | Sequence[int] | None
     chunk: str | int | None
     swizzle_size: str | int | None
-    layout: str | Layout | None
+    layout: object
     name: str | None
     stages: str | int | None
     extra_memory: str | int | None
     threads: str | int | Sequence[int] | None
-    constants: Mapping[str, str | int] | None  # each overrides the description's
-    access: str | Sequence[str | Mapping[str, Any]] | None
+    constants: Mapping[str, str | int] | None
+    access: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
     kernel: str | None
     design: str | None
     size: str | int | Sequence[int] | None
     axes: str | Sequence[int] | None
+    vector_axis: str | int | None
+    array: str | None
+
+
+def takes_flags(function: Function) -> Function:
+    """Spell out a function's `**flags` for `help()` and for a notebook's completion."""
+    signature = inspect.signature(function)
+    *own, _ = (each.replace(annotation=each.empty) for each in signature.parameters.values())
+    flags = [
+        inspect.Parameter(x, inspect.Parameter.KEYWORD_ONLY, default=None)
+        for x in Flags.__annotations__
+    ]
+    spelt = signature.replace(parameters=[*own, *flags], return_annotation=signature.empty)
+    function.__signature__ = spelt  # type: ignore[attr-defined]
+    function.__doc__ = f"{inspect.getdoc(function)}\n\n{inspect.getdoc(Flags)}"
+    return function
 
 
 def read_description(source: Source = None, **flags: Unpack[Flags]) -> Description:
-    """Read `source` and `flags` into a checked description. Flags win."""
-    overrides = values.normalize_keys(flags, _KEYS, _ALIASES)
-    stored, path = _load(source)
-    if any(key in overrides for key in _LAYOUT_KEYS):
-        stored = {key: value for key, value in stored.items() if key not in _LAYOUT_KEYS}
-    places = {key: f"{path}: {key}" for key in _KEYS if path and key not in overrides}
-    defaults = {"name": sanitize_name(path.stem)} if path else {}
-    given = defaults | stored | overrides
+    """Read `source` and `flags` into a checked description of one tile. Flags win."""
+    described = read_input(source, **flags)
+    if isinstance(described, Description):
+        return described
+    first, *others = described.arrays
+    if others:
+        names = join_words(each.name for each in described.arrays)
+        raise InputError(
+            f"array is missing. This takes one of {names}, as in --array {first.name}."
+        )
+    return first.description
+
+
+def read_input(source: Source = None, **flags: Unpack[Flags]) -> Description | MemoryDescription:
+    """Read one tile; or several arrays, unless the flag `array` picks one."""
+    overrides = values.normalize_keys(flags, (*KEYS, "array"), _ALIASES)
+    stored, path, module = _load(source)
+    picked, prefix = overrides.pop("array", None), f"{path}: " if path else ""
+    given = ({"name": sanitize_name(path.stem)} if path else {}) | stored
     if "constants" in overrides:
-        with error_context(f"{path}: constants" if path else "constants"):
-            given["constants"] = _override_constants(stored.get("constants", {}), given)
-    return replace(_check(given, places), path=str(path) if path else None)
+        with error_context(f"{prefix}constants"):
+            everything = {**stored, **overrides}
+            overrides["constants"] = _override_constants(stored.get("constants", {}), everything)
+    if "array" not in given:
+        if module and not overrides.keys() >= {"dtype", "shape"}:
+            raise InputError(
+                f"{prefix}defines layouts, and no buffer is stored to or loaded from. Give the "
+                "tile and name its layouts, as in --dtype f16 --tile 64x64 --access 'st=#blocked'."
+            )
+        if picked is not None:
+            raise InputError("array: this description is of one tile, and has no [[array]].")
+        return _read_tile(given, overrides, prefix, path, module)
+    with error_context(f"{prefix}name"):
+        name = check_name(values.text(overrides.pop("name", given.pop("name", "shared"))))
+    with error_context(f"{prefix}array"):
+        tables = _read_tables(given.pop("array"), given | overrides, is_ir=bool(module))
+    if picked is not None and (picked := str(picked).strip().removeprefix("%")) not in tables:
+        with error_context("array"):
+            raise unknown_name_error("array", picked, tables)
+    arrays = []
+    for key, table in tables.items():
+        if picked in (None, key):
+            with error_context(f"{prefix}array {key}: let"):
+                lets = {**values.table(given.get("let", {})), **values.table(table.get("let", {}))}
+            own = {
+                k: v
+                for k, v in given.items()
+                if k not in LAYOUT_KEYS or not table.keys() & LAYOUT_KEYS
+            }
+            own |= table | {"let": lets, "name": f"{name}_{key}"}
+            alias = tuple(own.pop("alias"))
+            tile = _read_tile(own, overrides, f"{prefix}array {key}: ", path, module)
+            arrays.append(ArrayDescription(key, tile, alias))
+    notes = _module_notes(module) if module else ()
+    if picked is not None:
+        return replace(arrays[0].description, notes=(*arrays[0].description.notes, *notes))
+    return MemoryDescription(
+        name,
+        tuple(arrays),
+        path,
+        bool(module),
+        module and module.arch,
+        bool(module and module.left_out),
+        notes,
+    )
+
+
+def _module_notes(module: Module) -> tuple[str, ...]:
+    return (
+        "Each operation is counted once, with the instructions that Triton is expected to choose. "
+        "`swizgen trace` counts those that it did choose, in a whole block.",
+        *module.left_out,
+        *module.notes,
+    )
+
+
+def _read_tile(
+    stored: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    prefix: str,
+    path: Path | None,
+    module: Module | None,
+) -> Description:
+    places = {key: prefix + key for key in KEYS if prefix and key not in overrides}
+    given = {**stored, **overrides}
+    if overrides.keys() & LAYOUT_KEYS:
+        replaced = {key: stored[key] for key in LAYOUT_KEYS if key in stored}
+        given = {
+            key: value for key, value in given.items() if key in overrides or key not in replaced
+        }
+        given = keep_extents(given, replaced.get("layout"), places)
+    described = check_tile(given, places, module.aliases if module else {})
+    return replace(
+        described, path=str(path) if path else None, is_ir=bool(module and module.arrays)
+    )
+
+
+def _read_tables(given: object, outer: Mapping[str, Any], is_ir: bool) -> dict[str, dict[str, Any]]:
+    """Return each array's keys by its name, with its alias as a list of names."""
+    if stray := [key for key in _KERNEL_KEYS if key in outer]:
+        raise InputError(f"one of swizgen's own kernels has its own arrays. Leave out {stray[0]}.")
+    entries = given if isinstance(given, list | tuple) else [given]
+    if not entries or (len(entries) > MAX_ARRAYS and not is_ir):
+        raise InputError(f"expected 1 to {MAX_ARRAYS} arrays, found {len(entries):,}.")
+    tables: dict[str, dict[str, Any]] = {}
+    for number, entry in enumerate(entries, 1):
+        with error_context(f"number {number}"):
+            if late := [key for key in ("constants", *_KERNEL_KEYS) if key in values.table(entry)]:
+                raise InputError(f"{late[0]} is not an array's. Move it above the first [[array]].")
+            table = values.normalize_keys(entry, _ARRAY_KEYS, _ALIASES)
+            if "name" not in table:
+                raise InputError('name is missing. Give it, such as name = "q".')
+            with error_context("name"):
+                name = check_name(values.text(table["name"]))
+                if (not is_ir and name in _TAKEN_NAMES) or name.lower() in map(str.lower, tables):
+                    raise InputError(f"{name!r} is taken. Choose another.")
+        tables[name] = table
+    for name, table in tables.items():
+        with error_context(f"{name}: alias"):
+            table["alias"] = [*dict.fromkeys(map(values.text, values.as_list(table.get("alias"))))]
+            for host in table["alias"]:
+                if host not in tables:
+                    raise unknown_name_error("array", host, tables)
+                if tables[host].get("alias"):
+                    raise InputError(f"{host} is an alias too. Name arrays with their own memory.")
+    for (first, one), (second, other) in combinations(tables.items(), 2):
+        ours, theirs = set(one["alias"]), set(other["alias"])
+        if ours & theirs and ours - theirs and theirs - ours:
+            raise InputError(
+                f"{first} and {second} share only some of the arrays that they alias, which no "
+                "union can express. Give one of them all of the other's."
+            )
+    return tables
 
 
 def _override_constants(stored: object, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -88,66 +245,56 @@ def _all_strings(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _load(source: Source) -> tuple[dict[str, Any], Path | None]:
+def _load(source: Source) -> tuple[dict[str, Any], Path | None, Module | None]:
     if not isinstance(source, str | os.PathLike):
-        return values.normalize_keys({} if source is None else source, _KEYS, _ALIASES), None
-    path = values.input_path(source, "description", ".toml")
+        return _read_keys({} if source is None else source), None, None
+    path = values.input_path(source, "description", ".toml", ".ttgir")
     with error_context(str(path)):
-        return values.normalize_keys(_read_toml(path), _KEYS, _ALIASES), path
+        if path.suffix.lower() in (".cu", ".cuh", ".ptx", ".cubin"):
+            raise InputError("is a kernel, and not a description. Give it to `swizgen trace`.")
+        if path.suffix.lower() in (".ttgir", ".mlir"):
+            module = read_ttgir(_read_text(path, MAX_IR_BYTES))
+            return _module_keys(module), path, module
+        return _read_keys(_read_toml(_read_text(path, MAX_FILE_BYTES))), path, None
 
 
-def _check(given: Mapping[str, Any], places: Mapping[str, str]) -> Description:
-    def read(key: str, reader: Callable[..., T], *context: object) -> T | None:
-        with error_context(places.get(key, key)):
-            return reader(given[key], *context) if key in given else None
+def _read_keys(table: object) -> dict[str, Any]:
+    keys = values.normalize_keys(table, (*KEYS, "array"), _ALIASES)
+    if "array" in keys and "access" in keys:
+        raise InputError("each array has its own accesses. Write [[array.access]] for [[access]].")
+    return keys
 
-    constants = read("constants", _read_constants) or {}
-    description = Description(
-        dtype=read("dtype", values.dtype),
-        shape=read("shape", values.shape, constants),
-        chunk=read("chunk", values.chunk, constants),
-        swizzle_size=read("swizzle_size", values.byte_count, constants),
-        layout=read("layout", values.layout),
-        name=read("name", lambda name: check_name(values.text(name))),
-        stages=read("stages", values.positive, constants) or 1,
-        extra_memory=read("extra_memory", values.extra_memory, constants) or 0,
-        threads=read("threads", values.threads, constants) or Description.threads,
-        constants=constants,
-        kernel=read("kernel", values.text),
-        design=read("design", values.text),
-        size=read("size", values.array_size, constants),
-        axes=read("axes", values.axes, constants),
-        places=places,
+
+def _module_keys(module: Module) -> dict[str, Any]:
+    """Return the IR's buffers. If it only defines layouts, its one shared layout is the tile's."""
+    if module.arrays:
+        return {"array": module.arrays}
+    shared = [text for text in module.aliases.values() if re.match(r"#[\w.]*shared\w*<", text)]
+    if len(shared) == 1 and not module.left_out:
+        return {"layout": shared[0]}
+    raise InputError(
+        " ".join(
+            [
+                "has no shared buffer that is stored to or loaded from.",
+                *module.left_out[:1],
+                *module.notes,
+            ]
+        )
     )
-    with description.at("layout"):
-        if description.layout and description.swizzle_size:
-            raise InputError("give a layout or a swizzle size, not both.")
-    if "access" not in given:
-        return description
-    accesses = read("access", read_accesses, replace(description, dtype=description.element))
-    return replace(description, accesses=accesses or ())
 
 
-def _read_constants(table: object) -> dict[str, int]:
-    """Each constant may use those before it."""
-    constants: dict[str, int] = {}
-    for name, value in values.table(table).items():
-        with error_context(values.variable(name, constants)):
-            constants[name] = values.integer(value, constants)
-    return constants
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    if path.suffix.lower() in (".cu", ".cuh", ".ptx", ".cubin"):
-        raise InputError("is a kernel, and not a description. Give it to `swizgen trace`.")
+def _read_text(path: Path, most_bytes: int) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(most_bytes + 1)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"is larger than the limit of {MAX_FILE_BYTES // 1024} KiB.")
-    text = decode_file(data).replace("\N{NO-BREAK SPACE}", " ")
+    if len(data) > most_bytes:
+        raise InputError(f"is larger than the limit of {most_bytes // 1024:,} KiB.")
+    return decode_file(data).replace("\N{NO-BREAK SPACE}", " ")
+
+
+def _read_toml(text: str) -> dict[str, Any]:
     if _LONG_KEY.search(text):
         raise InputError("nests too deeply to be a description.")
     try:

@@ -17,10 +17,11 @@ from swizgen.errors import InputError, unknown_name_error
 from swizgen.expr.evaluate import evaluate_constant
 from swizgen.expr.parse import strip_comments
 from swizgen.layout.dtypes import DType, parse_dtype, type_bytes
-from swizgen.layout.layout import MAX_BYTES, Layout
+from swizgen.layout.layout import MAX_BYTES, MAX_RANK, Layout
 from swizgen.text import join_words
 
 MAX_AXES = 8
+MAX_LETS = 64
 _MAX_PATH, _MAX_PATH_PART = 4096, 255  # characters
 
 _MAX_DEPTH = 16
@@ -138,7 +139,14 @@ def layout(value: object) -> str:
     """Read a layout's text, or a result's `layout`. The chunk formula's name cannot be parsed."""
     if isinstance(value, Layout):
         return value.expression if value.formula else value.notation
-    return text(strip_comments(text(value)))
+    return text(strip_comments(printed(value))).replace("\N{RING OPERATOR}", "o")
+
+
+def printed(value: Any) -> str:
+    """Read text, or a layout of Gluon's, CuTe DSL's or pycute's as it prints."""
+    if type(value).__module__.partition(".")[0] in ("triton", "cutlass", "pycute"):
+        value = str(value.value if type(value).__name__ == "constexpr" else value)
+    return text(value).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def integer(value: object, constants: Constants) -> int:
@@ -176,16 +184,14 @@ def sizes(value: object, constants: Constants, most: int) -> list[int]:
     return [positive(part, constants) for part in parts]
 
 
-def shape(value: object, constants: Constants) -> tuple[int, int]:
-    """Read rows and columns. A single size is one row.
+def shape(value: object, constants: Constants) -> tuple[int, ...]:
+    """Read a tile's sides. A single size is one row.
 
-    >>> shape("64x96", {}), shape(["N / 2", "0x10"], {"N": 8}), shape(1024, {})
-    ((64, 96), (4, 16), (1, 1024))
+    >>> shape("64x96", {}), shape(["N / 2", "0x10", 3], {"N": 8}), shape(1024, {})
+    ((64, 96), (4, 16, 3), (1, 1024))
     """
-    *more, rows, cols = 1, *array_size(value, constants)
-    if more[1:]:
-        raise InputError("a tile has one or two sizes. For several copies of it, give its stages.")
-    return rows, cols
+    sides = array_size(value, constants, MAX_RANK)
+    return sides if len(sides) > 1 else (1, *sides)
 
 
 def array_size(value: object, constants: Constants, most: int = MAX_AXES) -> tuple[int, ...]:
@@ -248,12 +254,19 @@ def extra_memory(value: object, constants: Constants) -> int:
 
 
 def variable(name: str, taken: Collection[str]) -> str:
-    """Read the name of a constant or a loop variable."""
+    """Read the name of a constant, a `let` or a loop variable."""
     if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
         raise InputError(f"{name!r:.60} is not a C name.")
     if name in taken or name in ("row", "col", "index", "tid", "lane", "warp"):
         raise InputError(f"{name!r} already has a meaning. Choose another name.")
     return name
+
+
+def lets(value: object, taken: Collection[str]) -> dict[str, str]:
+    """Read named sub-expressions. They are parsed with each access that uses them."""
+    if len(table(value)) > MAX_LETS:
+        raise InputError(f"{len(table(value)):,} names is past the limit of {MAX_LETS}.")
+    return {variable(name, taken): str(each) for name, each in table(value).items()}
 
 
 def check_name(name: str) -> str:

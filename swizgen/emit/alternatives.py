@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from math import prod
 
 from swizgen.arch import LINE, WARP
 from swizgen.arithmetic import ceil_div, ceil_log2
@@ -13,6 +14,7 @@ from swizgen.layout.gluon import ELEMENT_BITS, candidate_subtiles
 from swizgen.layout.layout import Layout, padded
 from swizgen.solver.padding import find_best_padding
 from swizgen.solver.solution import solve_description, solve_in_subtiles, usable_modes, with_stages
+from swizgen.text import format_shape
 
 
 def inexpressible_error(
@@ -43,9 +45,8 @@ def _best_alternatives(built: Build, fits: Callable[[Build], bool]) -> list[Buil
     description = built.description
     allowed = max(description.extra_memory, built.layout.extra_bytes)
     found: list[Build] = []
-    for layout in (
-        rank_layouts(_candidates(built), description.requests) if description.requests else ()
-    ):
+    candidates = (layout.on(description.tile) for layout in _candidates(built))
+    for layout in rank_layouts(candidates, description.requests) if description.requests else ():
         is_within_memory = layout.extra_bytes * description.stages <= allowed
         if is_within_memory or not found:
             other = build_with_layout(
@@ -61,7 +62,7 @@ def _best_alternatives(built: Build, fits: Callable[[Build], bool]) -> list[Buil
 def _candidates(built: Build) -> Iterator[Layout]:
     """Yield layouts to try. Ties go to the first, so TMA's modes lead: every target has those."""
     description = built.description
-    tile, vector = description.tile, description.vector
+    tile, vector = description.view, description.vector
     modes = usable_modes(description.workload)
     yield from (each.layout for each in modes if each.mode or description.units)
     if description.units:
@@ -72,7 +73,7 @@ def _candidates(built: Build) -> Iterator[Layout]:
     every = [
         subtile
         for subtile in reversed(candidate_subtiles(tile))
-        if subtile.cols >= tile.cols & -tile.cols
+        if subtile.cols >= tile.cols & -tile.cols and len(tile.shape) == 2
     ]
     tall = [subtile for subtile in every if subtile.rows >= min(WARP, tile.rows)]
     searched = dict.fromkeys(
@@ -90,12 +91,13 @@ def _candidates(built: Build) -> Iterator[Layout]:
 
 def _suggest_other_tile(built: Build, target: str) -> Iterator[str]:
     tile = built.layout.tile
-    rows, cols = 1 << ceil_log2(tile.rows), 1 << ceil_log2(tile.cols)
+    *outer, cols = (1 << ceil_log2(extent) for extent in tile.shape)
     if built.layout.stages > 1:  # each starts on a line
-        cols = max(cols, tile.dtype.elements_in(LINE) // rows)
-    if target == "Gluon" and tile.dtype.bits not in ELEMENT_BITS:
-        dtype, unit = ("u8", 8) if tile.dtype.bits < 8 else ("u64", 64)
-        flags = f"--dtype {dtype} --tile {tile.rows}x{ceil_div(tile.cols * tile.dtype.bits, unit)}"
+        cols = max(cols, tile.dtype.elements_in(LINE) // prod(outer))
+    if target == "Gluon" and (tile.dtype.bits not in ELEMENT_BITS or tile.dtype.packed_bits):
+        dtype, unit = ("u8", 8) if tile.dtype.bits <= 8 else ("u64", 64)
+        shape = format_shape((*tile.shape[:-1], ceil_div(tile.cols * tile.dtype.bits, unit)))
+        flags = f"--dtype {dtype} --tile {shape}"
         yield "Use --target cuda or ptx." if built.plan else f"Describe its bits as {flags}."
-    elif (rows, cols) != (tile.rows, tile.cols):
-        yield f"Round the tile up, and solve that: --tile {rows}x{cols}."
+    elif (*outer, cols) != tile.shape:
+        yield f"Round the tile up, and solve that: --tile {format_shape((*outer, cols))}."

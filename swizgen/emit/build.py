@@ -1,13 +1,13 @@
 """The pipeline that every command runs: description, plan, layout, proof."""
 
 import shlex
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from swizgen.arch import DEFAULT_ARCH, HOPPER, LINE, STATIC_SHARED_BYTES, VECTOR_BYTES, WORD, Arch
 from swizgen.banks.report import AccessCost, count_accesses, total_wavefronts
 from swizgen.description.model import Description
+from swizgen.emit.assumptions import assumption_notes, layout_notes
 from swizgen.errors import InputError, SwizgenError
 from swizgen.kernels.plan import LaunchSpec, Plan, family_of
 from swizgen.layout.layout import Layout
@@ -21,7 +21,6 @@ from swizgen.solver.solution import (
     solve_description,
     with_stages,
 )
-from swizgen.text import pluralize
 
 
 class ProofError(SwizgenError):
@@ -31,7 +30,9 @@ class ProofError(SwizgenError):
         failure = proof.failure
         command = shlex.join(["swizgen", "solve", *filter(None, [path])])
         fix = f"Run `{command}` for a layout that fits."
-        super().__init__("\n".join([f"{place}: {failure.claim}", *failure.reasons, fix]))
+        super().__init__(
+            "\n".join([f"{place}: {failure.claim}", *failure.reasons, *proof.notes, fix])
+        )
         self.proof, self._arguments = proof, (place, proof, path)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -72,14 +73,7 @@ class Build:
 
     @property
     def alignment(self) -> int:
-        """Return the tile's alignment in bytes. Counts of wavefronts assume at least a word."""
-        tile = self.layout.tile
-        # Vectors wider than a chunk can still run across the ends of uneven rows.
-        uneven = tile.rows > 1 and tile.cols % tile.dtype.elements_in(VECTOR_BYTES)
-        chunk = tile.dtype.bytes_in(self.description.vector)
-        # A copy's count assumes that the tile starts on a line.
-        line = LINE if any(each.source for each in self.description.accesses) else WORD
-        return max(VECTOR_BYTES if uneven else WORD, chunk, line, self.layout.address_alignment)
+        return find_alignment(self.description, self.layout)
 
     @property
     def tensor_map(self) -> TensorMap | None:
@@ -88,7 +82,7 @@ class Build:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return assumption_notes(self.description, self.plan, self.costs)
+        return assumption_notes(self.description, self.plan, self.costs, self.tile_proof)
 
     def dynamic_bytes(self, spec: LaunchSpec) -> str:
         """Return an expression for the shared memory that a launch must supply."""
@@ -107,7 +101,8 @@ class Build:
     def require_proof(self) -> None:
         if self.has_tile and not self.proof.proved:
             key = "swizzle_size" if self.layout.formula else "layout"
-            raise ProofError(self.description.place(key), self.proof, self.description.path)
+            proof = replace(self.proof, notes=layout_notes(self.description, self.proof))
+            raise ProofError(self.description.place(key), proof, self.description.path)
 
     def require_fit(self, arch: Arch) -> None:
         if self.has_tile:
@@ -126,7 +121,7 @@ def build(description: Description, arch: Arch = DEFAULT_ARCH) -> Build:
         built = _build_for_other_accesses(description, plan)
     else:
         built = build_with_layout(
-            description, *choose_layout(description, description.vector), plan
+            description, *choose_layout(description, description.narrow(1).vector), plan
         )
     if plan:
         built.require_fit(arch)
@@ -153,9 +148,10 @@ def build_solved(description: Description) -> tuple[Build, Solved]:
 def build_with_layout(
     description: Description, layout: Layout, solved: Solved | None = None, plan: Plan | None = None
 ) -> Build:
+    description = description.under(layout)
     vector = description.vector
     with description.at("layout"):
-        proof = prove_layout(layout, vector, description.units)
+        proof = prove_layout(layout, vector, description.units, axis=description.vector_axis)
     # The claim about chunks is one about rows, so it does not cover these.
     if description.accesses and description.workload.crosses_rows:
         crossing = [each for each in description.requests if each.crosses_rows]
@@ -163,46 +159,25 @@ def build_with_layout(
     return Build(description, plan, proof, solved)
 
 
-def plan_with_tile(description: Description) -> tuple[Description, Plan | None]:
+def plan_with_tile(
+    description: Description, arch: Arch = DEFAULT_ARCH
+) -> tuple[Description, Plan | None]:
     """Return the description as its kernel's planner completes it. It must have a tile."""
-    description, plan = _plan_kernel(description, DEFAULT_ARCH)
+    description, plan = _plan_kernel(description, arch)
     if plan and not description.shape:
         raise _no_tile_error()
     return description, plan
 
 
-def assumption_notes(
-    description: Description, plan: Plan | None, costs: Sequence[AccessCost]
-) -> tuple[str, ...]:
-    """Return what the counts assume, where that is not what the user described."""
-    if plan:
-        return plan.notes
-    if description.accesses or not description.requests:
-        return (*_note_sources(costs, description), *_note_atomics(costs, description))
-    size = description.requests[0].bytes
-    return (
-        "No access is given, so accesses along rows and down columns are assumed, "
-        f"{pluralize(size, 'byte')} a lane. Give your kernel's, such as --access fill,ldmatrix.",
-    )
-
-
-def _note_sources(costs: Sequence[AccessCost], description: Description) -> Iterator[str]:
-    if copies := [cost for cost in costs if cost.accuracy != "exact"]:
-        is_bound = all(cost.accuracy == "lower bound" for cost in copies)
-        yield (
-            f"With no source, cp.async is counted only on its shared side, which is "
-            f"{'a lower bound' if is_bound else 'an estimate'}. Give {copies[0].name!r} the "
-            f"pitch of its matrix in elements, as in source_pitch={description.tile.cols}."
-        )
-
-
-def _note_atomics(costs: Sequence[AccessCost], description: Description) -> Iterator[str]:
-    for cost in (each for each in costs if each.op == "atom.add"):
-        if cost.bytes > WORD or description.element.name.startswith(("f", "bf")):
-            yield (
-                f"On an H100, an atomic add of a float or of 8 bytes is a loop around a "
-                f"compare-and-swap. For such a type, describe {cost.name!r} as atom.cas."
-            )
+def find_alignment(description: Description, layout: Layout) -> int:
+    """Return the tile's alignment in bytes. Counts of wavefronts assume at least a word."""
+    view = description.view
+    # Vectors wider than a chunk can still run across the ends of uneven rows.
+    uneven = view.rows > 1 and view.cols % view.dtype.elements_in(VECTOR_BYTES)
+    chunk = view.dtype.bytes_in(description.under(layout).vector)
+    # A copy's count assumes that the tile starts on a line.
+    line = LINE if any(each.source for each in description.accesses) else WORD
+    return max(VECTOR_BYTES if uneven else WORD, chunk, line, layout.address_alignment)
 
 
 def _no_tile_error() -> InputError:

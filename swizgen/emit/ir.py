@@ -36,7 +36,7 @@ class Node:
     name: str | None = field(default=None, compare=False)
 
 
-Value = Node | int | str  # an int is a constant, and a str is `row` or `col`
+Value = Node | int | str  # an int is a constant, and a str is a coordinate such as `row`
 
 
 def type_of(value: Value) -> str:
@@ -62,8 +62,8 @@ def lower(layout: Layout) -> Value:
     tile = layout.tile
     if tile.elements > MAX_ELEMENTS:
         raise InputError(f"this target takes tiles of up to {MAX_ELEMENTS:,} elements, not {tile}.")
-    rows, cols = np.ogrid[: tile.rows, : tile.cols]
-    return _lower(layout.tree, {"row": rows.astype(INT), "col": cols.astype(INT)}).value
+    coordinates = np.indices(tile.shape, INT, sparse=True)
+    return _lower(layout.tree, dict(zip(tile.axes, coordinates, strict=True))).value
 
 
 class _Lowered(NamedTuple):

@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from swizgen.arch import HOPPER, LINE, STATIC_SHARED_BYTES, Arch
+from swizgen.arch import HOPPER, LINE, STATIC_SHARED_BYTES, WITH_TCGEN05, Arch
 from swizgen.banks.report import count_accesses, total_wavefronts, weighted_wavefronts
 from swizgen.description.model import Description
 from swizgen.description.reader import read_description
+from swizgen.emit.assumptions import list_blackwell_features
 from swizgen.emit.build import Build, build, build_with_layout
 from swizgen.emit.files import read_command
 from swizgen.emit.sources import Files, read_layout_flags
@@ -55,7 +56,7 @@ def _memory_notes(built: Build, target: str, arch: Arch) -> Iterator[str]:
             f"multiple of {layout.formula.v}, so {built.name}::chunk does not count them."
         )
     if layout.bytes > arch.shared_bytes:
-        yield f"A block on {arch.name} can have only {arch.shared_bytes:,} bytes of shared memory."
+        yield arch.describe_limit()
     elif layout.bytes > STATIC_SHARED_BYTES and target != "triton":
         who = "the launchers opt" if built.plan else "your launch must opt"
         yield f"Past 48 KiB shared memory is dynamic, and {who} in to it."
@@ -64,6 +65,16 @@ def _memory_notes(built: Build, target: str, arch: Arch) -> Iterator[str]:
 def _target_notes(built: Build, target: str, arch: Arch, files: Files) -> Iterator[str]:
     if built.has_tile and built.tensor_map and not arch.supports("tma"):
         yield f"{arch.name} has no TMA and no wgmma. The offsets hold all the same."
+    for feature in (
+        list_blackwell_features(built.description, built.proof) if built.has_tile else ()
+    ):
+        has_it = (
+            arch.number in WITH_TCGEN05
+            if "tcgen05" in feature
+            else arch.number >= WITH_TCGEN05.start
+        )
+        if not has_it:
+            yield f"{arch.name} does not have {feature}. The offsets hold all the same."
     version = ptx_version(files[f"{built.name}.ptx"]) if target == "ptx" else None
     if version and not is_portable_version(version, arch):
         yield f"This is PTX {version}, so the driver must be as new as the NVRTC that wrote it."
@@ -71,7 +82,7 @@ def _target_notes(built: Build, target: str, arch: Arch, files: Files) -> Iterat
         yield "This PTX runs on sm_90 alone. That of --design mma also runs on later GPUs."
     is_in_tma_mode = built.has_tile and built.proof.tma and built.alignment >= LINE
     if is_in_tma_mode and not built.proof.tensor_map:
-        yield f"There is no tensor map. {built.proof.inexpressible['tma']}"
+        yield f"No tensor map was found. {built.proof.inexpressible['tma']}"
     if target == "triton" and (gluon := built.proof.gluon):
         tile = built.layout.tile
         size = gluon.to_layout(tile).slots
@@ -93,7 +104,7 @@ def _conflict_notes(built: Build, target: str) -> Iterator[str]:
     if not built.solved:
         with suppress(InputError):  # without padding, these rows misalign the vectors
             best = solve_description(description).layout
-            best_costs = count_accesses(best, description.requests)
+            best_costs = count_accesses(best, description.under(best).requests)
             if weighted_wavefronts(best_costs) < weighted_wavefronts(costs):
                 layout = with_stages(best, description)
                 inexpressible = target in LIMITED_TARGETS and why_inexpressible(

@@ -32,7 +32,7 @@ _MAX_NAME = 56  # characters of a name
 class Cell:
     """One cell of a panel, which is what one lane of the access would move."""
 
-    element: tuple[int, int]  # its first
+    element: tuple[int, ...]  # its first
     bank: int  # its first
     lanes: tuple[int, ...]  # those of the request that do move it
     in_phase: bool  # one of them is in the request's busiest phase
@@ -45,7 +45,8 @@ class Panel:
     layout: Layout
     cost: RequestCost
     folded: bool  # the tile is drawn as its row-major index, a line at a time
-    rows: tuple[int, ...]  # of each row drawn: its number, or if folded its first index
+    axis: str  # that runs across the picture
+    rows: tuple[str, ...]  # of each row drawn: its coordinates, or if folded its first index
     columns: tuple[int, ...]  # of each column drawn: its first element
     cells: tuple[tuple[Cell | None, ...], ...]  # None is past the tile's end
     # For each bank that a cell can start in, the busiest phase's lanes: a group to a wavefront.
@@ -58,7 +59,7 @@ class Panel:
 
 
 def make_panel(layout: Layout, requests: Requests, request: int) -> Panel:
-    tile, vector = layout.tile, requests.vector
+    tile, vector = requests.tile, requests.vector
     cost, indices = explain_request(layout, requests, request), requests.indices[request]
     lanes = np.flatnonzero(indices != INACTIVE)
     phases = lanes // lanes_per_phase(requests.instruction, requests.bytes, indices[None])
@@ -74,14 +75,21 @@ def make_panel(layout: Layout, requests: Requests, request: int) -> Panel:
 
     def cell(index: int, bank: int) -> Cell | None:
         here = tuple(np.flatnonzero(indices == index).tolist())
-        element, in_phase = divmod(index, tile.cols), any(lane in busy for lane in here)
+        element, in_phase = (
+            tile.element(min(index, tile.elements - 1)),
+            any(lane in busy for lane in here),
+        )
         return Cell(element, bank, here, in_phase) if index + vector <= tile.elements else None
+
+    def label(row: int) -> str:
+        return str(row * pitch) if folded else ",".join(map(str, tile.coordinate(row * pitch)[:-1]))
 
     return Panel(
         layout,
         cost,
         folded,
-        tuple((rows * (pitch if folded else 1)).tolist()),
+        "index" if folded else tile.reorder(tile.axes)[-1],
+        tuple(map(label, rows.tolist())),
         tuple(columns.tolist()),
         tuple(tuple(map(cell, *row)) for row in zip(starts.tolist(), banks.tolist(), strict=True)),
         _queues(requests, byte_addresses(layout, requests, indices), busy),
@@ -124,7 +132,8 @@ def render_svg(headings: Sequence[str], panels: Mapping[str, Panel]) -> str:
         for key, panel in panels.items()
     ]
     grid = cell * max(len(first.columns), len(first.queues))
-    widths = [_LABELS + max(grid, _width(lines)) + _GAP for lines in captions]
+    labels = max(_LABELS, 6 * max(map(len, first.rows)))
+    widths = [labels + max(grid, _width(lines)) + _GAP for lines in captions]
     depth = min(max(panel.depth for panel in panels.values()), _MAX_WAVEFRONTS)
     return render_template(
         "svg/picture.svg",
@@ -134,7 +143,7 @@ def render_svg(headings: Sequence[str], panels: Mapping[str, Panel]) -> str:
         ),
         width=max(sum(widths) - _GAP, _width(headings)) + 2 * _MARGIN,
         margin=_MARGIN,
-        labels=_LABELS,
+        labels=labels,
         cell=cell,
         cell_height=_CELL_HEIGHT,
         rows=len(first.rows),

@@ -23,13 +23,13 @@ _UNTYPED = ("and", "or", "xor", "shl", "brev", "popc", "selp", "lop3", "mov")
 
 @dataclass(frozen=True)
 class Program:
-    """Instructions that read `row` and `col`. Only the last writes `offset`."""
+    """Instructions that read the coordinates. Only the last writes `offset`."""
 
     registers: dict[str, list[str]]  # the temporaries of each type
     instructions: list[tuple[str, list[str]]]
 
     def lines(self, **names: str) -> list[str]:
-        """Return the PTX, with `row`, `col` and `offset` under other `names`."""
+        """Return the PTX, with the coordinates and `offset` under other `names`."""
         return [f".reg .{kind} {', '.join(each)};" for kind, each in self.registers.items()] + [
             f"{opcode} {', '.join(names.get(operand, operand) for operand in operands)};"
             for opcode, operands in self.instructions

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 # Kernels that only move elements see them as bits, so they need no header for half or fp8.
-_BITS_TYPES = {
+BITS_TYPES = {
     1: "unsigned char",
     2: "unsigned short",
     4: "unsigned int",
@@ -29,18 +29,20 @@ def render_with_layout(template: str, layout: Layout, **context: object) -> str:
 
 
 def layout_context(layout: Layout) -> dict[str, object]:
-    """Return the `layout`, its `tile`, its C `accessor` and an element's `bits_type`."""
-    bits_type = _BITS_TYPES[layout.tile.dtype.bytes]
+    """Return the `layout`, its `tile` and C `accessor`, and the names that C++ has for them."""
+    tile, bits_type = layout.tile, BITS_TYPES[layout.tile.dtype.bytes]
     return {
         "layout": layout,
-        "tile": layout.tile,
+        "tile": tile,
         "accessor": _accessor(layout),
         "bits_type": bits_type,
+        "axes": tile.axes,
+        "extents": (*(f"extent{k}" for k in range(len(tile.shape) - 2)), "rows", "cols"),
     }
 
 
 def render_template(template: str, **context: object) -> str:
-    return _environment().get_template(f"{template}.j2").render(bits_types=_BITS_TYPES, **context)
+    return _environment().get_template(f"{template}.j2").render(bits_types=BITS_TYPES, **context)
 
 
 def _accessor(layout: Layout) -> dict[str, object]:

@@ -66,6 +66,7 @@ def _context(built: Build) -> dict[str, object]:
     if built.has_tile:
         context["chunk"], context["method"] = built.description.vector, built.proof.method
         context["alignment"], context["tensor_map"] = built.alignment, built.tensor_map
+        context["vector_axis"] = built.description.vector_axis
         context |= layout_context(built.layout)
     return context
 
@@ -120,8 +121,10 @@ def _regeneration_command(built: Build, target: str, arch: Arch | None) -> str:
 def read_layout_flags(command: str) -> dict[str, str]:
     """Return a command's layout flags as a description's keys, or none if it is for a kernel."""
     words = shlex.split(command)[2:]
+    if not words[0].startswith("-"):  # it is of a description with several arrays
+        return {}
     flags = {flag.lstrip("-"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
-    wanted = ("dtype", "tile", "stages", "access", "chunk", "swizzle-size", "layout")
+    wanted = ("dtype", "tile", "stages", "access", "chunk", "swizzle-size", "layout", "vector-axis")
     return {} if "kernel" in flags else {key: flags[key] for key in wanted if key in flags}
 
 
@@ -131,6 +134,8 @@ def _layout_flags(built: Build) -> dict[str, str]:
     flags = {"stages": str(layout.stages)} if layout.stages > 1 and not built.plan else {}
     if description.units and not built.plan:
         flags["access"] = ",".join(description.units)
+    if description.vector_axis != -1:
+        flags["vector-axis"] = str(description.vector_axis)
     flags["chunk"] = str(dtype.bytes_in(formula.v if formula else description.vector))
     if formula:
         return flags | {"swizzle-size": str(dtype.bytes_in(formula.nx))}

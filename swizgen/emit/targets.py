@@ -1,6 +1,7 @@
 """The files that each target makes of a build. Their names differ, so they can share a folder."""
 
 from collections.abc import Callable
+from math import gcd
 
 from swizgen.arch import Arch
 from swizgen.arithmetic import ceil_log2
@@ -78,7 +79,7 @@ def _render_ptx(built: Build, arch: Arch) -> Files:
 
 
 def _render_cute(built: Build, _: Arch) -> Files:
-    cute, tile = built.proof.equivalents.cute, built.layout.tile
+    cute, layout, tile = built.proof.equivalents.cute, built.layout, built.layout.tile
     assert cute is not None
     return render_stamped(
         built,
@@ -86,7 +87,10 @@ def _render_cute(built: Build, _: Arch) -> Files:
         "cute",
         cute=cute,
         span=1 << ceil_log2(cute.strides.cosize),
+        staged=cute.with_stages(layout.stages, layout.stage_size),
+        run=gcd(cute.max_vector, layout.stage_size if layout.stages > 1 else 0),
         rounded=cute.strides.size > tile.elements,
+        last=layout.offset(*(extent - 1 for extent in tile.shape)),
     )
 
 

@@ -23,7 +23,7 @@ def render_triton_files(built: Build, _: Arch) -> Files:
 def _gluon_context(built: Build) -> dict[str, object]:
     layout, gluon, dtype = built.layout, built.proof.gluon, built.layout.tile.dtype
     assert gluon is not None
-    (down, across), (rows, cols) = gluon.grid(layout.tile), gluon.subtile
+    (*_, down, across), (*_, rows, cols) = gluon.grid(layout.tile), gluon.subtile
     modes = [("stage", layout.stages), (f"col // {cols}", across), (f"row // {rows}", down)]
     strides = [across * down, down, 1]
     count = layout.stages * across * down
@@ -32,7 +32,7 @@ def _gluon_context(built: Build) -> dict[str, object]:
         "gluon": gluon,
         "statements": to_triton(lower(layout)),
         "gluon_type": _GLUON_TYPES.get(dtype.name, integer),
-        "shape": [count, rows, cols] if count > 1 else [rows, cols],
+        "shape": [count, *gluon.subtile] if count > 1 else [*gluon.subtile],
         "index": " + ".join(
             f"{mode} * {stride}" if stride > 1 else mode
             for (mode, extent), stride in zip(modes, strides, strict=True)
@@ -54,7 +54,7 @@ def why_not_gluon(built: Build) -> str | None:
 
 
 def to_triton(result: Value) -> list[str]:
-    """Return the body of a function of `row` and `col`.
+    """Return the body of a function of the coordinates.
 
     >>> index = Node("+", INT, (Node("*", INT, ("row", 96)), "col"), name="i")
     >>> to_triton(Node("^", INT, (index, Node("&", INT, (Node(">>", INT, (index, 3)), 24)))))

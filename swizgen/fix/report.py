@@ -1,5 +1,6 @@
 """These are the results of `fix`. Each count is from a trace of compiled code."""
 
+import html
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,6 +45,7 @@ class Fix(Result):
     _KEYS = """kernel arch block before after ideal patch arguments arrays resources_before
         resources_after gpu files written passed notes"""
     _SHOWN = "kernel before after ideal"
+    _REPORT = "fixes:lines"
 
     kernel: str
     arch: str
@@ -61,6 +63,12 @@ class Fix(Result):
     files: tuple[Path, ...] = ()  # that the patch changes
     written: bool = False
     patch_bytes: bytes = b""  # the diff, in the files' own encodings
+
+    def __str__(self) -> str:
+        return self.patch + super().__str__()
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.patch)}</pre>{super()._repr_html_()}"
 
     @property
     def passed(self) -> bool:

@@ -12,8 +12,9 @@ from typing import Any
 from swizgen.arch import VECTOR_BYTES, WARP
 from swizgen.arithmetic import round_up
 from swizgen.banks.model import parse_op
-from swizgen.description.access import Access, row_walk
+from swizgen.description.access import Access
 from swizgen.description.model import Description
+from swizgen.description.walks import row_walk
 from swizgen.errors import InputError
 from swizgen.kernels.plan import Call, Case, Family, LaunchSpec, Operand, Plan
 from swizgen.layout.layout import Tile

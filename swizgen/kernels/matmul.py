@@ -22,8 +22,9 @@ import numpy as np
 
 from swizgen.arch import HOPPER, VECTOR_BYTES, WARP, Arch
 from swizgen.banks.model import parse_op
-from swizgen.description.access import Access, pitched_source, row_walk, unit_access
+from swizgen.description.access import Access
 from swizgen.description.model import Description
+from swizgen.description.walks import row_walk, unit_access
 from swizgen.errors import InputError
 from swizgen.kernels.plan import (
     Call,
@@ -37,7 +38,7 @@ from swizgen.kernels.plan import (
 )
 from swizgen.layout.dtypes import DType
 from swizgen.layout.layout import Tile
-from swizgen.layout.tma import tma_layout
+from swizgen.layout.tma import Mode, tma_layout
 
 _DTYPES = {"simt": ("f32",), "mma": ("f16", "bf16"), "wgmma": ("f16", "bf16")}
 _K_MAJOR = {"a_k_major": "!a_by_columns", "b_k_major": "b_by_columns"}  # as template arguments
@@ -164,7 +165,7 @@ def _plan_mma(description: Description) -> Plan:
     fills: dict[str, Any] = {"tile": range(sum(_MMA_TILES)), "down": range(0, _DIM, threads // 8)}
     fill = _access("fill", "cp.async.cg", "down + tid / 8", "tid % 8 * 8", **fills)
     accesses = (
-        replace(fill, source=pitched_source(_DIM)),  # as for any rows that start on 128 bytes
+        replace(fill, source=f"row * {_DIM} + col"),  # as for any rows that start on 128 bytes
         _access("read A", "ldmatrix.x4", "m + lane % 16", "k + lane / 16 * 8", k=by_16, m=by_16),
         _access(
             "read B", "ldmatrix.x4.trans", "k + lane % 16", "n + lane / 16 * 8", k=by_16, n=by_16
@@ -306,7 +307,7 @@ def _is_tma_128(description: Description) -> bool:
     tile = _plan_wgmma(description).description
     with suppress(InputError):  # planning the mma design reports what is wrong with the layout
         layout, _ = choose_layout(tile, tile.vector)
-        return np.array_equal(layout.offsets(), tma_layout(tile.tile, 128).offsets())
+        return np.array_equal(layout.offsets(), tma_layout(tile.tile, Mode(128)).offsets())
     return False
 
 

@@ -343,6 +343,12 @@ def family_of(description: Description) -> Family:
     if name not in DESIGNS:
         with description.at("kernel"):
             raise unknown_name_error("kernel", description.kernel, DESIGNS)
+    if len(description.shape or ()) > 2:
+        with description.at("shape"):
+            raise InputError(f"the {name} kernel's tile has one or two sizes.")
+    if description.vector_axis != -1:
+        with description.at("vector_axis"):
+            raise InputError(f"the {name} kernel's vectors run along rows.")
     return load_family(name)
 
 

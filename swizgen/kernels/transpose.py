@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from swizgen.arch import LINE, MAX_THREADS, SECTOR, VECTOR_BYTES, WARP
 from swizgen.arithmetic import ceil_log2, round_up
-from swizgen.description.access import column_walk, row_walk
 from swizgen.description.model import Description
+from swizgen.description.walks import column_walk, row_walk
 from swizgen.errors import InputError, SwizgenError
 from swizgen.kernels.plan import Call, Case, Family, LaunchSpec, Operand, Plan, ceil_div_text
 from swizgen.kernels.strided.box import OCTET

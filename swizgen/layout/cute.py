@@ -1,8 +1,6 @@
-"""CuTe's layouts: reading them as CuTe prints them, and converting to and from a Layout."""
+"""CuTe's composed layouts, and their conversion to and from a Layout."""
 
-import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, reduce
@@ -12,29 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from swizgen.arch import LINE
 from swizgen.arithmetic import Array, ceil_log2, is_power_of_two
 from swizgen.errors import InexpressibleError, InputError
-from swizgen.expr.evaluate import evaluate_constant
 from swizgen.expr.tree import Named
-from swizgen.layout.dtypes import DType, parse_dtype
+from swizgen.layout.dtypes import DType
 from swizgen.layout.gf2 import IDENTITY, LinearMap, Swizzle, nullspace
 from swizgen.layout.layout import MAX_ENUMERATED, Layout, Tile, apply_bases, row_major, strided
 from swizgen.layout.linear_form import NotLinearError
 from swizgen.layout.strides import Strides, coalesce
-from swizgen.text import format_shape
 
-_MAX_TEXT, _MAX_BRACKETS, _MAX_REORDERINGS = 4000, 200, 2
 _MAX_MODES = 22  # that are inferred for one axis
-
-_SWIZZLE = r"(?:cute::)?s(?:w|wizzle)?\s*<(?P<numbers>.*)>\s*(?:\{\})?"
-_ON_BYTES = re.compile(r"(?is)bytes?\s*:\s*(sw.*)|(.*>)[\s,:]*\(?(?:(?:on|in)\s+)?bytes?\)?")
-_POINTER = re.compile(r"(?i)smem_ptr(?:\[(\d{1,3})b\])?(?:\(\w*\))?")
-_ATOM = re.compile(
-    r"(?i)(?:\w+::)*Layout_(K|MN)_(?:SW(32|64|128)|INTER)_Atom(?:<([\w: ]*)>)?(?:\{\})?"
-)
-_COMPOSED = re.compile(r"\so\s(?![^<>]*>)|(?<=>)_(?=smem_ptr)")
-_STRIDED = re.compile(r"([\d\s_(),]+):([\d\s_(),]+)")
-_CPP = re.compile(r"\b(composition|tile_to_shape|ComposedLayout|Shape)\s*[(<]\s*[\w:]+\s*[<{,]")
 
 Step = Swizzle | Strides  # the strides have one axis, and reorder the offsets so far
 
@@ -87,6 +73,12 @@ class CuteLayout:
                 return all(end % period == 0 or is_power_of_two(end) for end in ends)
         return False
 
+    def with_stages(self, stages: int, stride: int) -> "CuteLayout | None":
+        """Return this with a last mode for the stages, unless the steps would tell them apart."""
+        if any(isinstance(step, Strides) or stride % step.period for step in self.steps):
+            return None
+        return replace(self, strides=Strides((*self.strides.axes, ((stages, stride),))))
+
     def to_layout(self, tile: Tile) -> Layout:
         placement = strided(tile, self.strides)
         if all(isinstance(step, Swizzle) for step in self.steps):
@@ -98,26 +90,27 @@ class CuteLayout:
             steps: tuple[Any, ...] = tuple(group)
             if kind is Swizzle:
                 bases = _compose(steps).bases[:bits]
-                tree, bits = apply_bases(bases, tree, f"i{number}"), max((0, *bases)).bit_length()
+                tree, bits = apply_bases(bases, tree, f"s{number}"), max((0, *bases)).bit_length()
                 continue
             for k, strides in enumerate(steps):
-                tree = strides.crd2idx([Named(f"{'ij'[k]}{number}", tree)])
+                tree = strides.crd2idx([Named(f"{'st'[k]}{number}", tree)])
                 slots, bits = strides.footprint, ceil_log2(strides.footprint)
         return Layout(tile, slots, str(self), opaque=tree)
 
 
-def hopper_atom(major: str, size: int, dtype: DType) -> CuteLayout:
-    """Return eight lines of `size` bytes: rows if `major` is "K", and columns if it is "MN"."""
-    lines, along = ((8, dtype.elements_in(size)),), ((dtype.elements_in(size), 1),)
-    swizzle = Swizzle(ceil_log2(size // 16), ceil_log2(dtype.elements_in(16)), 3)
+def operand_atom(major: str, size: int, dtype: DType, chunk: int = 16) -> CuteLayout:
+    """Return the tensor cores' atom: lines of `size` bytes, which are rows if `major` is "K".
+
+    It has eight lines of 16-byte chunks, or on Blackwell four of 32-byte chunks.
+    """
+    count, length = LINE // chunk, dtype.elements_in(size)
+    lines, along = ((count, length),), ((length, 1),)
+    swizzle = Swizzle(*map(ceil_log2, (size // chunk, dtype.elements_in(chunk), count)))
     return CuteLayout(Strides((lines, along) if major == "K" else (along, lines)), (swizzle,))
 
 
 def _compose(swizzles: tuple[Any, ...]) -> LinearMap:
     return reduce(LinearMap.then, (swizzle.to_map() for swizzle in swizzles), IDENTITY)
-
-
-# From a Layout
 
 
 def to_cute(layout: Layout) -> CuteLayout:
@@ -256,152 +249,3 @@ def _all_swizzles(bits: int) -> tuple[list[Swizzle], Array, Array]:
     ]
     masks = [[(1 << count) - 1 << base + max(shift, 0)] for count, base, shift in swizzles]
     return swizzles, np.array(masks), np.array([[swizzle.shift] for swizzle in swizzles])
-
-
-# From text
-
-
-def read_cute(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | None:
-    """Return the layout that `text` gives in one of CuTe's forms, or None if it is in none."""
-    if atom := _ATOM.fullmatch(text):
-        return _read_atom(atom, tile)
-    if _CPP.search(text):
-        raise InputError(
-            "C++ is not read. Give what cute::print shows of it, as in Sw<3,3,3> o (8,64):(64,1)."
-        )
-    if re.search(r"\)\s*:\s*\([\d\s_(),]*-[\d\s_(),-]*$", text) and "?" not in text:
-        raise InputError("a stride cannot be negative. Write such a layout as a C expression.")
-    parts = [part.strip() for part in _COMPOSED.split(text)]
-    if not _STRIDED.fullmatch(parts[0]) and not read_swizzle(parts[0], tile, constants):
-        return None
-    if len(text) > _MAX_TEXT:
-        raise InputError(f"a CuTe layout may have {_MAX_TEXT:,} characters at most.")
-    last = _STRIDED.fullmatch(parts[-1])
-    steps, alignment = _read_steps(parts[:-1] if last else parts, tile, constants)
-    strides = _read_strides(last) if last else Strides.row_major(tile.shape).coalesce()
-    return _on_tile(CuteLayout(strides, steps), tile, alignment)
-
-
-def read_swizzle(text: str, tile: Tile, constants: Mapping[str, int]) -> tuple[Swizzle, int] | None:
-    """Return one swizzle on elements, and the alignment that it needs if it was given on bytes."""
-    on_bytes = _ON_BYTES.fullmatch(text)
-    match = re.fullmatch(_SWIZZLE, (on_bytes[1] or on_bytes[2]) if on_bytes else text, re.I)
-    if not match or _COMPOSED.search(text) or text.partition("<")[0].strip() in constants:
-        return None
-    numbers = [evaluate_constant(part, constants) for part in match["numbers"].split(",")]
-    if len(numbers) != 3:
-        raise InputError(f"Swizzle<B,M,S> takes three numbers, not {len(numbers)}.")
-    swizzle = Swizzle(*numbers)
-    swizzle.validate()
-    return from_byte_swizzle(swizzle, tile.dtype) if on_bytes else (swizzle, 1)
-
-
-def from_byte_swizzle(swizzle: Swizzle, dtype: DType) -> tuple[Swizzle, int]:
-    """Return a swizzle of byte addresses as one of elements, and the alignment that this needs."""
-    base = swizzle.base + 3 - ceil_log2(dtype.bits)
-    if base < 0:
-        raise InputError(
-            f"on byte addresses, {swizzle} would split the {dtype.bytes}-byte elements.\n"
-            f"Its second number must be at least {swizzle.base - base}."
-        )
-    return swizzle._replace(base=base), max(swizzle.period, 2)
-
-
-def _read_atom(match: re.Match[str], tile: Tile) -> Layout:
-    """Read a Hopper atom. An unknown element type, such as a template's `T`, is the tile's."""
-    bits, size = tile.dtype.bits, int(match[2] or 16)
-    with suppress(InputError):
-        bits = parse_dtype(match[3] or "").bits
-    if bits != tile.dtype.bits:
-        raise InputError(f"this atom is for {bits}-bit elements, not {tile.dtype.name}.")
-    atom = hopper_atom(match[1].upper(), size, tile.dtype)
-    return _on_tile(replace(atom, strides=atom.strides.coalesce()), tile, alignment=8 * size)
-
-
-def _read_steps(
-    parts: list[str], tile: Tile, constants: Mapping[str, int]
-) -> tuple[tuple[Step, ...], int]:
-    steps: list[Step] = []
-    alignment = 1
-    for part in parts:
-        pointer = _POINTER.fullmatch(part)
-        if swizzle := read_swizzle(part, tile, constants):
-            steps.append(swizzle[0])
-            alignment = max(alignment, swizzle[1])
-        elif match := _STRIDED.fullmatch(part):
-            steps.append(Strides((coalesce(_read_strides(match).modes),)))
-        elif pointer and isinstance(steps[-1], Swizzle) and alignment == 1:
-            if int(pointer[1] or tile.dtype.bits) != tile.dtype.bits:
-                raise InputError(
-                    f"{part} points to {pointer[1]}-bit elements, not {tile.dtype.name}."
-                )
-            steps[-1], alignment = from_byte_swizzle(steps[-1], tile.dtype)
-        elif part not in ("0", "_0"):
-            raise InputError(
-                f"expected Swizzle<B,M,S>, smem_ptr, 0 or SHAPE:STRIDE, found {part!r:.60}."
-            )
-    if alignment > 1 and len(steps) > 1:
-        raise InputError("a swizzle of byte addresses stands alone. Give several on elements.")
-    if sum(isinstance(step, Strides) for step in steps) > _MAX_REORDERINGS:
-        raise InputError(f"at most {_MAX_REORDERINGS + 1} SHAPE:STRIDE layouts can be composed.")
-    return tuple(reversed(steps)), alignment
-
-
-def _read_strides(match: re.Match[str]) -> Strides:
-    def read_tuple(text: str) -> Any:
-        if text.count("(") > _MAX_BRACKETS:
-            raise ValueError
-        value = json.loads(text.replace("_", "").replace("(", "[").replace(")", "]"))
-        return value if isinstance(value, list) else [value]
-
-    def flatten(extent: Any, stride: Any) -> Iterator[tuple[int, int]]:
-        if isinstance(extent, list) and isinstance(stride, list):
-            for pair in zip(extent, stride, strict=True):
-                yield from flatten(*pair)
-        elif isinstance(extent, list) or isinstance(stride, list) or not extent:
-            raise ValueError
-        else:
-            yield extent, stride
-
-    try:
-        pairs = zip(read_tuple(match[1]), read_tuple(match[2]), strict=True)
-        strides = Strides(tuple(coalesce(flatten(*pair)) for pair in pairs))
-    except ValueError:
-        raise InputError(
-            f"{match[0]!r:.60} is not SHAPE:STRIDE. Each extent is positive and has a stride, "
-            "as in (8,64):(64,1)."
-        ) from None
-    if strides.footprint > 2**30 or strides.size > 2**31:
-        raise InputError(f"{match[0]!r:.60} is past the limit of 2^30 elements for a tile.")
-    return strides
-
-
-def _on_tile(cute: CuteLayout, tile: Tile, alignment: int) -> Layout:
-    """Convert a layout that was read. An atom is repeated, as `tile_to_shape` does by default."""
-    strides = cute.strides
-    if tile.rows == 1 and strides.size >= tile.cols and strides.shape[0] > 1:
-        strides = Strides((((1, 0),), coalesce(strides.modes)))
-    if (rank := len(strides.axes)) != len(tile.shape):
-        fix = " Give the first two, and a third as stages." if rank > 2 else ""
-        raise InputError(f"a tile has two modes, rows and columns, not {rank}.{fix}")
-    if not _covers(strides, tile):
-        divides = all(n % atom == 0 for n, atom in zip(tile.shape, strides.shape, strict=True))
-        if not divides or any(isinstance(step, Strides) for step in cute.steps):
-            size = format_shape(strides.shape)
-            raise InputError(f"a {size} layout cannot be repeated to make a {tile} tile.")
-        strides = strides.tile_to_shape(tile.shape)
-    cute = replace(cute, strides=strides)
-    layout = cute.to_layout(tile)
-    if alignment == 1:
-        return layout
-    notation = str(cute.text_on_bytes(tile.dtype.bits))
-    return replace(layout, notation=notation, address_alignment=alignment, swizzle_unit="bytes")
-
-
-def _covers(strides: Strides, tile: Tile) -> bool:
-    """Say whether the shape is the tile's, rounded up to whole modes or to a power of two."""
-    axes = zip(strides.axes, strides.fit(tile.shape).axes, strides.shape, tile.shape, strict=True)
-    return all(
-        size >= extent and (modes == fitted or size <= 1 << ceil_log2(extent))
-        for modes, fitted, size, extent in axes
-    )

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from swizgen.arch import LINE
+from swizgen.arch import LINE, VECTOR_BYTES
 from swizgen.arithmetic import Array, ceil_div, ceil_log2, is_power_of_two, round_up
 from swizgen.errors import InputError
 from swizgen.expr.evaluate import evaluate
@@ -23,20 +23,31 @@ from swizgen.layout.strides import Strides
 from swizgen.text import format_shape
 
 MAX_BYTES = 2**30
+MAX_RANK = 5
 MAX_ENUMERATED = 2**22  # elements whose offsets may all be computed
 
 _MAX_TABLE = 2**19  # elements whose offsets are worth caching
 _BATCH = 2**16  # elements to compare at once
 
 Coordinate = tuple[int, ...]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Tile:
-    """A tile is an array in shared memory. Its last axis is `col`, and the one before is `row`."""
+    """A tile is an array in shared memory. Its last axis is `col`, and the one before is `row`.
+
+    Requests and the solver take vectors to run along the last axis. Where a kernel's run along
+    another, those two work on a view of the tile in which the two axes are swapped.
+
+    >>> view = Tile(DType("f16", 16), (64, 32)).swap(0)
+    >>> view.shape, view.element(1), str(view)
+    ((32, 64), (1, 0), '64x32 f16')
+    """
 
     dtype: DType
     shape: tuple[int, ...]
+    swapped: int | None = None  # in such a view, the axis that has changed places with the last
 
     def __post_init__(self) -> None:
         _check_size(self.bytes)
@@ -44,7 +55,22 @@ class Tile:
             raise InputError(f"{self.elements:,} elements is past the limit of 2^30 for a tile.")
 
     def __str__(self) -> str:
-        return f"{format_shape(self.shape)} {self.dtype.name}"
+        return f"{format_shape(self.reorder(self.shape))} {self.dtype.name}"
+
+    def swap(self, axis: int) -> "Tile":
+        """Return the view whose rows run along `axis`."""
+        if axis in (-1, len(self.shape) - 1):
+            return self
+        return Tile(self.dtype, _swap_with_last(self.shape, axis), axis)
+
+    @property
+    def described(self) -> "Tile":
+        """Return the tile that this is a view of."""
+        return Tile(self.dtype, self.reorder(self.shape))
+
+    def reorder(self, by_axis: Sequence[T]) -> tuple[T, ...]:
+        """Take one value for each axis from a view's order to its tile's, or back."""
+        return _swap_with_last(by_axis, -1 if self.swapped is None else self.swapped)
 
     @property
     def axes(self) -> tuple[str, ...]:
@@ -76,6 +102,14 @@ class Tile:
         """Return the coordinate of the element with this row-major index."""
         return tuple(map(int, np.unravel_index(index, self.shape)))
 
+    def element(self, index: int | np.integer) -> Coordinate:
+        """Return that coordinate as a report gives it: in the tile that was described."""
+        return self.reorder(self.coordinate(index))
+
+    def flat_row(self) -> Expr:
+        """Return the number of an element's row, among all of the tile's."""
+        return Strides.row_major(self.shape[:-1]).crd2idx(list(map(Var, self.axes[:-1])))
+
 
 @dataclass(frozen=True, repr=False)
 class Layout:
@@ -104,6 +138,7 @@ class Layout:
     xor_constant: int = 0
     opaque: Expr | None = None  # the offset, where there are no strides
     stages: int = 1  # copies of the tile, one after another
+    stage_stride: int | None = None  # in elements, where the notation has a stage mode
     address_alignment: int = 1  # bytes that the notation itself asks of the tile's address
     formula: ChunkFormula | None = None  # set where it was asked for by swizzle size
     swizzle_unit: Literal["elements", "bytes"] | None = None  # where it is named Swizzle<B,M,S>
@@ -118,9 +153,10 @@ class Layout:
 
     @property
     def stage_bytes(self) -> int:
-        """Return the pitch of the stages. Each starts in bank 0, and where the notation asks."""
-        size = self.tile.dtype.bytes_in(self.slots)
-        return round_up(size, max(LINE, self.address_alignment)) if self.stages > 1 else size
+        """Return the pitch of the stages. Unless it is given, each starts in bank 0, aligned."""
+        size = self.tile.dtype.bytes_in(self.stage_stride or self.slots)
+        is_rounded = self.stages > 1 and not self.stage_stride
+        return round_up(size, max(LINE, self.address_alignment)) if is_rounded else size
 
     @property
     def stage_size(self) -> int:
@@ -223,9 +259,65 @@ class Layout:
         from_row = [image ^ 1 << bit for bit, image in enumerate(bases)][col_bits:]
         if any(image >= tile.cols for image in [*from_col, *from_row]) or not col_bits:
             return None
-        *outer, col = map(Var, tile.axes)
-        row = Strides.row_major(tile.shape[:-1]).crd2idx(outer)
-        return fold("^", shifted_terms(col, from_col) + shifted_terms(row, from_row))
+        terms = shifted_terms(Var("col"), from_col) + shifted_terms(tile.flat_row(), from_row)
+        return fold("^", terms)
+
+    def offsets_along(self, axis: int, most: int) -> Array:
+        """Return the first offsets along one axis, where the other coordinates are 0."""
+        line = np.arange(min(self.tile.shape[axis], most))
+        return np.asarray(self.offset(*(line * (k == axis) for k in range(len(self.tile.shape)))))
+
+    @property
+    def contiguous_axis(self) -> int | None:
+        """Return the last axis along which neighbouring elements are stored next to each other."""
+        axes = reversed(range(len(self.tile.shape)))
+        return next((k for k in axes if np.diff(self.offsets_along(k, 2)).tolist() == [1]), None)
+
+    @cached_property
+    def vector_bytes(self) -> int:
+        """Return the widest vector that is whole and aligned at every multiple of it in a row."""
+        dtype, offsets, size = self.tile.dtype, self.offsets(), VECTOR_BYTES
+        while size > dtype.bytes:
+            within = np.arange(self.tile.cols) % dtype.elements_in(size)
+            starts = offsets[..., np.arange(self.tile.cols) - within]
+            if not (starts % dtype.elements_in(size)).any() and (offsets == starts + within).all():
+                break
+            size //= 2
+        return size
+
+    def on(self, tile: Tile) -> "Layout":
+        """Return the same map, on a view of this layout's tile or on the tile of this view.
+
+        >>> view = Tile(DType("f32", 32), (8, 16)).swap(0)
+        >>> padded(view, 1).on(view.described)
+        <Layout 8x16 f32, (8,16):(1,9)>
+        """
+        if tile.swapped == self.tile.swapped:
+            return self
+        view = self.tile if tile.swapped is None else tile
+        if self.strides is None:
+            names = dict(zip(view.axes, map(Var, view.reorder(view.axes)), strict=True))
+            moved = opaque(tile, substitute(self.tree, names), self.slots)
+        else:
+            strides = Strides(view.reorder(self.strides.axes))
+            is_by_columns = strides.coalesce() == column_major(tile).strides
+            placement = strided(tile, strides, "column-major" if is_by_columns else None)
+            moved = replace(placement, slots=self.slots).with_swizzle(
+                self.swizzle, self.xor_constant
+            )
+        return replace(moved, stages=self.stages, address_alignment=self.address_alignment)
+
+    def flatten(self) -> "Layout":
+        """Return the same map on a tile of rank 2, whose rows are all of this tile's."""
+        tile = self.tile
+        if len(tile.shape) == 2:
+            return self
+        coordinates = {
+            name: Op("%", (Op("/", (Var("row"), Const(prod(tile.shape[k + 1 : -1])))), Const(n)))
+            for k, (name, n) in enumerate(zip(tile.axes[:-1], tile.shape, strict=False))
+        }
+        flat = Tile(tile.dtype, (tile.rows, tile.cols))
+        return opaque(flat, substitute(self.tree, coordinates), self.slots)
 
     def with_swizzle(self, swizzle: LinearMap, xor_constant: int = 0) -> "Layout":
         """Return this placement, which has no swizzle yet, followed by `swizzle`."""
@@ -318,6 +410,11 @@ def row_major(tile: Tile) -> Layout:
     return Layout(tile, tile.elements, "row-major", Strides.row_major(tile.shape))
 
 
+def column_major(tile: Tile) -> Layout:
+    strides = Strides.in_order(tile.shape, range(len(tile.shape)))
+    return Layout(tile, tile.elements, "column-major", strides.coalesce())
+
+
 def strided(tile: Tile, strides: Strides, notation: str | None = None) -> Layout:
     """Return the placement with these strides. By default it is named as CuTe prints them."""
     coalesced = strides.coalesce()
@@ -340,7 +437,7 @@ def slabs(tile: Tile, columns: int) -> Layout:
     *outer, within = Strides.row_major((*tile.shape[:-1], columns)).axes
     across = (ceil_div(tile.cols, columns), tile.rows * columns)
     strides = Strides((*outer, (*within, across) if columns > 1 else (across,)))
-    notation = f"slabs:{columns}" if columns > 1 else "column-major"
+    notation = f"slabs:{columns}" if columns > 1 or len(tile.shape) > 2 else "column-major"
     return Layout(tile, strides.footprint, notation, strides)
 
 
@@ -363,6 +460,12 @@ def apply_bases(bases: tuple[int, ...], offset: Expr, name: str) -> Expr:
     if LinearMap(bases).is_identity:
         return offset
     return fold("^", shifted_terms(Named(name, offset), bases))
+
+
+def _swap_with_last(items: Sequence[T], axis: int) -> tuple[T, ...]:
+    swapped = list(items)
+    swapped[axis], swapped[-1] = swapped[-1], swapped[axis]
+    return tuple(swapped)
 
 
 def _check_size(size_bytes: int) -> None:

@@ -13,12 +13,21 @@ from swizgen.expr.evaluate import evaluate, evaluate_constant
 from swizgen.expr.parse import Scope, parse, strip_comments
 from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Cast, Expr, Named, Op, Var
-from swizgen.layout.cute import read_cute, read_swizzle
+from swizgen.layout.cute_text import read_cute, read_swizzle
 from swizgen.layout.formula import ChunkFormula
 from swizgen.layout.gf2 import Swizzle
-from swizgen.layout.gluon import read_gluon
-from swizgen.layout.layout import Layout, Tile, opaque, padded, row_major, segmented, slabs
-from swizgen.layout.tma import tma_layout
+from swizgen.layout.gluon_text import read_gluon
+from swizgen.layout.layout import (
+    Layout,
+    Tile,
+    column_major,
+    opaque,
+    padded,
+    row_major,
+    segmented,
+    slabs,
+)
+from swizgen.layout.tma import Mode, tma_layout
 
 _MAX_READINGS = 64  # of an expression without its XORs
 
@@ -28,7 +37,7 @@ _FORMS = [*_PLACEMENTS, "swizzled", "padded", "Swizzle<B,M,S>", "tma:128", "trit
 
 def parse_layout(text: str, tile: Tile, constants: Mapping[str, int], chunk: int = 1) -> Layout:
     """Return the layout that `text` gives. Padding must keep runs of `chunk` elements aligned."""
-    text = strip_comments(text).replace("\N{RING OPERATOR}", "o")
+    text = strip_comments(text)
     if stray := re.search(r"[^ -~]", text):
         raise InputError(f"{stray[0]!a} has no meaning here. Type the layout in plain ASCII.")
     if re.search(r"(?i)(:|\bthen)$", text) and "then" not in constants:
@@ -38,23 +47,25 @@ def parse_layout(text: str, tile: Tile, constants: Mapping[str, int], chunk: int
         placement = _read_placement(first.strip(" ,"), tile, constants, chunk)
         if placement is None and first.startswith("("):
             placement = read_cute(first.strip(), tile, constants)
-        if placement is None:
+        if placement is None or placement.stages > 1:
             raise unknown_name_error("placement", first.strip(), _PLACEMENTS)
-        if swizzle := read_swizzle(rest[0].strip(), tile, constants):
+        if swizzle := read_swizzle(rest[0].strip(), tile.dtype, constants):
             return _apply_swizzle(placement, *swizzle)
         return placement.with_expression(_parse_offset(rest[0], placement, constants))
     if placement := _read_placement(text, tile, constants, chunk):
         return placement
-    if match := re.fullmatch(r"tma\s*:(.*?)b?", text, re.IGNORECASE):
-        return tma_layout(tile, evaluate_constant(match[1], constants))
-    if swizzle := read_swizzle(text, tile, constants):
+    if match := re.fullmatch(r"tma\s*:(.*?)b?(_atom_32b)?", text, re.IGNORECASE):
+        return tma_layout(
+            tile, Mode(evaluate_constant(match[1], constants), 32 if match[2] else 16)
+        )
+    if swizzle := read_swizzle(text, tile.dtype, constants):
         return _apply_swizzle(row_major(tile), *swizzle)
     if layout := read_gluon(text, tile, constants) or read_cute(text, tile, constants):
         return layout
     misspelt = re.match(
         r"(swi|pad|tma|sla|nvmma|triton)\w*|(row|col|column)[-_ ]maj", text, re.IGNORECASE
     )
-    is_unknown_name = text.isidentifier() and text not in ("row", "col", "index", *constants)
+    is_unknown_name = text.isidentifier() and text not in (*tile.axes, "index", *constants)
     if is_unknown_name or (misspelt and misspelt[0] not in constants):
         raise unknown_name_error("layout", text, _FORMS)
     return from_expression(_parse_offset(text, row_major(tile), constants), tile)
@@ -66,7 +77,7 @@ def _read_placement(
     if re.fullmatch(r"row[-_ ]?major", text, re.IGNORECASE):
         return _padded_rows(tile, 0, chunk)
     if re.fullmatch(r"col(umn)?[-_ ]?major", text, re.IGNORECASE):
-        return slabs(tile, 1)
+        return slabs(tile, 1) if len(tile.shape) == 2 else column_major(tile)
     if match := re.fullmatch(r"pad\s*:(.*)", text, re.IGNORECASE):
         return _padded_rows(tile, evaluate_constant(match[1], constants), chunk)
     if match := re.fullmatch(r"slabs?\s*:(.*)", text, re.IGNORECASE):
@@ -130,7 +141,8 @@ def _storage_needed(tile: Tile, tree: Expr) -> int:
     caught. Of an XOR's two sides, the one being swizzled is the one that keeps elements apart.
     Only the tile's corners are sampled, which is safe: the proof holds every offset to this size.
     """
-    samples = [*(_first_and_last(n, 16) for n in tile.shape[:-1]), _first_and_last(tile.cols, 256)]
+    counts = (*(2 for _ in tile.shape), 16, 256)[-len(tile.shape) :]
+    samples = list(map(_first_and_last, tile.shape, counts))
     corners = dict(zip(tile.axes, np.ix_(*samples), strict=True))
     no_checks = np.array([False])  # the proof reports what is undefined
     readings = islice(_without_xor(tree), _MAX_READINGS)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from math import prod
 from typing import Self
 
-from swizgen.arithmetic import ceil_div, ceil_log2, is_power_of_two
+import numpy as np
+
+from swizgen.arithmetic import Array, ceil_div, ceil_log2, is_power_of_two
 from swizgen.expr.tree import Const, Expr, Op, fold
 
 Modes = tuple[tuple[int, int], ...]  # the extent and the stride of each mode, fastest first
@@ -29,6 +31,12 @@ class Strides:
     @classmethod
     def row_major(cls, shape: Sequence[int]) -> Self:
         return cls(tuple(((extent, prod(shape[k + 1 :])),) for k, extent in enumerate(shape)))
+
+    @classmethod
+    def in_order(cls, shape: Sequence[int], order: Sequence[int]) -> Self:
+        """Return dense strides. `order` lists the axes from the fastest, as in Triton."""
+        below = {axis: prod(shape[each] for each in order[:k]) for k, axis in enumerate(order)}
+        return cls(tuple(((extent, below[axis]),) for axis, extent in enumerate(shape)))
 
     def __str__(self) -> str:
         def nest(parts: Iterable[object]) -> str:
@@ -96,6 +104,13 @@ class Strides:
                 total += within * stride
             total += position * modes[-1][1]
         return total
+
+    def offsets_along(self, axis: int) -> Array:
+        """Return the offset of each position of one axis."""
+        offsets = np.zeros(1, np.int64)
+        for extent, stride in self.axes[axis]:
+            offsets = np.add.outer(np.arange(extent) * stride, offsets).ravel()
+        return offsets
 
     def crd2idx(self, coordinate: Sequence[Expr]) -> Expr:
         """Return the offset of `coordinate` as an expression, with the largest stride first."""

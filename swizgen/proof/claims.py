@@ -23,7 +23,7 @@ class Claims:
     one_to_one: Step
     whole_chunks: Step
     in_bounds: Step
-    inverse: Mapping[str, str] | None = None  # "row" and "col", as C expressions in `offset`
+    inverse: Mapping[str, str] | None = None  # each coordinate, as C expressions in `offset`
 
 
 def one_to_one(*reasons: str) -> Step:
@@ -59,15 +59,15 @@ def confirm_collision(
     return Step(claim, False, reasons, (first, second))
 
 
-def confirm_broken_chunk(layout: Layout, chunk: int, element: Coordinate) -> Step | None:
-    *outer, col = element
-    start = *outer, col - col % chunk
+def confirm_broken_chunk(layout: Layout, chunk: int, axis: int, element: Coordinate) -> Step | None:
+    within = element[axis] % chunk
+    start = tuple(x - within * (k == axis % len(element)) for k, x in enumerate(element))
     base, offset = layout.offset(*start), layout.offset(*element)
     name = f"{layout.tile.dtype.bytes_in(chunk)}-byte chunk"
     if base % chunk:
         claim = f"A {name} is misaligned: {start} maps to {base}, not a multiple of {chunk}."
         return Step(claim, False, (_CHUNK_RULE.format(chunk=chunk),), (start,))
-    if offset != base + col % chunk:
+    if offset != base + within:
         claim = f"A {name} is split: {start} maps to {base}, but {element} to {offset}."
         return Step(claim, False, (_CHUNK_RULE.format(chunk=chunk),), (start, element))
     return None

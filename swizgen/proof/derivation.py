@@ -98,7 +98,7 @@ def _spreads_columns(formula: ChunkFormula, on_y: list[int], algebra: Algebra) -
 
 def _is_emitted(layout: Layout, formula: ChunkFormula) -> Step:
     tile = layout.tile
-    scope: dict[str, Expr | int] = {"row": Var("row"), "col": Var("col"), "NX": formula.nx}
+    scope: dict[str, Expr | int] = {"row": tile.flat_row(), "col": Var("col"), "NX": formula.nx}
     placement = f"row * {tile.cols} + col"
     if tile.cols > formula.nx:
         placement = f"col / NX * {tile.rows * formula.nx} + row * NX + col % NX"

@@ -1,9 +1,7 @@
 """The proof of a layout: by algebra where its expression allows, and by enumeration otherwise."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -14,24 +12,26 @@ from swizgen.errors import InputError
 from swizgen.expr.evaluate import evaluate
 from swizgen.expr.tree import Op, Var, variables, walk
 from swizgen.layout import gf2
-from swizgen.layout.cute import hopper_atom, to_single_swizzle
+from swizgen.layout.cute import to_single_swizzle
 from swizgen.layout.layout import MAX_ENUMERATED, Coordinate, Layout
 from swizgen.layout.linear_form import NotLinearError
-from swizgen.layout.tma import CHUNK_BYTES, PATTERN_ROWS, TMA_MODES, alignment_for, to_tma_mode
+from swizgen.layout.tma import to_tma_mode
 from swizgen.proof import claims
 from swizgen.proof.claims import Claims, Step
 from swizgen.proof.derivation import derive_formula
+from swizgen.proof.hardware import with_hardware_steps
 from swizgen.proof.result import Proof
 from swizgen.proof.symbolic import Algebra, prove_symbolically
 
 
 def prove_layout(
-    layout: Layout, chunk: int, units: Sequence[str] = (), with_sympy: bool = True
+    layout: Layout, chunk: int, units: Sequence[str] = (), with_sympy: bool = True, axis: int = -1
 ) -> Proof:
     """Prove `layout.tree`, the expression that is emitted, with runs of `chunk` elements whole.
 
-    `units` are "tma" and "wgmma", if they must be able to use the layout. Without `with_sympy`
-    the same steps use swizgen's own elimination, which spares `analyze` SymPy's import.
+    The runs are along `axis`. `units` are those, such as "tma", that must be able to use the
+    layout. Without `with_sympy` the same steps use swizgen's own elimination, which spares
+    `analyze` SymPy's import.
     """
     algebra: Algebra = gf2
     if with_sympy:
@@ -40,20 +40,21 @@ def prove_layout(
         algebra = sympy_gf2
     method: Literal["symbolic", "enumeration"] = "symbolic"
     try:
-        opening, found = prove_symbolically(layout, chunk, algebra)
+        opening, found = prove_symbolically(layout, chunk, axis, algebra)
     except NotLinearError as error:
         method = "enumeration"
-        opening, found = _prove_by_enumeration(layout, chunk, str(error))
+        opening, found = _prove_by_enumeration(layout, chunk, axis, str(error))
     derivation = derive_formula(layout, layout.formula, algebra) if layout.formula else []
     steps = (*derivation, opening, found.one_to_one, found.whole_chunks, found.in_bounds)
     swizzle = to_single_swizzle(layout)
     proof = Proof(layout, method, found, steps, swizzle and str(swizzle), to_tma_mode(layout))
-    return _with_hardware_steps(proof, units) if units else proof
+    proof = with_hardware_steps(proof, units) if units else proof
+    return _with_stage_step(proof, chunk) if layout.stage_stride else proof
 
 
 def prove_small_tile(layout: Layout, chunk: int) -> Proof:
     """Prove by enumeration, which for a small tile takes less time than importing SymPy."""
-    _, found = _prove_by_enumeration(layout, chunk, "")
+    _, found = _prove_by_enumeration(layout, chunk, -1, "")
     steps = found.one_to_one, found.whole_chunks, found.in_bounds
     return Proof(layout, "enumeration", found, steps, None, None)
 
@@ -70,7 +71,9 @@ def with_access_step(proof: Proof, costs: Sequence[AccessCost]) -> Proof:
     return replace(proof, claims=found, steps=(*proof.steps, step))
 
 
-def _prove_by_enumeration(layout: Layout, chunk: int, why_not_linear: str) -> tuple[Step, Claims]:
+def _prove_by_enumeration(
+    layout: Layout, chunk: int, axis: int, why_not_linear: str
+) -> tuple[Step, Claims]:
     """Return a step that says why every offset is computed, and what the offsets show."""
     tile = layout.tile
     if tile.elements > MAX_ENUMERATED:
@@ -90,15 +93,15 @@ def _prove_by_enumeration(layout: Layout, chunk: int, why_not_linear: str) -> tu
     colliding[one] = False
     other = first(colliding)
 
-    cols = np.arange(tile.cols)
-    starts = offsets[..., cols - cols % chunk]
-    broken = first((starts % chunk != 0) | (offsets != starts + cols % chunk))
+    positions = np.indices(tile.shape, sparse=True)[axis]
+    starts = offsets.take((positions - positions % chunk).ravel(), axis)
+    broken = first((starts % chunk != 0) | (offsets != starts + positions % chunk))
     outside = first((offsets < 0) | (offsets >= layout.slots))
 
     found = Claims(
         claims.confirm_collision(layout, one, other, *_explain_collision(layout))
         or claims.one_to_one(f"All {tile.elements} offsets differ."),
-        claims.confirm_broken_chunk(layout, chunk, broken)
+        claims.confirm_broken_chunk(layout, chunk, axis, broken)
         or claims.whole_chunks(layout, chunk, f"Each starts at a multiple of {chunk}, in order."),
         claims.confirm_out_of_bounds(layout, outside)
         or claims.in_bounds(layout, f"They run from {offsets.min()} to {offsets.max()}."),
@@ -109,7 +112,7 @@ def _prove_by_enumeration(layout: Layout, chunk: int, why_not_linear: str) -> tu
 
 def _explain_collision(layout: Layout) -> list[str]:
     """Look for the usual cause: XORing the column with values that leave the row."""
-    rows = {"row": np.arange(layout.tile.rows, dtype=np.int32)}
+    rows = {"row": np.arange(layout.tile.shape[-2], dtype=np.int32)}
     for node in walk(layout.tree):
         match node:
             case Op("^", (Var("col"), key) | (key, Var("col"))) if variables(key) == {"row"}:
@@ -123,40 +126,11 @@ def _explain_collision(layout: Layout) -> list[str]:
     return []
 
 
-def _with_hardware_steps(proof: Proof, units: Sequence[str]) -> Proof:
-    """Add a step for each of TMA and wgmma, and give the layout the alignment that they need."""
-    verdicts = [
-        _check_tma(proof) if unit == "tma" else _check_wgmma(proof.layout) for unit in units
-    ]
-    alignment = max(proof.layout.address_alignment, *(needed for _, needed in verdicts))
-    steps = (*proof.steps, *(step for step, _ in verdicts))
-    return replace(proof, layout=replace(proof.layout, address_alignment=alignment), steps=steps)
-
-
-def _check_tma(proof: Proof) -> tuple[Step, int]:
-    if found := proof.tensor_map:
-        return Step("TMA can fill this layout.", True, (f"It is {found}.",)), found.alignment
-    reasons = tuple(filter(None, [proof.inexpressible.get("tma")]))
-    return Step("There is no tensor map for this layout.", False, reasons), 1
-
-
-def _check_wgmma(layout: Layout) -> tuple[Step, int]:
-    """Try each Hopper atom, tiled either way: a descriptor has a stride for each direction."""
-    tile = layout.tile
-    for major, size, order in product(("K", "MN"), (*TMA_MODES, CHUNK_BYTES), ((0, 1), (1, 0))):
-        if (tile.rows if major == "K" else tile.cols) % PATTERN_ROWS:
-            continue
-        atom = hopper_atom(major, size, tile.dtype)
-        with suppress(InputError):  # rounded up, it is too large
-            tiled = replace(atom, strides=atom.strides.tile_to_shape(tile.shape, order)).to_layout(
-                tile
-            )
-            if tiled.slots <= layout.slots and layout.is_same_map(tiled):
-                mode = f"SW{size}" if size > CHUNK_BYTES else "INTER"
-                reason = f"It is tiled from Layout_{major}_{mode}_Atom."
-                return Step("wgmma can read this layout.", True, (reason,)), alignment_for(size)
-    reasons = (
-        "It is tiled from none of CuTe's Hopper atoms.",
-        "It reads whole groups of 8 lines: in a swizzle mode, or else 16 bytes long.",
-    )
-    return Step("wgmma cannot read this layout.", False, reasons), 1
+def _with_stage_step(proof: Proof, chunk: int) -> Proof:
+    """Add a step on the stride of a stage mode. Without one, stages are placed aligned."""
+    layout = proof.layout
+    needed = max(layout.tile.dtype.bytes_in(chunk), layout.address_alignment)
+    reason = f"They are {layout.stage_bytes:,} bytes apart, and need a multiple of {needed:,}."
+    holds = layout.stage_bytes % needed == 0
+    step = Step(f"The stages are {'aligned' if holds else 'misaligned'}.", holds, (reason,))
+    return replace(proof, steps=(*proof.steps, step))

@@ -56,6 +56,7 @@ class Proof(Result):
     _KEYS = """proved method bijective aligned in_bounds collision dtype shape stages notation
         notations inexpressible tensor_map against inverse steps notes"""
     _SHOWN = "layout proved"
+    _REPORT = "report:proof_lines"
 
     layout: Layout
     method: Literal["symbolic", "enumeration"]
@@ -93,10 +94,17 @@ class Proof(Result):
             "c": self.layout.expression,
             "cute": str(cute) if cute else None,
             "cute_bytes": cute.text_on_bytes(tile.dtype.bits) if cute else None,
+            "cute_stages": self._cute_with_stages(),
             "gluon": gluon[0].notation(tile) if gluon else None,
             "triton": next((each.notation(tile, bare=True) for each in swizzled), None),
             "tma": self.tensor_map.layout.notation if self.tensor_map else None,
         }
+
+    def _cute_with_stages(self) -> str | None:
+        layout, cute = self.layout, self.equivalents.cute
+        is_whole = cute and layout.stages > 1 and cute.strides.shape == layout.tile.shape
+        staged = cute and is_whole and cute.with_stages(layout.stages, layout.stage_size)
+        return str(staged) if staged else None
 
     @property
     def inexpressible(self) -> Mapping[str, str]:

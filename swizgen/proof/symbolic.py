@@ -19,6 +19,7 @@ from swizgen.layout.layout import Coordinate, Layout
 from swizgen.layout.linear_form import Affine, NotLinearError
 from swizgen.proof import claims
 from swizgen.proof.claims import Claims, Step
+from swizgen.text import join_words
 
 
 class Algebra(Protocol):
@@ -29,13 +30,15 @@ class Algebra(Protocol):
     def left_inverse(self, bases: Sequence[int], output_bits: int) -> list[int]: ...
 
 
-def prove_symbolically(layout: Layout, chunk: int, algebra: Algebra) -> tuple[Step, Claims]:
+def prove_symbolically(
+    layout: Layout, chunk: int, axis: int, algebra: Algebra
+) -> tuple[Step, Claims]:
     """Return a step that shows the expression's bits, and the claims that follow from them."""
     prover = _Prover(layout, algebra)
     one_to_one = prover.one_to_one()
     inverse = prover.inverse if one_to_one.holds else None
     return prover.show_bits(), Claims(
-        one_to_one, prover.whole_chunks(chunk), prover.in_bounds(), inverse
+        one_to_one, prover.whole_chunks(chunk, axis), prover.in_bounds(), inverse
     )
 
 
@@ -53,7 +56,7 @@ class _Prover:
     def show_bits(self) -> Step:
         intro = "Bits are listed from the lowest, and ^ is addition in GF(2)."
         if not self.constant and [stride for stride, _ in self.terms] == [1]:
-            claim = "The offset is linear in the bits of row and col."
+            claim = f"The offset is linear in the bits of {join_words(self.layout.tile.axes)}."
             return Step(claim, True, (intro, f"offset = {self.modes}"))
         parts = [f"{stride} * {mode}" for stride, mode in reversed(self.terms)]
         total = " + ".join([*parts, str(self.constant)] if self.constant else parts)
@@ -68,11 +71,12 @@ class _Prover:
 
     def one_to_one(self) -> Step:
         tile = self.layout.tile
-        reasons = [_full_rank_reason("row and col", len(self.mode_bases))]
+        reasons = [_full_rank_reason(join_words(tile.axes), len(self.mode_bases))]
         if null := self.algebra.nullspace(self.mode_bases):
-            row, col = divmod(null[0], 1 << ceil_log2(tile.cols))
-            why = f"XORing row with {row} and col with {col} leaves the offset as it is."
-            one, other = zip(_pair(row, tile.rows), _pair(col, tile.cols), strict=True)
+            flips = self.split_bits(null[0])
+            each = (f"{name} with {flip}" for name, flip in zip(tile.axes, flips, strict=True))
+            why = f"XORing {join_words(each)} leaves the offset as it is."
+            one, other = zip(*map(_pair, flips, tile.shape), strict=True)
             return _first_confirmed([claims.confirm_collision(self.layout, one, other, why)])
         below = 0
         for (stride, _), (peak, _) in zip(self.terms, self.peaks, strict=True):
@@ -91,27 +95,32 @@ class _Prover:
         inverse = (f"{name} = {text}" for name, text in self.inverse.items())
         return claims.one_to_one(*reasons, "So there is an inverse:", *inverse)
 
-    def whole_chunks(self, chunk: int) -> Step:
+    def whole_chunks(self, chunk: int, axis: int) -> Step:
         tile, count = self.layout.tile, ceil_log2(chunk)
+        name = tile.axes[axis]
         has_unit_stride = bool(self.terms) and self.terms[0][0] == 1
         lowest = self.terms[0][1] if has_unit_stride else Affine()
         strides = [stride for stride, _ in self.terms[1 if lowest.width else 0 :]]
         spread = lowest ^ (self.modes >> lowest.width) << max(count, lowest.width)
-        holds = spread.keeps_low_bits("col", tile.cols, count)
+        holds = spread.keeps_low_bits(name, tile.shape[axis], count)
         holds &= not any(step % chunk for step in (self.constant, *strides))
         if self.swizzle is not None:
             holds &= self.swizzle.keeps_low_bits("i", self.i_extent, count)
         if holds:
             reason = (
-                f"offset % {chunk} is col % {chunk}, and offset / {chunk} does not depend on it."
+                f"offset % {chunk} is {name} % {chunk}, and offset / {chunk} does not depend on it."
             )
             return claims.whole_chunks(self.layout, chunk, reason)
-        # A linear map that breaks some chunk breaks one at a single bit of row or col.
-        rows, cols = ([0, *(1 << k for k in range(ceil_log2(n)))] for n in tile.shape)
-        suspects = [(0, col) for col in cols] + [(row, 0) for row in rows]
+        # A linear map that breaks some chunk breaks one at a single bit of a coordinate.
+        bits = (0, *(1 << bit for bit in range(len(self.mode_bases))))
         return _first_confirmed(
-            claims.confirm_broken_chunk(self.layout, chunk, x) for x in suspects
+            claims.confirm_broken_chunk(self.layout, chunk, axis, self.split_bits(x)) for x in bits
         )
+
+    def split_bits(self, packed: int) -> Coordinate:
+        """Return the coordinate whose bits are side by side in `packed`, with col's the lowest."""
+        sides = [1 << ceil_log2(extent) for extent in self.layout.tile.shape]
+        return tuple(map(int, np.unravel_index(packed, sides)))
 
     def in_bounds(self) -> Step:
         highest, peak = self.i_extent - 1, dict[str, int]()
@@ -134,17 +143,15 @@ class _Prover:
         return {name: to_c(expr) for name, expr in self.idx2crd(i).items()}
 
     def idx2crd(self, i: Expr) -> dict[str, Expr]:
-        """Return row and col: split `i` into modes, largest stride first, then undo their map."""
+        """Return each coordinate: split `i` into modes, largest stride first, and undo the map."""
         rest = Op("-", (i, Const(self.constant))) if self.constant else i
         words: list[tuple[Expr, Affine]] = []
         for stride, mode in reversed(self.terms):
             words.insert(0, (Op("/", (rest, Const(stride))) if stride > 1 else rest, mode))
             rest = Op("%", (rest, Const(stride)))
-        split = [divmod(x, 1 << ceil_log2(self.layout.tile.cols)) for x in self.mode_inverse]
-        return {
-            "row": _undo(words, [row for row, _ in split]),
-            "col": _undo(words, [col for _, col in split]),
-        }
+        split = list(map(self.split_bits, self.mode_inverse))
+        axes = enumerate(self.layout.tile.axes)
+        return {name: _undo(words, [each[axis] for each in split]) for axis, name in axes}
 
     @cached_property
     def mode_inverse(self) -> list[int]:
@@ -153,8 +160,8 @@ class _Prover:
     def element_at(self, i: int) -> Coordinate:
         """Return the element placed at `i`; or if there is none, any, for evaluation to reject."""
         point = {"i": np.array([i], np.int32)}
-        row, col = (int(evaluate(expr, point)[0]) for expr in self.idx2crd(Var("i")).values())
-        return row % self.layout.tile.rows, col % self.layout.tile.cols
+        found = zip(self.idx2crd(Var("i")).values(), self.layout.tile.shape, strict=True)
+        return tuple(int(evaluate(expr, point)[0]) % extent for expr, extent in found)
 
 
 def _undo(words: list[tuple[Expr, Affine]], bases: list[int]) -> Expr:

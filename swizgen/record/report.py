@@ -42,6 +42,7 @@ class Recording(Result):
 
     _KEYS = "format command returncode complete conflict_free kernels errors notes"
     _SHOWN = "returncode conflict_free"
+    _REPORT = "recordings:lines"
 
     command: tuple[str, ...]
     returncode: int  # minus the signal, if one ended it

@@ -174,15 +174,18 @@ class BoundKernel:
 
 
 def tensor_map_encoder(
-    context: Context, encoding: Sequence[int], outer: int, inner: int, pitch_bytes: int
+    context: Context, encoding: Sequence[int], *sizes: int
 ) -> Callable[[int], bytes]:
-    """Return a function from the address of a matrix of that shape to its tensor map.
+    """Return a function from the address of an array to its tensor map.
 
-    `encoding` has the CUtensorMapDataType, the CUtensorMapSwizzle, and the box's width and height.
+    `encoding` has the CUtensorMapDataType, the CUtensorMapSwizzle, and the box from its inner side.
+    `sizes` are the array's extents and then its pitches in bytes, both from the outermost.
     """
     data_type, swizzle, *box = encoding
-    shape = (ctypes.c_uint64 * 2)(inner, outer), (ctypes.c_uint64 * 1)(pitch_bytes)
-    rest = *shape, (ctypes.c_uint32 * 2)(*box), (ctypes.c_uint32 * 2)(1, 1), 0, swizzle, 0, 0
+    rank = len(box)
+    shape = [(ctypes.c_uint64 * rank)(*each[::-1]) for each in (sizes[:rank], sizes[rank:])]
+    sides = [(ctypes.c_uint32 * rank)(*each) for each in (box, [1] * rank)]
+    rest = *shape, *sides, 0, swizzle, 0, 0
 
     @lru_cache(128)  # a model has an address for each layer
     def encode(address: int) -> bytes:
@@ -190,7 +193,7 @@ def tensor_map_encoder(
         aligned = ctypes.c_void_p(ctypes.addressof(buffer) + -ctypes.addressof(buffer) % 128)
         with context as driver:
             matrix = ctypes.c_void_p(address)
-            check_status(driver.cuTensorMapEncodeTiled(aligned, data_type, 2, matrix, *rest))
+            check_status(driver.cuTensorMapEncodeTiled(aligned, data_type, rank, matrix, *rest))
         return ctypes.string_at(aligned, 128)
 
     return encode

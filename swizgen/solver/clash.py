@@ -12,7 +12,13 @@ from swizgen.errors import InputError
 from swizgen.layout.layout import MAX_BYTES, Layout
 from swizgen.solver.cost import Budget, budget_for
 from swizgen.solver.search import Rank, Search
-from swizgen.solver.solution import Solved, searched_modes, solve_workload, usable_modes
+from swizgen.solver.solution import (
+    Solved,
+    name_layout,
+    searched_modes,
+    solve_workload,
+    usable_modes,
+)
 
 Group = tuple[Requests, ...]
 
@@ -62,15 +68,17 @@ def _clash_with_hardware(workload: Workload) -> Clash:
         extra = (
             f", at {free.extra_bytes * workload.stages:,} extra bytes" if free.extra_bytes else ""
         )
-        fixes.append(f"Use {free.notation}, which the hardware also takes{extra}.")
+        fixes.append(f"Use {name_layout(free)}, which the hardware also takes{extra}.")
     by_lanes = replace(
         workload, accesses=tuple(x for x in workload.accesses if x.instruction.lanes)
     )
     with suppress(InputError):  # these rows need padding
         layout = solve_workload(by_lanes).layout
         if not _conflicted_names(layout, by_lanes):
-            fixes.append(f"Do without {' and '.join(workload.units)}, and use {layout.notation}.")
-    modes = ", ".join(layout.notation for layout in searched)
+            fixes.append(
+                f"Do without {' and '.join(workload.units)}, and use {name_layout(layout)}."
+            )
+    modes = ", ".join(map(name_layout, searched))
     return Clash(
         tuple(x.name for x in workload.accesses if x.name in names or not x.instruction.lanes),
         proved=True,
@@ -198,7 +206,7 @@ class _ClashFinder:
         if not search.best or search.best.extra_bytes <= self.allowance:
             return None
         extra = search.best.extra_bytes * self.workload.stages
-        return f"allow {search.best.notation}, with --extra-memory {extra}"
+        return f"allow {name_layout(search.best)}, with --extra-memory {extra}"
 
     def _fix_by_copy(self, group: Group, scope: Group, budget: Budget) -> str | None:
         parts: list[Group] = [(requests,) for requests in group]

@@ -4,14 +4,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from swizgen.arithmetic import ceil_log2, round_up
-from swizgen.banks.report import rank_layouts
+from swizgen.banks.report import count_accesses, rank_layouts, weighted_wavefronts
 from swizgen.banks.requests import Workload
 from swizgen.description.model import Description
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout, Tile, row_major, slabs, strided
 from swizgen.layout.notation import from_formula, parse_layout
 from swizgen.layout.strides import Strides
-from swizgen.layout.tma import CHUNK_BYTES, TensorMap, tensor_maps
+from swizgen.layout.tma import ATOM_32B, MODES, TensorMap, operand_modes, tensor_maps
 from swizgen.solver.cost import PatternCache, budget_for, integer_weights
 from swizgen.solver.padding import find_best_padding
 from swizgen.solver.search import Placement, Search
@@ -36,7 +36,8 @@ def solve_workload(workload: Workload) -> Solved:
     )
     if workload.units:
         modes = searched_modes(workload)
-        family = f"the hardware's {'swizzle modes' if modes[0].mode else 'unswizzled boxes'}"
+        kinds = dict.fromkeys("swizzle modes" if x.mode else "unswizzled boxes" for x in modes)
+        family = f"the hardware's {' and '.join(kinds)}"
         best = rank_layouts((mode.layout for mode in modes), workload.accesses)[0]
         return Solved(best, True, family, bound, search.cache)
     if not search.placements:
@@ -67,20 +68,26 @@ def solve_in_subtiles(workload: Workload, subtile: Tile) -> Layout | None:
 
 
 def searched_modes(workload: Workload) -> list[TensorMap]:
-    """Return TMA's swizzle modes within the memory allowed, or else its plain boxes."""
+    """Return TMA's swizzle modes within the memory allowed, or else its plain boxes.
+
+    A mode whose boxes start in the middle of its pattern comes last, so it never wins a tie.
+    """
     usable, stages = usable_modes(workload), workload.stages
     fitting = [each for each in usable if each.layout.extra_bytes <= workload.extra_per_stage]
     if fitting:
-        return [each for each in fitting if each.mode] or fitting
+        usual = [each for each in fitting if each.is_on_pattern]
+        others = [each for each in fitting if not each.is_on_pattern]
+        return ([each for each in usual if each.mode] or usual) + others
     units, tile = " and ".join(workload.units), workload.tile
     if not usable:
         raise InputError(
-            f"no mode of {units} suits a {tile} tile and its vectors.\n"
+            f"no mode of {units} was found that suits a {tile} tile and its vectors.\n"
             "Make the rows a multiple of 8, and their width a multiple of 16 bytes."
         )
     least = min((each.layout for each in usable), key=lambda layout: layout.slots)
     raise InputError(
-        f"every mode of {units} leaves gaps in a {tile} tile, and {least.notation} the fewest.\n"
+        f"every mode of {units} leaves gaps in a {tile} tile, "
+        f"and {name_layout(least)} the fewest.\n"
         f"Let the solver add them with --extra-memory {least.extra_bytes * stages}."
     )
 
@@ -90,19 +97,61 @@ def usable_modes(workload: Workload) -> list[TensorMap]:
     if workload.crosses_rows:
         return []
     chunk = workload.tile.dtype.bytes_in(workload.vector)
+    cores = [operand_modes(unit, workload.tile.dtype) for unit in workload.units if unit != "tma"]
+    modes = (ATOM_32B,) if (ATOM_32B,) in cores else MODES[:-1]
     return [
         each
-        for each in tensor_maps(workload.tile)
-        if (CHUNK_BYTES if each.mode else each.row_bytes) % chunk == 0
-        and (each.feeds_wgmma or "wgmma" not in workload.units)
+        for each in tensor_maps(workload.tile, modes)
+        if (each.swizzle_mode.chunk if each.mode else each.row_bytes) % chunk == 0
+        and all(each.swizzle_mode in allowed and each.has_whole_atoms for allowed in cores)
     ]
 
 
+def name_layout(layout: Layout) -> str:
+    """Return the notation of a layout of a view, as `--layout` reads it for the tile."""
+    return layout.on(layout.tile.described).notation
+
+
 def solve_description(description: Description) -> Solved:
-    """Find the best layout, whatever layout the description gives."""
-    workload = description.workload
-    with description.at("layout"):
-        return solve_workload(workload)
+    """Find the best layout, whatever layout the description gives.
+
+    Where accesses take their width from the layout, narrower vectors may have fewer conflicts, so
+    each width is solved, and its answer is counted at the widths that it really allows.
+    """
+    tried: list[tuple[float, float, Solved]] = []
+    assumed = None
+    for size in (16, 8, 4, 2, 1):
+        narrowed = description.narrow(size)
+        if assumed == (assumed := [access.bytes for access in narrowed.accesses]):
+            continue
+        workload = narrowed.workload
+        with description.at("layout"):
+            solved = solve_workload(workload)
+        solved = replace(solved, layout=solved.layout.on(description.tile))
+        if not description.is_adaptive or description.units:
+            return solved
+        expected = count_accesses(solved.layout, workload.accesses)
+        if not tried and all(each.wavefronts == each.ideal for each in expected if each.weight):
+            return solved
+        real = count_accesses(solved.layout, description.under(solved.layout).requests)
+        tried.append((weighted_wavefronts(real), weighted_wavefronts(expected), solved))
+    cost, _, best = min(tried, key=lambda each: each[0])
+    return replace(
+        best,
+        optimal=all(each.optimal and cost <= expected for _, expected, each in tried),
+        family="linear maps of rows or slabs, at each vector width",
+        lower_bound=min(each.lower_bound for *_, each in tried),
+    )
+
+
+def plain_layout(description: Description) -> Layout:
+    """Return row-major; or for vectors along another axis, the dense layout that keeps them."""
+    return with_stages(row_major(description.view).on(description.tile), description)
+
+
+def best_padding(description: Description) -> Layout | None:
+    padding = find_best_padding(description.view, description.vector, description.requests).layout
+    return padding and with_stages(padding.on(description.tile), description)
 
 
 def choose_layout(description: Description, chunk: int) -> tuple[Layout, Solved | None]:
@@ -122,6 +171,8 @@ def is_left_to_solver(description: Description) -> bool:
 
 def with_stages(layout: Layout, description: Description) -> Layout:
     with description.at("stages"):
+        if layout.stage_stride and layout.stages != description.stages:
+            raise InputError(f"the layout has {layout.stages} stages, not {description.stages}.")
         return replace(layout, stages=description.stages)
 
 
@@ -131,11 +182,12 @@ def _given_layout(description: Description, chunk: int) -> Layout:
         return from_formula(tile, description.formula)
     if text.lower() != "padded":
         with description.at("layout"):
-            return parse_layout(text, tile, description.constants, chunk)
+            along_rows = chunk if description.view.swapped is None else 1
+            return parse_layout(text, tile, description.constants, along_rows)
     workload = description.workload
     with description.at("layout"):
         _require_searchable(workload)
-        if (padding := find_best_padding(tile, workload.vector, workload.accesses).layout) is None:
+        if (padding := best_padding(description)) is None:
             raise InputError("padding would split the vectors that run across the ends of rows.")
     return padding
 

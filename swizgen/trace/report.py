@@ -90,6 +90,7 @@ class Trace(Result):
     _KEYS = """kernel arch compiler block complete wavefronts ideal conflict_free accesses arrays
         notes uncounted depends_on"""
     _SHOWN = "kernel wavefronts ideal"
+    _REPORT = "traces:lines"
 
     kernel: str
     arch: str
@@ -149,6 +150,7 @@ class Traces(Result):
 
     _KEYS = "complete conflict_free kernels notes"
     _SHOWN = "complete conflict_free"
+    _REPORT = "traces:lines"
 
     kernels: tuple[ListedTrace, ...]
     notes: tuple[str, ...]

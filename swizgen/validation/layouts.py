@@ -16,7 +16,7 @@ from swizgen.banks.report import request_wavefronts
 from swizgen.banks.requests import Requests, deduplicate
 from swizgen.emit.render import render_with_layout
 from swizgen.layout.gluon import GluonLayout
-from swizgen.layout.layout import Layout
+from swizgen.layout.layout import Layout, Tile
 from swizgen.layout.tma import CHUNK_BYTES, TensorMap
 from swizgen.runtime.device import Device
 from swizgen.runtime.driver import tensor_map_encoder
@@ -62,16 +62,18 @@ def probe_tma(
     """Return how a load by TMA, through `header`, differs from `layout`, or None."""
     needed, alignment = layout.bytes + MBARRIER_BYTES, layout.address_alignment
     skew = alignment if alignment + needed <= device.arch.shared_bytes else 0
-    source, headers = render_tma_probe(name, layout, skew), {f"{name}.cuh": header}
+    source, headers = render_tma_probe(name, layout, tensor_map, skew), {f"{name}.cuh": header}
     [kernel] = device.load_kernels(source, headers, ["swizgen_probe"], skew + needed)
     cupy, itemsize, per_slot = device.cupy, layout.tile.dtype.bytes, _elements_per_slot(layout)
 
     def store(labels: Array) -> Array:
-        rows = labels.reshape(-1, layout.tile.cols)[:, ::per_slot].repeat(itemsize, axis=1)
-        height, width = rows.shape
-        matrix = cupy.asarray(np.pad(rows, ((0, 0), (0, round_up(width, CHUNK_BYTES) - width))))
-        shape = height, width // tensor_map.unit_bytes, matrix.strides[0]
-        encode = tensor_map_encoder(device.context, tensor_map.encoding, *shape)
+        lines = np.concatenate([stage.transpose(tensor_map.axes[::-1]) for stage in labels])
+        lines = lines[..., ::per_slot].repeat(itemsize, axis=-1)
+        *outer, width = lines.shape
+        padding = *[(0, 0)] * len(outer), (0, round_up(width, CHUNK_BYTES) - width)
+        matrix = cupy.asarray(np.ascontiguousarray(np.pad(lines, padding)))
+        sizes = *outer, width // tensor_map.unit_bytes, *matrix.strides[:-1]
+        encode = tensor_map_encoder(device.context, tensor_map.encoding, *sizes)
         slots = cupy.asarray(np.full(layout.bytes, _POISON, np.uint8))
         kernel(1, _PROBE_THREADS, slots, last=encode(matrix.data.ptr))
         return np.asarray(slots.get()[::itemsize])
@@ -79,8 +81,9 @@ def probe_tma(
     return _find_misplaced(layout, store)
 
 
-def render_tma_probe(name: str, layout: Layout, skew: int) -> str:
-    return render_with_layout("cuda/verify/tma_probe.cu", layout, name=name, skew=skew)
+def render_tma_probe(name: str, layout: Layout, tensor_map: TensorMap, skew: int) -> str:
+    context = {"name": name, "skew": skew, "outermost": tensor_map.axes[-1]}
+    return render_with_layout("cuda/verify/tma_probe.cu", layout, **context)
 
 
 def probe_gluon(name: str, text: str, layout: Layout, gluon: GluonLayout) -> str | None:
@@ -120,18 +123,19 @@ def _find_misplaced(
 ) -> str | None:
     """Describe the first slot of shared memory that holds the wrong element, if any does.
 
-    `store` writes a stages x rows x cols array of bytes, and returns the byte in each slot. A slot
+    `store` writes an array of bytes for each stage, and returns the byte in each slot. A slot
     holds an element, or a pair of 4-bit ones. Labels number the elements from 1. A slot may be too
     narrow for its label, so the labels go through a byte at a time.
     """
     tile, per_slot = layout.tile, _elements_per_slot(layout)
     numbers = np.arange(1, layout.stages * tile.elements + 1, dtype=np.uint32)
-    labels = numbers.reshape(layout.stages, tile.rows, tile.cols)
+    labels = numbers.reshape(layout.stages, *tile.shape)
     found = np.zeros(layout.bytes // tile.dtype.bytes, np.uint32)
     for shift in range(0, 8 * _LABEL_BYTES, 8):
         found |= store((labels >> shift).astype(np.uint8)).astype(np.uint32) << shift
     expected = np.zeros((layout.stages, layout.stage_bytes // tile.dtype.bytes), np.uint32)
-    expected[:, layout.offsets()[:, ::per_slot] // per_slot] = labels[:, :, ::per_slot]
+    is_first = (offsets := layout.offsets()) % per_slot == 0
+    expected[:, offsets[is_first] // per_slot] = labels[:, is_first]
     wrong = (found != expected.ravel()) & (clears_gaps | (expected.ravel() > 0))
     if not wrong.any():
         return None
@@ -139,7 +143,7 @@ def _find_misplaced(
     def name(label: np.integer) -> str:
         stage, index = divmod(int(label) - 1, tile.elements)
         where = f" of stage {stage}" if layout.stages > 1 else ""
-        return f"{divmod(index, tile.cols)}{where}" if 0 <= stage < layout.stages else "nothing"
+        return f"{tile.coordinate(index)}{where}" if 0 <= stage < layout.stages else "nothing"
 
     slot = int(wrong.argmax())
     return f"slot {slot} holds {name(found[slot])}, and should hold {name(expected.flat[slot])}"
@@ -169,7 +173,7 @@ def replay_accesses(
     """Time `accesses` at the addresses that the accessor in `header` gives them."""
     comparable = (each for each in accesses if not _why_not_comparable(each, device))
     timed = {_ptx_instruction(access): access for access in comparable}
-    source = render_replay(name, layout, list(timed.values()))
+    source = render_replay(name, layout, accesses[0].tile, list(timed.values()))
     names = [f"swizgen_replay_{k}" for k in range(len(timed))]
     # A block takes all the shared memory, so that it has an SM to itself.
     loaded = device.load_kernels(source, {f"{name}.cuh": header}, names, device.arch.shared_bytes)
@@ -177,12 +181,12 @@ def replay_accesses(
     return tuple(_time_access(device, kernels, layout, requests) for requests in accesses)
 
 
-def render_replay(name: str, layout: Layout, accesses: Sequence[Requests]) -> str:
+def render_replay(name: str, layout: Layout, view: Tile, accesses: Sequence[Requests]) -> str:
     """Return the source of a timing kernel for the instruction of each of `accesses`."""
     instructions = list(map(_ptx_instruction, accesses))
     sizes = {"threads": _THREADS, "unrolled": _UNROLL, "rounds": _ROUNDS}
     return render_with_layout(
-        "cuda/verify/replay.cu", layout, name=name, instructions=instructions, **sizes
+        "cuda/verify/replay.cu", layout, name=name, instructions=instructions, view=view, **sizes
     )
 
 
@@ -225,6 +229,8 @@ def _why_not_comparable(access: Requests, device: Device) -> str | None:
         return f"{op} has no lanes, and makes no requests"
     if op.startswith(("cp.async", "atom")):
         return f"the time of {op} is not set by its wavefronts alone"
+    if access.instruction.needs_blackwell:
+        return f"there is no timing kernel for {op}"
     if op.startswith("stmatrix") and not device.arch.supports("stmatrix"):
         return f"{device.arch.name} has no stmatrix"
     return None

@@ -79,7 +79,7 @@ ACCESS = 'dtype = "f32"\nshape = [8, 32]\n[[access]]\nname = "a"\nop = "ld"\n'
         (CLEAN.replace("f16", "float4"), "vector type"),
         (CLEAN.replace("96", "0"), "shape: expected a positive"),
         (CLEAN.replace("96", "true"), "whole number"),
-        (CLEAN.replace("96", "96, 2"), "one or two sizes"),
+        (CLEAN.replace("96", "96, 2, 2, 2, 2"), "expected 1 to 5 sizes"),
         (CLEAN.replace("[64, 96]", '"0x32"'), "one size or two"),
         (CLEAN.replace("[64, 96]", '"064x96"'), "octal"),
         (CLEAN.replace("96", "100000000"), "1 GiB"),

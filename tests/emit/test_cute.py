@@ -1,22 +1,17 @@
 """Emitted CuTe, compiled against NVIDIA's headers."""
 
 import random
-import sysconfig
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import swizgen
+from tests.cute import CUTLASS, NEEDS_CUTLASS, run_on_host, staged_offsets, whole_layout
 from tests.support import run, tool
-from tests.targets import COMMON, CUTE_ONLY
-
-PACKAGES = Path(sysconfig.get_path("purelib"))
-CUTLASS = PACKAGES / "cutlass_library" / "source" / "include"
-INCLUDES = [CUTLASS, *PACKAGES.glob("nvidia/*/include"), *PACKAGES.glob("nvidia/*/include/cccl")]
+from tests.targets import COMMON, CUTE_ONLY, RANKED
 
 pytestmark = [
-    pytest.mark.skipif(not CUTLASS.exists(), reason="nvidia-cutlass is not installed"),
+    NEEDS_CUTLASS,
     pytest.mark.xdist_group("cute"),  # so that the program is compiled once
 ]
 
@@ -32,16 +27,25 @@ def shuffled(seed):
 
 CASES = COMMON | CUTE_ONLY
 CASES |= {f"random_{k}": {"dtype": "f32", "tile": "8x16", "layout": shuffled(k)} for k in range(3)}
-ATOMS = {f"Layout_{kind}_Atom" for kind in ("K_INTER", "K_SW128", "MN_SW32", "MN_SW64")}
+KINDS = "K_INTER", "K_SW128", "MN_SW32", "MN_SW64", "MN_SW128_32B"
+ATOMS = {f"Layout_{kind}_Atom" for kind in KINDS}
 
 SOURCE = """
 #include <cute/atom/mma_atom.hpp>
+#include <cute/atom/mma_traits_sm100.hpp>
 #include <vector>
 using namespace cute;
 
 template <class L> void offsets(const char* name, int rows, int cols, L layout) {
   printf("%s", name);
   for (int i = 0; i < rows * cols; ++i) printf(" %d", int(layout(i / cols, i % cols)));
+  printf("\\n");
+}
+
+// Each element's offset, with the first mode fastest.
+template <class Extents, class L> void by_index(const char* name, Extents extents, L layout) {
+  printf("%s", name);
+  for (int i = 0; i < size(extents); ++i) printf(" %d", int(layout(idx2crd(i, extents))));
   printf("\\n");
 }
 
@@ -91,13 +95,16 @@ def compiled(tmp_path_factory):
             forms[f"{name}_copied"] = f"copied({space}::Layout{{}})"
         calls += [f'offsets("{k}", {space}::rows, {space}::cols, {v});' for k, v in forms.items()]
     for atom in ATOMS:
-        tiled = f"tile_to_shape(GMMA::{atom}<uint16_t>{{}}, Shape<_128, _128>{{}})"
+        tiled = f"tile_to_shape(UMMA::{atom}<uint16_t>{{}}, Shape<_128, _128>{{}})"
         calls.append(f'offsets("{atom}", 128, 128, on_addresses({tiled}));')
         calls.append(f'printf("{atom}_text "); print({tiled}); printf("\\n");')
-    (folder / "main.cpp").write_text(f"{includes}{SOURCE}\nint main() {{ {' '.join(calls)} }}")
-    paths = [f"-isystem{path}" for path in INCLUDES]
-    assert run(tool("g++"), "-std=c++17", "-Wall", *paths, "main.cpp", cwd=folder) == ""
-    return dict(line.split(" ", 1) for line in run(folder / "a.out").splitlines()), layouts
+    for name, flags in RANKED.items():
+        emission = swizgen.emit(**flags, name=f"t_{name}", target="cute", out=folder)
+        layouts[name] = emission.layout
+        includes += f'#include "{emission.files[0].name}"\n'
+        calls.append(f'by_index("{name}", {whole_layout(f"t_{name}", emission.layout)});')
+    printed = run_on_host(folder, f"{includes}{SOURCE}\nint main() {{ {' '.join(calls)} }}")
+    return dict(line.split(" ", 1) for line in printed.splitlines()), layouts
 
 
 def numbers(text):
@@ -112,8 +119,14 @@ def test_cute_gives_the_proved_offsets(compiled, name):
     assert name in printed
 
 
+@pytest.mark.parametrize("name", RANKED)
+def test_so_it_does_at_any_rank_and_in_every_stage(compiled, name):
+    printed, layouts = compiled
+    assert np.array_equal(numbers(printed[name]), staged_offsets(layouts[name]))
+
+
 @pytest.mark.parametrize("atom", sorted(ATOMS))
-def test_a_hopper_atom_is_read_by_name_and_as_cute_prints_it(compiled, atom):
+def test_an_atom_is_read_by_name_and_as_cute_prints_it(compiled, atom):
     printed, _ = compiled
     for text in (f"GMMA::{atom}<half_t>", printed[f"{atom}_text"]):
         layout = swizgen.prove(dtype="f16", tile="128x128", layout=text).layout

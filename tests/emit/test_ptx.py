@@ -9,7 +9,7 @@ import pytest
 import swizgen
 from swizgen.emit.ptx import shortest_program
 from swizgen.runtime.compiler import assemble, compile_cubin, compile_ptx, load_nvrtc
-from tests.support import EXAMPLES, MOVES, run, tool
+from tests.support import MATRIX_EXAMPLES, MOVES, run, tool
 from tests.targets import EVERY, random_layouts
 
 
@@ -120,7 +120,7 @@ def test_usual_layouts_take_as_few_instructions_as_one_would_write(tmp_path, fla
     assert len(arithmetic(function.read_text())) == count
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", MATRIX_EXAMPLES, ids=lambda path: path.stem)
 def test_no_example_takes_more_instructions_than_nvrtc_makes_of_its_header(tmp_path, path):
     flags = {"layout": "swizzled", "name": "tile", "out": tmp_path}
     [header] = swizgen.emit(path, **flags).files

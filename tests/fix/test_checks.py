@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 import swizgen
+from swizgen.arch import count_resident_blocks
 from swizgen.fix.cuda import CudaSubject
-from swizgen.fix.occupancy import count_resident_blocks
 from swizgen.runtime.device import current_device
 from swizgen.runtime.driver import query
 from tests.fix.support import KERNELS, TRANSPOSE, fix_text

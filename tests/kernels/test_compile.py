@@ -94,7 +94,7 @@ def test_the_kernels_of_ops_compile_anywhere_and_never_spill(
 def test_the_timing_kernel_keeps_every_request_whole(tmp_path):
     emission = swizgen.emit(dtype="u8", tile="32x32", out=tmp_path)
     forms = [Access("", parse_op(op), size, {}) for op, size in TIMED_FORMS]
-    source = render_replay("tile", emission.proof.layout, forms)
+    source = render_replay("tile", emission.layout, emission.layout.tile, forms)
     sass = disassemble(tmp_path, source, {"tile.cuh": emission.files[0].read_text()})
     for number, (op, size) in enumerate(TIMED_FORMS):
         [kernel] = [p for p in sass.split("\n.text.") if p.startswith(f"swizgen_replay_{number}:")]
@@ -178,7 +178,7 @@ def test_a_compile_error_carries_the_compilers_message():
 def test_a_header_for_tma_passes_its_own_assertions_and_loads_by_tma(tmp_path, flags):
     emission = swizgen.emit(**flags, out=tmp_path)
     header = emission.files[0].read_text()
-    source = render_tma_probe("tile", emission.proof.layout, skew=0)
+    source = render_tma_probe("tile", emission.layout, emission.proof.tensor_map, skew=0)
     assert "UTMALDG" in disassemble(tmp_path, source, {"tile.cuh": header})
     assert compile_cubin('#include "tile.cuh"', {"tile.cuh": header}, "sm_80").log == ""
 

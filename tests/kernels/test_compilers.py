@@ -76,7 +76,7 @@ def test_a_serialised_wgmma_is_a_warning():
 
 def test_tma_load_calls_no_routine_of_the_driver_on_any_architecture_that_has_tma(tmp_path):
     emission = swizgen.emit(dtype="f16", tile="64x96", access="tma", out=tmp_path)
-    source = render_tma_probe("tile", emission.layout, skew=0)
+    source = render_tma_probe("tile", emission.layout, emission.proof.tensor_map, skew=0)
     for number in (each for each in nvrtc_architectures() if each >= 90):
         headers = {"tile.cuh": emission.files[0].read_text()}
         sass = disassemble(tmp_path, source, headers, f"sm_{number}")

@@ -14,7 +14,7 @@ import swizgen
 from swizgen.cli.commands import app
 from swizgen.layout.cute import factor_into_swizzles
 from swizgen.layout.notation import parse_layout
-from tests.support import EXAMPLES
+from tests.support import MATRIX_EXAMPLES
 from tests.targets import COMMON, CUTE_ONLY, EVERY, NEITHER
 
 
@@ -62,7 +62,7 @@ def test_any_invertible_map_is_a_reordering_and_then_swizzles(moves):
     assert found == bases
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", MATRIX_EXAMPLES, ids=lambda path: path.stem)
 def test_each_example_is_emitted_for_gluon_and_cute_or_offered_what_is(tmp_path, path):
     for target in ("triton", "cute"):
         try:

@@ -4,12 +4,27 @@ import pytest
 
 import swizgen
 from swizgen.validation import layouts
-from tests.support import EXAMPLES, TIMED_FORMS
+from tests.support import EXAMPLES, MATRIX_EXAMPLES, TIMED_FORMS
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted({*EXAMPLES.glob("*.toml")} - {*MATRIX_EXAMPLES}), ids=lambda path: path.stem
+)
+def test_each_array_is_read_back_and_timed_at_any_rank_and_along_any_axis(path):
+    verification, solution = swizgen.verify(path), swizgen.solve(path)
+    arrays = getattr(solution, "arrays", [solution])
+    assert verification.passed and len(verification.checks) == len(arrays)
+    timings = [x for each in verification.replays if each.when == "after" for x in each.accesses]
+    counted = [x for each in arrays for x in each.accesses if x.op[:2] in ("ld", "st")]
+    whole = [x for x in timings if x.compared == x.requests > 0]
+    assert whole and {(x.name, x.predicted) for x in whole} <= {
+        (x.name, x.wavefronts) for x in counted
+    }
+
+
+@pytest.mark.parametrize("path", MATRIX_EXAMPLES, ids=lambda path: path.stem)
 def test_every_example_agrees_before_and_after_solving(path):
     analysis, solution = swizgen.analyze(path), swizgen.solve(path)
     if not analysis.proof.proved:

@@ -10,8 +10,9 @@ from swizgen.emit.triton import to_triton
 from swizgen.runtime.compiler import assemble, compile_ptx
 from swizgen.runtime.device import current_device
 from swizgen.validation.layouts import import_triton, probe_gluon, probe_tma
+from tests import cute
 from tests.support import KERNELS, MOVES, ROOT, run, tool
-from tests.targets import COMMON, EVERY, random_layouts
+from tests.targets import BOXES, COMMON, CUTE_ONLY, EVERY, RANKED, random_layouts
 
 pytestmark = pytest.mark.gpu
 
@@ -80,6 +81,31 @@ def test_tma_puts_each_element_where_the_layout_does(dtype, shape, stages, mode)
 )
 def test_so_it_does_unswizzled_and_under_other_names(flags):
     assert check_of(dtype="f16", **flags).filled_by == ("cuda", "tma")
+
+
+@pytest.mark.usefixtures("_hopper")
+@pytest.mark.parametrize("name", BOXES)
+def test_so_it_does_in_either_major_order_any_order_of_boxes_and_any_rank(name):
+    assert check_of(**BOXES[name][0], access="tma").filled_by == ("cuda", "tma")
+
+
+@pytest.mark.parametrize("target", ["cuda", "ptx"])
+@pytest.mark.parametrize("name", RANKED)
+def test_offsets_hold_at_any_rank_and_in_every_stage(name, target):
+    assert check_of(**RANKED[name], target=target).filled_by[0] == target
+
+
+@cute.NEEDS_CUTLASS
+@pytest.mark.parametrize("part", range(4))
+def test_cute_puts_each_element_where_the_layout_does(tmp_path, part):
+    cases = [*(COMMON | CUTE_ONLY | RANKED).values()][part::4]
+    filled = cute.fill_on_gpu(tmp_path, cases)
+    assert len(filled) > len(cases)  # some have a layout on addresses too
+    for label, layout, slots in filled:
+        offsets = cute.staged_offsets(layout)
+        expected = np.zeros_like(slots)
+        expected[offsets] = cute.label(np.arange(len(offsets)), layout.tile.dtype.bits)
+        assert np.array_equal(slots, expected), (label, layout)
 
 
 @pytest.mark.usefixtures("_hopper")

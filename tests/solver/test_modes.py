@@ -49,11 +49,10 @@ def test_a_clash_with_the_hardware_names_the_access_and_the_layout_that_would_do
     ("tile", "layout", "access", "reason"),
     [
         ("64x32", "Swizzle<3,3,3>", "tma", "tma:64, puts (8, 0) at 256 and not at 288"),
-        ("64x128", "Swizzle<3,4,3> bytes", "tma", "tma:128, puts (0, 64) at 4096"),
+        ("64x64", "pad:8", "tma", "each starting on a multiple of 128 bytes"),
         ("64x64", "pad:8", "wgmma", "none of CuTe's Hopper atoms"),
         ("64x64", "row-major", "wgmma", "16 bytes long"),
-        ("64x64", "Layout_MN_SW128_Atom", "tma", "describe the transposed tile"),
-        ("300x64", "tma:128", "tma", "at most 256 rows"),
+        ("257x16", "tma:32", "tma", "No boxes of one size were found"),
     ],
 )
 def test_a_layout_that_the_hardware_cannot_use_is_refuted(tmp_path, tile, layout, access, reason):
@@ -81,7 +80,8 @@ def test_wgmma_takes_any_tiling_of_a_hopper_atom(layout, alignment):
 @pytest.mark.parametrize(
     ("flags", "note"),
     [
-        ({"tile": "300x64", "layout": "tma:128"}, "There is no tensor map"),
+        ({"tile": "257x16", "layout": "tma:32"}, "No tensor map was found"),
+        ({"tile": "8x128", "layout": "Swizzle<3,4,3> bytes", "access": "tma"}, "a line at a time"),
         ({"tile": "4x64", "access": "tma", "target": "triton"}, "only an NVMMASharedLayout"),
         ({"tile": "8x64", "access": "tma", "arch": "sm_80"}, "sm_80 has no TMA"),
     ],
@@ -102,6 +102,7 @@ def test_the_tensor_map_is_reported_in_its_own_units():
         "data_type": "CU_TENSOR_MAP_DATA_TYPE_UINT8",
         "box_dim": [128, 104],
         "box_shape": [104, 256],
+        "axes": [1, 0],
         "boxes": 10,
         "box_bytes": 104 * 128,
         "alignment": 1024,

@@ -17,8 +17,9 @@ from itertools import product
 from swizgen.arch import LINE, SECTOR, VECTOR_BYTES
 from swizgen.arithmetic import ceil_div
 from swizgen.banks.model import parse_op
-from swizgen.description.access import Access, row_walk
+from swizgen.description.access import Access
 from swizgen.description.model import Description
+from swizgen.description.walks import row_walk
 from swizgen.kernels.strided.gather import plan_gather
 from swizgen.kernels.strided.geometry import (
     L2_RUNS,

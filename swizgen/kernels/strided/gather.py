@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 from swizgen.arch import VECTOR_BYTES, WARP
 from swizgen.arithmetic import ceil_div, ceil_log2
 from swizgen.banks.model import parse_op
-from swizgen.description.access import Access, row_walk
+from swizgen.description.access import Access
 from swizgen.description.model import Description
+from swizgen.description.walks import row_walk
 from swizgen.kernels.strided.box import NO_SPLIT, OCTET, Box, FlattenedBox, boxes
 from swizgen.kernels.strided.cost import estimate_time, estimate_time_in_l2
 from swizgen.kernels.strided.geometry import (

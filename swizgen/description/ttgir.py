@@ -1,0 +1,329 @@
+"""Find the shared buffers of a kernel in Triton's GPU IR, each with its stores and loads."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from swizgen.arch import VECTOR_BYTES, WITH_TCGEN05, find_spec
+from swizgen.arithmetic import Array
+from swizgen.banks.model import INSTRUCTIONS
+from swizgen.description.access_table import CompilerAccess
+from swizgen.description.lowering import Choice, matrix_forms
+from swizgen.description.values import sanitize_name
+from swizgen.errors import InputError, error_context
+from swizgen.layout.dtypes import DType, parse_dtype
+from swizgen.layout.layout import MAX_RANK
+from swizgen.layout.threads import MAX_VALUES, ThreadLayout
+from swizgen.layout.triton_threads import find_aliases, read_distributed
+from swizgen.text import format_first, format_shape, split_outside_brackets
+
+MAX_BUFFERS = 256
+_MAX_LINE = 2**16  # characters
+_MAX_ELEMENTS = 2**24  # in all buffers and thread layouts, each counted once
+
+_VALUE = r"%[\w.$#-]+"
+_OPERATION = re.compile(r"\s*(?:(%[^=(]*?)\s*=\s*)?\"?([a-z_]\w*\.[\w.]+)\"?(.*)")
+_TYPE = re.compile(r"(memdesc|tensor|->\s*)<((?:\d{1,9}x)+)(!tt\.ptr<[^>]*>|\w+), ")
+_LOCATION = re.compile(r" loc\((?:[^()]|\([^()]*\))*\)")
+_TYPES = {"i1": "i8", "f8E4M3FNUZ": "f8e4m3", "f8E5M2FNUZ": "f8e5m2"}
+
+_VIEWS = (
+    "memdesc_index",
+    "memdesc_subslice",
+    "memdesc_subview",
+    "memdesc_trans",
+    "memdesc_reshape",
+)
+_UNITS = {
+    "async_tma_copy_global_to_local": "tma",
+    "async_tma_copy_local_to_global": "tma",
+    "async_tma_reduce": "tma",
+    "async_tma_gather": "tma",
+    "async_tma_scatter": "tma",
+    "warp_group_dot": "wgmma",
+    "tc_gen5_mma": "tcgen05",
+    "tc_gen5_mma_scaled": "tcgen05",
+}
+_MOVES_NO_DATA = re.compile(r"local_dealloc|.*barrier.*|tc_gen5_commit|yield|warp_yield|return")
+_WITH_SCRATCH = ("convert_layout", "reduce", "scan", "gather", "histogram")
+
+
+class _Type(NamedTuple):
+    is_memory: bool
+    shape: tuple[int, ...]
+    element: str
+    encoding: str
+    is_shared: bool
+
+
+@dataclass(eq=False)
+class _Buffer:
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]  # of one stage
+    stages: int
+    layout: str
+    accesses: list[Any] = field(default_factory=list)
+    uses: set[object] = field(default_factory=set)
+
+    @property
+    def padded_axis(self) -> int | None:
+        """Return the axis along which 8 bytes of fp4 are followed by 8 unused ones, if any."""
+        if not re.search(r"fp4Padded\s*=\s*true", self.layout):
+            return None
+        return 0 if re.search(r"transposed\s*=\s*true", self.layout) else len(self.shape) - 1
+
+    def to_table(self) -> dict[str, Any]:
+        axis, dtype = self.padded_axis, self.dtype.name
+        shape = [2 * n if k == axis else n for k, n in enumerate(self.shape)]
+        return {
+            "name": self.name,
+            "dtype": dtype if axis is None else "f4e2m1_padded",
+            "shape": shape,
+            "stages": self.stages,
+            "layout": self.layout,
+            "access": self.accesses,
+        }
+
+
+class _View(NamedTuple):
+    """A memory descriptor is a view of a buffer. Without a stage, it has one more axis in front."""
+
+    buffer: _Buffer
+    indices: Array  # of each of its elements, within a stage
+
+
+class Module(NamedTuple):
+    arrays: list[dict[str, Any]]  # as a description's [[array]] tables
+    aliases: dict[str, str]
+    arch: int | None
+    left_out: list[str]  # a sentence on each use of a buffer that is not counted
+    notes: list[str]
+
+
+def read_ttgir(text: str) -> Module:
+    reader = _Reader(text)
+    for number, line in enumerate(text.split("\n"), 1):
+        if "memdesc" in line or "%" in line:
+            with error_context(f"line {number}"):
+                reader.read_line(line, number)
+    notes = []
+    if reader.scratch:
+        kinds = [f"{count} {name}" for name, count in reader.scratch.items()]
+        notes.append(
+            "Triton may give some operations shared memory that the IR does not show, which is not "
+            f"counted: {format_first(kinds, len(kinds))}"
+        )
+    arrays = [buffer.to_table() for buffer in reader.buffers if buffer.accesses]
+    return Module(arrays, reader.aliases, reader.arch, reader.left_out, notes)
+
+
+class _Reader:
+    """This follows each descriptor from its allocation, through views, loops and partitions."""
+
+    def __init__(self, text: str) -> None:
+        self.aliases = find_aliases(text)
+        target = re.search(r'target = "(\w+):(\w+)"', text)
+        if target and not (target[1] == "cuda" and re.fullmatch(r"\d{2,3}", target[2])):
+            raise InputError(f"is for {target[1]:.20}:{target[2]:.20}, not one of NVIDIA's GPUs.")
+        self.arch = int(target[2]) if target else None
+        self.buffers: list[_Buffer] = []
+        self.views: dict[str, _View | None] = {}  # None for one that is not followed
+        self.constants: dict[str, int] = {}
+        self.captured: list[_View | None] = []  # by the last warp_specialize
+        self.layouts: dict[tuple[str, tuple[int, ...]], ThreadLayout] = {}
+        self.elements = 0
+        self.left_out: list[str] = []
+        self.scratch = Counter[str]()
+
+    def read_line(self, line: str, number: int) -> None:
+        if len(line) > _MAX_LINE:
+            raise InputError(f"it is longer than the limit of {_MAX_LINE:,} characters.")
+        line = _LOCATION.sub("", line).partition("//")[0]
+        if re.match(r"\s*partition\d+\(", line):
+            self.views.update(zip(re.findall(f"({_VALUE}):", line), self.captured, strict=False))
+        if not (match := _OPERATION.match(line)):
+            return
+        op, rest = match[2].partition(".")[2], match[3]
+        results, operands = _list_results(match[1] or ""), re.findall(_VALUE, rest)
+        views, types = [self.views.get(each) for each in operands], self._list_types(rest)
+        for result in results:
+            self.views.pop(result, None)
+            self.constants.pop(result, None)
+        if op == "constant" and (constant := re.match(r"\s*(\d{1,9}) : i\d+\s*$", rest)):
+            self.constants.update(dict.fromkeys(results, int(constant[1])))
+        elif op in _WITH_SCRATCH:
+            self.scratch[op] += 1
+        elif op == "func":
+            self._read_parameters(rest)
+        elif op in ("for", "while"):
+            pairs = re.findall(f"({_VALUE}) = ({_VALUE})", rest.partition("(")[2])
+            starts = [self.views.get(start) for _, start in pairs]
+            self.views.update(zip((name for name, _ in pairs), starts, strict=True))
+            self.views.update(zip(results, starts, strict=False))
+        elif op == "warp_specialize":
+            self.captured = views
+        elif op == "warp_group_dot_wait":
+            self.views.update(zip(results, views, strict=False))
+        elif op == "local_alloc" and results and types and types[-1].is_shared:
+            view = self.views[results[0]] = self._allocate(results[0], types[-1])
+            if len(types) > 1:
+                self._add_access("st", op, number, view, types[0], rest)
+        elif op in _VIEWS and results and types and views and views[0]:
+            self.views[results[0]] = self._derive(op, views[0], rest, types[-1], number)
+        elif not _MOVES_NO_DATA.fullmatch(op):
+            self._read_use(op, number, views, types, rest)
+
+    def _read_use(
+        self, op: str, number: int, views: list[_View | None], types: list[_Type], rest: str
+    ) -> None:
+        found = [view for view in views if view]
+        tensor = next((each for each in types if not each.is_memory), None)
+        kind = {"local_load": "ld", "local_store": "st", "async_copy_global_to_local": "cp.async"}
+        if op in kind and found and tensor:
+            self._add_access(kind[op], op, number, found[0], tensor, rest)
+            return
+        if op in _UNITS:
+            operands = views[:2] if _UNITS[op] != "tma" else views
+            for view in filter(None, operands):
+                if not _is_barrier(view.buffer) and _UNITS[op] not in view.buffer.uses:
+                    view.buffer.uses.add(_UNITS[op])
+                    view.buffer.accesses.append({"name": f"{op}:{number}", "op": _UNITS[op]})
+            found = [view for view in views[len(operands) :] if view]
+        elif not found and op in kind and any(each.is_shared for each in types):
+            self.left_out.append(f"Line {number}: {op} is of a buffer that was not followed.")
+        for name in dict.fromkeys(x.buffer.name for x in found if not _is_barrier(x.buffer)):
+            self.left_out.append(f"Line {number}: {op} also uses {name}, and is not counted.")
+
+    def _list_types(self, text: str) -> list[_Type]:
+        types = []
+        for match in _TYPE.finditer(text):
+            end, depth = match.end(), 1
+            for bracket in re.finditer("[<>]", text[match.end() :]):
+                end, depth = match.end() + bracket.start(), depth + (1 if bracket[0] == "<" else -1)
+                if not depth:
+                    break
+            inner = text[match.end() : end].replace("<", "(<").replace(">", ">)")
+            parts = [x.replace("(<", "<").replace(">)", ">") for x in split_outside_brackets(inner)]
+            resolved = [self.aliases.get(each[1:], each) for each in parts] or [""]
+            is_memory = match[1] != "tensor"
+            is_shared = is_memory and not any("tensor_memory" in each for each in resolved)
+            shape = tuple(map(int, match[2].split("x")[:-1]))
+            types.append(_Type(is_memory, shape, match[3], resolved[0], is_shared))
+        return types
+
+    def _read_parameters(self, text: str) -> None:
+        self.views.clear()
+        for name, declared in re.findall(f"({_VALUE}): ([^%]*)", text):
+            if (types := self._list_types(declared)) and types[0].is_shared:
+                self.views[name] = self._allocate(name, types[0])
+
+    def _allocate(self, value: str, kind: _Type) -> _View:
+        if len(self.buffers) == MAX_BUFFERS:
+            raise InputError(f"there are more than the limit of {MAX_BUFFERS} buffers.")
+        has_stages = len(kind.shape) > _find_rank(kind.encoding)
+        stages, shape = (kind.shape[0], kind.shape[1:]) if has_stages else (1, kind.shape)
+        count = int(np.prod(shape, dtype=object))
+        if not 0 < count <= MAX_VALUES or len(shape) > MAX_RANK or not 0 < stages <= MAX_VALUES:
+            raise InputError(
+                f"a buffer of {format_shape(kind.shape)} is past the limits of rank {MAX_RANK} and "
+                f"{MAX_VALUES:,} elements, or has none."
+            )
+        self._spend(count)
+        base = name = sanitize_name(re.sub(r"^%(?=\d)", "buffer", value))
+        while any(each.name.lower() == name.lower() for each in self.buffers):
+            name = f"{base}_{len(self.buffers)}" if name == base else f"{name}0"
+        element = "u64" if kind.element.startswith("!") else _TYPES.get(kind.element, kind.element)
+        self.buffers.append(_Buffer(name, parse_dtype(element), shape, stages, kind.encoding))
+        indices = np.arange(count, dtype=np.int32).reshape(shape)
+        return _View(self.buffers[-1], np.broadcast_to(indices, kind.shape))
+
+    def _derive(self, op: str, view: _View, rest: str, result: _Type, number: int) -> _View | None:
+        """Return a view of a view. An index that is not a constant counts as 0."""
+        listed = re.search(r"\[([^\]]*)\]|array<i32: ([^>]*)>", rest)
+        words = re.findall(r"[^\s,]+", listed[1] or listed[2] or "") if listed else []
+        numbers = [
+            int(x) if re.fullmatch(r"\d{1,9}", x) else self.constants.get(x, 0) for x in words
+        ]
+        indices = view.indices
+        try:
+            if op == "memdesc_trans":
+                indices = indices.transpose(numbers)
+            elif op == "memdesc_reshape" and indices.size <= MAX_VALUES:
+                indices = indices.reshape(result.shape)
+            else:
+                dropped = indices.ndim - len(result.shape)
+                kept = zip(numbers[dropped:], result.shape, strict=False)
+                key: tuple[Any, ...] = *numbers[:dropped], *(slice(x, x + n) for x, n in kept)
+                indices = indices[key]
+        except (IndexError, ValueError):
+            indices = np.zeros(0)
+        if indices.shape != result.shape:
+            self.left_out.append(f"Line {number}: this {op} of {view.buffer.name} is not followed.")
+            return None
+        return _View(view.buffer, indices)
+
+    def _add_access(
+        self, kind: str, op: str, number: int, view: _View, tensor: _Type, rest: str
+    ) -> None:
+        buffer, key = view.buffer, (tensor.encoding, tensor.shape)
+        if tensor.shape != view.indices.shape:
+            shapes = format_shape(tensor.shape), format_shape(view.indices.shape)
+            raise InputError(f"a tensor of {shapes[0]} does not match a buffer of {shapes[1]}.")
+        if key not in self.layouts:
+            self.layouts[key] = read_distributed(tensor.encoding, tensor.shape, {}, self.aliases)
+        held = self.layouts[key].coordinates
+        self._spend(held.size // held.shape[-1])
+        if (held >= tensor.shape).any():
+            raise InputError(f"the sides of {format_shape(tensor.shape)} are not powers of two.")
+        position = np.stack(
+            np.unravel_index(view.indices[*np.moveaxis(held, -1, 0)], buffer.shape), -1
+        )
+        most, shape = VECTOR_BYTES, list(buffer.shape)
+        if (axis := buffer.padded_axis) is not None:
+            position[..., axis] += position[..., axis] // 8 * 8
+            shape[axis] *= 2
+        if kind == "cp.async":
+            # Where threads hold the same elements, only the first copies them.
+            _, firsts = np.unique(position[:, 0], axis=0, return_index=True)
+            position[np.setdiff1d(np.arange(len(position)), firsts), :, 0] += shape[0]
+            shape[0] *= 2
+            contiguity = re.search(r"contiguity = (\d{1,9})", rest)
+            most = max(buffer.dtype.bytes_in(int(contiguity[1])), 4) if contiguity else most
+        layout = ThreadLayout(position, tuple(shape)).with_rank(max(len(shape), 2))
+        choice = replace(self._choose(kind, buffer.dtype), most_bytes=most)
+        buffer.accesses.append(CompilerAccess(f"{op}:{number}", layout, choice))
+
+    def _choose(self, kind: str, dtype: DType) -> Choice:
+        """Triton takes ldmatrix and stmatrix wherever they fit, and else the widest vector."""
+        arch = self.arch or 90
+        has_matrices = kind == "ld" or (kind == "st" and "stmatrix" in find_spec(arch).features)
+        forms = matrix_forms(f"{kind}matrix", dtype.bits, arch >= WITH_TCGEN05.start)
+        return Choice((*(forms if has_matrices else ()), INSTRUCTIONS[kind]))
+
+    def _spend(self, elements: int) -> None:
+        self.elements += elements
+        if self.elements > _MAX_ELEMENTS:
+            raise InputError(f"buffers and accesses pass the limit of {_MAX_ELEMENTS:,} elements.")
+
+
+def _list_results(text: str) -> list[str]:
+    """Return the names that an operation defines. `%x:2` defines `%x#0` and `%x#1`."""
+    found = re.findall(rf"({_VALUE})(?::(\d{{1,3}}))?", text)
+    return [
+        x for name, n in found for x in ([f"{name}#{k}" for k in range(int(n))] if n else [name])
+    ]
+
+
+def _find_rank(encoding: str) -> int:
+    """Return how many axes a shared layout has. A buffer with one more has stages."""
+    if axes := re.search(r"\b(?:order = |offset = \[)\[([^\]]*)\]", encoding):
+        return axes[1].count(",") + 1
+    return int(rank[1]) if (rank := re.search(r"\brank = (\d)", encoding)) else 2
+
+
+def _is_barrier(buffer: _Buffer) -> bool:
+    return buffer.dtype.name == "i64" and len(buffer.shape) == 1 and not buffer.accesses

@@ -1,0 +1,133 @@
+"""Read a shared layout as Gluon's call or as an attribute of Triton's IR."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from swizgen.arithmetic import ceil_log2, is_power_of_two
+from swizgen.errors import InputError, error_context, unknown_name_error
+from swizgen.expr.evaluate import evaluate_constant
+from swizgen.layout.gluon import LINEAR, NVMMA, PADDED, PARAMETERS, SWIZZLED, GluonLayout
+from swizgen.layout.layout import MAX_RANK, Layout, Tile
+from swizgen.layout.tma import PATTERN_ROWS, Mode, tma_layout
+from swizgen.text import format_shape, split_outside_brackets
+
+_KINDS = {kind.lower(): kind for kind in PARAMETERS}
+_KINDS |= {"swizzled_shared": SWIZZLED, "shared": SWIZZLED, "nvmma_shared": NVMMA}
+_KINDS |= {"shared_linear": LINEAR, "padded_shared": PADDED}
+_ALIASES = {"swizzlingbytewidth": "swizzle_byte_width"}
+_ALIASES |= {"offset": "offset_bases", "block": "block_bases"}
+# Other arguments, and the values at which they change nothing.
+_ONES = [[1] * rank for rank in range(1, MAX_RANK + 1)]
+_IGNORED: dict[str, list[Any]] = {"hasleadingoffset": [False], "cgalayout": [[]]}
+_IGNORED |= {"ctaspercga": _ONES, "ctasplitnum": _ONES}
+
+_CALL = re.compile(
+    rf"(?is)(?:#?\w+\s*=\s*)?#?(?:\w+\.)*?({'|'.join(map(re.escape, _KINDS))})"
+    r"\s*(?:\((.*)\)|<\{(.*)\}>)"
+)
+_BARE = re.compile(
+    r"(?is)(?:triton|gluon)\s*:(.*)|((?:vec|per_?phase|max_?phase)\s*[=:](?!=).*)"
+    r"|(\d+\s*,\s*\d+\s*,\s*\d+)"
+)
+_ON_SUBTILE = re.compile(r"(?is)(.*)\son\s+(\d{1,10})\s*x\s*(\d{1,10})")
+
+
+def read_gluon(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | None:
+    """Return the layout that `text` gives in one of Triton's forms, or None if it is in none."""
+    named = _ON_SUBTILE.fullmatch(text)
+    head = named[1].strip() if named else text
+    if bare := _BARE.fullmatch(head):
+        head = bare[bare.lastindex or 0].strip()
+    call = _CALL.fullmatch(_move_into_braces(head))
+    if not (call or bare):
+        if other := re.search(r"#(?:ttg|triton_gpu)\.(\w+)<|PaddedSharedLayout\(", head):
+            raise InputError(
+                f"{other[0][:-1]:.40} is not read. Give one of the IR's shared layouts for "
+                f"NVIDIA's GPUs, or a call of one of: {', '.join(PARAMETERS)}."
+            )
+        return None
+    kind = _KINDS[call[1].lower()] if call else SWIZZLED
+    with error_context(kind):
+        arguments = _read_arguments(kind, (call[2] or call[3] or "") if call else head, constants)
+        if len(tile.shape) > 2 and (named or not is_power_of_two(tile.elements)):
+            raise InputError(f"above rank 2, the sides must be powers of two, unlike {tile}.")
+        subtile = (
+            (int(named[2]), int(named[3])) if named else _default_subtile(kind, arguments, tile)
+        )
+        if not all(map(is_power_of_two, subtile)):
+            raise InputError(
+                f"Triton's tiles have sides that are powers of two, "
+                f"unlike {format_shape(subtile)}.\n"
+                "If yours is cut into subtiles, name one after the layout: "
+                f"... on {subtile[0] & -subtile[0] or 1}x{subtile[1] & -subtile[1] or 1}."
+            )
+        return GluonLayout(kind, arguments, subtile).to_layout(tile)
+
+
+def _move_into_braces(text: str) -> str:
+    """Make an argument of what the IR prints outside an attribute's braces.
+
+    >>> _move_into_braces("#ttg.padded_shared<[32:+4] {order = [1, 0]}>")
+    '#ttg.padded_shared<{[[32,4]], order = [1, 0]}>'
+    """
+    if padded := re.search(r"<\s*\[([\d\s:+,]*)\]\s*\{", text):
+        pairs = re.sub(r"(\d+)\s*:\s*\+(\d+)", r"[\1,\2]", padded[1])
+        return text.replace(padded[0], f"<{{[{pairs}], ")
+    return re.sub(r"\}(,\s*alignment\s*=\s*\d+)\s*>$", r"\1}>", text)
+
+
+def _default_subtile(kind: str, arguments: Mapping[str, Any], tile: Tile) -> tuple[int, ...]:
+    """Return the whole tile, or one period of a pattern that repeats down the rows."""
+    if kind == NVMMA and not arguments["transposed"] and arguments["swizzle_byte_width"]:
+        mode = arguments["swizzle_byte_width"]
+        tma_layout(tile, Mode(mode))  # for its errors
+        if not is_power_of_two(tile.elements) and tile.rows % PATTERN_ROWS == 0:
+            return tile.rows & -tile.rows, tile.dtype.elements_in(mode)
+    if kind == SWIZZLED and arguments["order"] == [1, 0] and not is_power_of_two(tile.rows):
+        period = arguments["per_phase"] * arguments["max_phase"]
+        if is_power_of_two(period) and is_power_of_two(tile.cols):
+            return min(period, 1 << ceil_log2(tile.rows)), tile.cols
+    return tile.shape
+
+
+def _read_arguments(kind: str, text: str, constants: Mapping[str, int]) -> dict[str, Any]:
+    defaults = PARAMETERS[kind]
+    names = {name.replace("_", ""): name for name in defaults} | _ALIASES
+    given: dict[str, Any] = {}
+    for position, part in enumerate(split_outside_brackets(text)):
+        keyword = re.fullmatch(r"(?s)(\w+)\s*[=:](?!=)(.*)", part)
+        value = _read_value((keyword[2] if keyword else part).strip(), constants)
+        key = keyword[1].replace("_", "").lower() if keyword else ""
+        if key == "ctaorder" or value in _IGNORED.get(key, ()):
+            continue
+        if key in ("cgalayout", "ctaspercga", "ctasplitnum"):
+            raise InputError(f"{keyword and keyword[1]} is for a cluster. Give one block's part.")
+        if keyword and names.get(key) not in defaults:
+            raise unknown_name_error("argument", keyword[1], defaults)
+        if not keyword and position >= len(defaults):
+            raise InputError(f"it takes {len(defaults)} arguments at most.")
+        name = names[key] if keyword else [*defaults][position]
+        if name in given:
+            raise InputError(f"{name} is given twice.")
+        if isinstance(value, list) != name.endswith(("order", "bases", "pairs", "shape")):
+            raise InputError(f"{name} cannot be {value!r:.60}.")
+        given[name] = value
+    if missing := [name for name, value in (defaults | given).items() if value is None]:
+        raise InputError(f"{missing[0]} is missing.")
+    return defaults | given
+
+
+def _read_value(text: str, constants: Mapping[str, int]) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if not re.match(r"\[|\(.*,", text, re.DOTALL):
+        return evaluate_constant(text, constants)
+    lists = re.sub(r",\s*\]", "]", text.replace("(", "[").replace(")", "]"))
+    try:
+        if re.fullmatch(r"[\d\s,\[\]]*", lists) and not re.search(r"(\[\s*){3}", lists):
+            return json.loads(lists)
+    except (ValueError, RecursionError):
+        pass
+    raise InputError(f"expected a list of numbers, found {text!r:.60}.")

@@ -1,0 +1,97 @@
+"""Buffers in Triton's IR. tests/layout/test_triton_threads.py holds them to compiled kernels."""
+
+from pathlib import Path
+
+import pytest
+
+import swizgen
+from swizgen.description.reader import read_description
+
+HERE = Path(__file__).parent
+PIPELINE = HERE / "pipeline.ttgir"
+OPERAND = ["st=#blocked", "ld=#ttg.dot_op<{opIdx = 1, parent = #mma, kWidth = 1}>"]
+
+
+def counts(array):
+    return [(each.name, each.op, each.bytes, each.wavefronts) for each in array.accesses]
+
+
+def edited(tmp_path, old, new):
+    text = PIPELINE.read_text()
+    assert old in text
+    (path := tmp_path / "edited.ttgir").write_text(text.replace(old, new))
+    return path
+
+
+def test_buffers_are_followed_through_stages_views_loops_and_partitions():
+    memory = swizgen.analyze(PIPELINE)
+    assert [(x.name, str(x.layout.tile), x.layout.stages) for x in memory.arrays] == [
+        ("tile", "32x32 f32", 2),
+        ("buffer0", "64x64 f16", 1),
+        ("copy_tile", "32x32 f32", 1),
+    ]
+    assert counts(memory["tile"]) == [
+        ("async_copy_global_to_local:19", "cp.async", 8, 64),
+        ("local_load:22", "ld", 16, 256),  # a lane holds a whole row, and 8 lanes share a phase
+        ("local_load:28", "ldmatrix.x4", 16, 16),
+    ]
+    assert read_description(PIPELINE, array="%tile").requests[2].indices.min() == 16 * 32
+    assert [each.op for each in memory["buffer0"].accesses] == ["tma"]
+    assert [each.wavefronts for each in memory["copy_tile"].accesses] == [32, 32]
+    assert (memory.bytes, memory.fits, memory.conflict_free) == (None, None, False)
+
+
+def test_solve_names_a_layout_for_gluon_or_says_to_keep_the_given_one():
+    report = str(swizgen.solve(PIPELINE))
+    assert "In Gluon, use SwizzledSharedLayout(vec=2, per_phase=1, max_phase=16" in report
+    assert "Keep PaddedSharedLayout" in report
+
+
+def test_the_operands_lanes_are_those_that_were_derived_by_hand():
+    flags = {"dtype": "f64", "tile": "4x16", "access": OPERAND}
+    given = swizgen.analyze(HERE / "f64_operand.ttgir", **flags)
+    derived = swizgen.analyze(HERE / "f64_operand.toml", layout=given.layout)
+    assert (
+        [x.wavefronts for x in given.accesses] == [x.wavefronts for x in derived.accesses] == [4, 8]
+    )
+    solution = swizgen.solve(HERE / "f64_operand.ttgir", **flags)
+    assert solution.accesses[1].wavefronts == 4
+    assert solution.proof.notations["triton"] == "vec=4, per_phase=1, max_phase=4, order=[1, 0]"
+
+
+def test_a_file_of_layouts_alone_asks_for_the_tile():
+    with pytest.raises(swizgen.InputError, match=r"f64_operand\.ttgir: .* --access 'st=#blocked'"):
+        swizgen.analyze(HERE / "f64_operand.ttgir")
+
+
+def test_a_use_that_is_not_counted_is_named_and_fails_the_check(tmp_path):
+    flags = {"layout": "solved", "array": "buffer0"}
+    assert swizgen.analyze(PIPELINE, **flags).conflict_free
+    path = edited(tmp_path, "ttg.local_dealloc %tile", "ttng.tmem_copy %tile")
+    memory = swizgen.analyze(path)
+    assert "Line 37: tmem_copy also uses tile, and is not counted." in memory.notes
+    assert memory.is_partial and not memory.conflict_free
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("cuda:90", "hip:gfx942", "not one of NVIDIA's GPUs"),
+        ("#across = ", "#other = ", "line 22: 'across' is not defined"),
+        ("[1, 32], warps", "[1, 64], warps", "line 22: BlockedLayout: threads_per_warp makes 64"),
+        ("-> tensor<16x32xf32", "-> tensor<8x32xf32", "line 28: a tensor of 8x32 does not match"),
+        ("memdesc<64x64xf16", "memdesc<65536x65536xf16", "line 15: .* past the limits"),
+        ("vec = 1, perPhase = 1, maxPhase = 1, order = [1, 0]", "vec = 3", "array tile: layout: "),
+        ("= 16}>", "= 16, CGALayout = [[1, 0]]}>", "array buffer0: layout: .* for a cluster"),
+        ("ttg.local_", "ttg.other_", "has no shared buffer"),
+    ],
+)
+def test_bad_ir_names_the_place_and_the_cause(tmp_path, old, new, message):
+    with pytest.raises(swizgen.InputError, match=f"edited.ttgir: .*{message}"):
+        swizgen.analyze(edited(tmp_path, old, new))
+
+
+def test_line_ends_and_encodings_change_nothing(tmp_path):
+    path = tmp_path / "pipeline.ttgir"
+    path.write_bytes(PIPELINE.read_text().replace("\n", "  \r\n").encode("utf-16"))
+    assert swizgen.analyze(path).to_dict() == swizgen.analyze(PIPELINE).to_dict()
