@@ -91,6 +91,10 @@ def solution_lines(result: Solution) -> Iterator[Line]:
     yield BLANK
     yield _baseline_table(result)
     yield BLANK
+    for given, solved in zip((result.given or result).accesses, result.accesses, strict=True):
+        if (given.op, given.bytes) != (solved.op, solved.bytes):
+            old, new = (f"{x.op} of {pluralize(x.bytes, 'byte')}" for x in (given, solved))
+            yield text(f"{given.name} is {old} in the given layout, and {new} in the solved one.")
     yield text(_padding(result))
     if not result.optimal:
         yield text(

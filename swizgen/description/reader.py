@@ -159,7 +159,7 @@ def read_input(source: Source = None, **flags: Unpack[Flags]) -> Description | M
 def _module_notes(module: Module) -> tuple[str, ...]:
     return (
         "Each operation is counted once, with the instructions that Triton is expected to choose. "
-        "`swizgen trace` counts those that it did choose, in a whole block.",
+        "It may find better ones: `swizgen trace` counts those of the compiled kernel.",
         *module.left_out,
         *module.notes,
     )

@@ -6,9 +6,10 @@ import pytest
 
 import swizgen
 from swizgen.description.reader import read_description
+from tests.support import EXAMPLES
 
 HERE = Path(__file__).parent
-PIPELINE = HERE / "pipeline.ttgir"
+PIPELINE, LAYOUTS = EXAMPLES / "pipeline.ttgir", EXAMPLES / "f64-operand.ttgir"
 OPERAND = ["st=#blocked", "ld=#ttg.dot_op<{opIdx = 1, parent = #mma, kWidth = 1}>"]
 
 
@@ -49,19 +50,19 @@ def test_solve_names_a_layout_for_gluon_or_says_to_keep_the_given_one():
 
 def test_the_operands_lanes_are_those_that_were_derived_by_hand():
     flags = {"dtype": "f64", "tile": "4x16", "access": OPERAND}
-    given = swizgen.analyze(HERE / "f64_operand.ttgir", **flags)
+    given = swizgen.analyze(LAYOUTS, **flags)
     derived = swizgen.analyze(HERE / "f64_operand.toml", layout=given.layout)
     assert (
         [x.wavefronts for x in given.accesses] == [x.wavefronts for x in derived.accesses] == [4, 8]
     )
-    solution = swizgen.solve(HERE / "f64_operand.ttgir", **flags)
+    solution = swizgen.solve(LAYOUTS, **flags)
     assert solution.accesses[1].wavefronts == 4
     assert solution.proof.notations["triton"] == "vec=4, per_phase=1, max_phase=4, order=[1, 0]"
 
 
 def test_a_file_of_layouts_alone_asks_for_the_tile():
-    with pytest.raises(swizgen.InputError, match=r"f64_operand\.ttgir: .* --access 'st=#blocked'"):
-        swizgen.analyze(HERE / "f64_operand.ttgir")
+    with pytest.raises(swizgen.InputError, match=r"f64-operand\.ttgir: .* --access 'st=#blocked'"):
+        swizgen.analyze(LAYOUTS)
 
 
 def test_a_use_that_is_not_counted_is_named_and_fails_the_check(tmp_path):
