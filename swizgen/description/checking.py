@@ -22,10 +22,12 @@ from swizgen.layout.notation import parse_layout
 T = TypeVar("T")
 
 LAYOUT_KEYS = {"layout", "chunk", "swizzle_size"}
+KERNEL_KEYS = ("kernel", "design", "size", "axes")
 KEYS = (
     *("dtype", "shape", "stages", "extra_memory", "name", "layout", "chunk", "swizzle_size"),
-    *("vector_axis", "threads", "constants", "let", "access", "kernel", "design", "size", "axes"),
+    *("vector_axis", "threads", "constants", "let", "access", *KERNEL_KEYS),
 )
+KEY_ALIASES = {"tile": "shape", "block": "threads", "accesses": "access", "arrays": "array"}
 
 
 def check_tile(

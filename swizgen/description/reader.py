@@ -6,12 +6,19 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from swizgen.description import values
-from swizgen.description.checking import KEYS, LAYOUT_KEYS, check_tile, keep_extents
+from swizgen.description.arrays import read_arrays
+from swizgen.description.checking import (
+    KERNEL_KEYS,
+    KEY_ALIASES,
+    KEYS,
+    LAYOUT_KEYS,
+    check_tile,
+    keep_extents,
+)
 from swizgen.description.model import ArrayDescription, Description, MemoryDescription
 from swizgen.description.ttgir import Module, read_ttgir
 from swizgen.description.values import check_name, sanitize_name
@@ -21,14 +28,8 @@ from swizgen.text import decode_file, join_words
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ALIASES = {"tile": "shape", "block": "threads", "accesses": "access", "arrays": "array"}
-_KERNEL_KEYS = ("kernel", "design", "size", "axes")
-_ARRAY_KEYS = (*(key for key in KEYS if key not in ("constants", *_KERNEL_KEYS)), "alias")
-_TAKEN_NAMES = ("bytes", "alignment", "SharedStorage")  # in the emitted namespace
-
 MAX_FILE_BYTES = 2**18
 MAX_IR_BYTES = 2**23
-MAX_ARRAYS = 64
 
 # tomllib takes memory as the square of a dotted key's length.
 _KEY = r"""[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+'"""
@@ -104,7 +105,7 @@ def read_description(source: Source = None, **flags: Unpack[Flags]) -> Descripti
 
 def read_input(source: Source = None, **flags: Unpack[Flags]) -> Description | MemoryDescription:
     """Read one tile; or several arrays, unless the flag `array` picks one."""
-    overrides = values.normalize_keys(flags, (*KEYS, "array"), _ALIASES)
+    overrides = values.normalize_keys(flags, (*KEYS, "array"), KEY_ALIASES)
     stored, path, module = _load(source)
     picked, prefix = overrides.pop("array", None), f"{path}: " if path else ""
     given = ({"name": sanitize_name(path.stem)} if path else {}) | stored
@@ -112,56 +113,53 @@ def read_input(source: Source = None, **flags: Unpack[Flags]) -> Description | M
         with error_context(f"{prefix}constants"):
             everything = {**stored, **overrides}
             overrides["constants"] = _override_constants(stored.get("constants", {}), everything)
-    if "array" not in given:
-        if module and not overrides.keys() >= {"dtype", "shape"}:
-            raise InputError(
-                f"{prefix}defines layouts, and no buffer is stored to or loaded from. Give the "
-                "tile and name its layouts, as in --dtype f16 --tile 64x64 --access 'st=#blocked'."
-            )
-        if picked is not None:
-            raise InputError("array: this description is of one tile, and has no [[array]].")
-        return _read_tile(given, overrides, prefix, path, module)
+    if "array" in given:
+        memory = _read_memory(given, overrides, picked, path, module)
+        if picked is None:
+            return memory
+        tile = memory.arrays[0].description
+        return replace(tile, notes=(*tile.notes, *memory.notes))
+    if module and not overrides.keys() >= {"dtype", "shape"}:
+        raise InputError(
+            f"{prefix}defines layouts, and no buffer is stored to or loaded from. Give the "
+            "tile and name its layouts, as in --dtype f16 --tile 64x64 --access 'st=#blocked'."
+        )
+    if picked is not None:
+        raise InputError("array: this description is of one tile, and has no [[array]].")
+    return _read_tile(given, overrides, prefix, path, module)
+
+
+def _read_memory(
+    given: dict[str, Any],
+    overrides: dict[str, Any],
+    picked: object,
+    path: Path | None,
+    module: Module | None,
+) -> MemoryDescription:
+    """Read every array, or only the one that is `picked`."""
+    prefix = f"{path}: " if path else ""
     with error_context(f"{prefix}name"):
         name = check_name(values.text(overrides.pop("name", given.pop("name", "shared"))))
     with error_context(f"{prefix}array"):
-        tables = _read_tables(given.pop("array"), given | overrides, is_ir=bool(module))
-    if picked is not None and (picked := str(picked).strip().removeprefix("%")) not in tables:
-        with error_context("array"):
-            raise unknown_name_error("array", picked, tables)
+        if stray := [key for key in KERNEL_KEYS if key in given | overrides]:
+            raise InputError(f"swizgen's own kernels have their own arrays. Leave out {stray[0]}.")
+        listed = given.pop("array")
+        tables = {x["name"]: given | x for x in listed} if module else read_arrays(listed, given)
+    if picked is not None:
+        if (picked := str(picked).strip().removeprefix("%")) not in tables:
+            with error_context("array"):
+                raise unknown_name_error("array", picked, tables)
+        tables = {picked: tables[picked]}
     arrays = []
     for key, table in tables.items():
-        if picked in (None, key):
-            with error_context(f"{prefix}array {key}: let"):
-                lets = {**values.table(given.get("let", {})), **values.table(table.get("let", {}))}
-            own = {
-                k: v
-                for k, v in given.items()
-                if k not in LAYOUT_KEYS or not table.keys() & LAYOUT_KEYS
-            }
-            own |= table | {"let": lets, "name": f"{name}_{key}"}
-            alias = tuple(own.pop("alias"))
-            tile = _read_tile(own, overrides, f"{prefix}array {key}: ", path, module)
-            arrays.append(ArrayDescription(key, tile, alias))
-    notes = _module_notes(module) if module else ()
-    if picked is not None:
-        return replace(arrays[0].description, notes=(*arrays[0].description.notes, *notes))
+        alias, place = tuple(table.pop("alias", ())), f"{prefix}array {key}: "
+        tile = _read_tile(table | {"name": f"{name}_{key}"}, overrides, place, path, module)
+        arrays.append(ArrayDescription(key, tile, alias))
+    if module is None:
+        return MemoryDescription(name, tuple(arrays), path)
+    notes = *module.left_out, *module.notes
     return MemoryDescription(
-        name,
-        tuple(arrays),
-        path,
-        bool(module),
-        module and module.arch,
-        bool(module and module.left_out),
-        notes,
-    )
-
-
-def _module_notes(module: Module) -> tuple[str, ...]:
-    return (
-        "Each operation is counted once, with the instructions that Triton is expected to choose. "
-        "It may find better ones: `swizgen trace` counts those of the compiled kernel.",
-        *module.left_out,
-        *module.notes,
+        name, tuple(arrays), path, True, module.arch, bool(module.left_out), notes
     )
 
 
@@ -184,44 +182,6 @@ def _read_tile(
     return replace(
         described, path=str(path) if path else None, is_ir=bool(module and module.arrays)
     )
-
-
-def _read_tables(given: object, outer: Mapping[str, Any], is_ir: bool) -> dict[str, dict[str, Any]]:
-    """Return each array's keys by its name, with its alias as a list of names."""
-    if stray := [key for key in _KERNEL_KEYS if key in outer]:
-        raise InputError(f"one of swizgen's own kernels has its own arrays. Leave out {stray[0]}.")
-    entries = given if isinstance(given, list | tuple) else [given]
-    if not entries or (len(entries) > MAX_ARRAYS and not is_ir):
-        raise InputError(f"expected 1 to {MAX_ARRAYS} arrays, found {len(entries):,}.")
-    tables: dict[str, dict[str, Any]] = {}
-    for number, entry in enumerate(entries, 1):
-        with error_context(f"number {number}"):
-            if late := [key for key in ("constants", *_KERNEL_KEYS) if key in values.table(entry)]:
-                raise InputError(f"{late[0]} is not an array's. Move it above the first [[array]].")
-            table = values.normalize_keys(entry, _ARRAY_KEYS, _ALIASES)
-            if "name" not in table:
-                raise InputError('name is missing. Give it, such as name = "q".')
-            with error_context("name"):
-                name = check_name(values.text(table["name"]))
-                if (not is_ir and name in _TAKEN_NAMES) or name.lower() in map(str.lower, tables):
-                    raise InputError(f"{name!r} is taken. Choose another.")
-        tables[name] = table
-    for name, table in tables.items():
-        with error_context(f"{name}: alias"):
-            table["alias"] = [*dict.fromkeys(map(values.text, values.as_list(table.get("alias"))))]
-            for host in table["alias"]:
-                if host not in tables:
-                    raise unknown_name_error("array", host, tables)
-                if tables[host].get("alias"):
-                    raise InputError(f"{host} is an alias too. Name arrays with their own memory.")
-    for (first, one), (second, other) in combinations(tables.items(), 2):
-        ours, theirs = set(one["alias"]), set(other["alias"])
-        if ours & theirs and ours - theirs and theirs - ours:
-            raise InputError(
-                f"{first} and {second} share only some of the arrays that they alias, which no "
-                "union can express. Give one of them all of the other's."
-            )
-    return tables
 
 
 def _override_constants(stored: object, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -259,7 +219,7 @@ def _load(source: Source) -> tuple[dict[str, Any], Path | None, Module | None]:
 
 
 def _read_keys(table: object) -> dict[str, Any]:
-    keys = values.normalize_keys(table, (*KEYS, "array"), _ALIASES)
+    keys = values.normalize_keys(table, (*KEYS, "array"), KEY_ALIASES)
     if "array" in keys and "access" in keys:
         raise InputError("each array has its own accesses. Write [[array.access]] for [[access]].")
     return keys
@@ -277,7 +237,7 @@ def _module_keys(module: Module) -> dict[str, Any]:
             [
                 "has no shared buffer that is stored to or loaded from.",
                 *module.left_out[:1],
-                *module.notes,
+                *module.notes[1:],
             ]
         )
     )

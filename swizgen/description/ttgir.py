@@ -110,7 +110,10 @@ def read_ttgir(text: str) -> Module:
         if "memdesc" in line or "%" in line:
             with error_context(f"line {number}"):
                 reader.read_line(line, number)
-    notes = []
+    notes = [
+        "Each operation is counted once, with the instructions that Triton is expected to choose. "
+        "It may find better ones: `swizgen trace` counts those of the compiled kernel."
+    ]
     if reader.scratch:
         kinds = [f"{count} {name}" for name, count in reader.scratch.items()]
         notes.append(
