@@ -52,7 +52,7 @@ VALUES = st.recursive(
     max_leaves=8,
 )
 KEYS = "dtype shape chunk swizzle_size layout name stages extra_memory threads constants access"
-KEYS += " kernel design size axes"
+KEYS += " kernel design size axes vector_axis let array"
 
 
 @st.composite
@@ -94,6 +94,37 @@ def test_any_values_are_refused_or_give_lanes_inside_the_tile(keys):
     with suppress(InputError):
         description = read_description({"dtype": "f32", "shape": [8, 8]} | keys)
         assert all((x.indices < description.tile.elements).all() for x in description.requests)
+
+
+THREAD_LAYOUTS = [
+    "#ttg.blocked<{sizePerThread = [1, 8], threadsPerWarp = [4, 8], warpsPerCTA = [4, 1], "
+    "order = [1, 0]}>",
+    "DotOperandLayout(1, NVMMADistributedLayout([2, 0], [2, 2], [16, 8]), 2)",
+    "#p = #ttg.linear<{register = [[0, 0, 1]], lane = [[0, 0, 2], [0, 0, 4], [0, 1, 0], [1, 0, 0], "
+    "[0, 2, 0]], warp = [], block = []}>\n#ttg.slice<{dim = 0, parent = #p}>",
+    "TiledCopy Tiler_MN: (_4:_1,_64) TiledLayout_TV: ((_8,_4),_8):((_32,_1),_4) Copy_Atom "
+    "ValLayoutSrc: (_1,_8):(_0,_1) ValLayoutDst: (_1,_8):(_0,_1) ValueType: 16b",
+]
+
+
+@settings(max_examples=400)
+@given(mutated(THREAD_LAYOUTS), st.sampled_from(["ld", "ldmatrix"]))
+def test_a_thread_layout_is_refused_or_gives_lanes_inside_the_tile(text, op):
+    with suppress(InputError):
+        access = {"op": op, "thread_layout": text}
+        [requests] = read_description(dtype="f16", tile=TILE.shape, access=access).requests
+        assert (requests.indices < TILE.elements).all()
+
+
+@settings(max_examples=150)
+@given(mutated([(EXAMPLES / "pipeline.ttgir").read_text()]))
+def test_damaged_ir_is_analysed_or_is_named_in_the_error(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "damaged.ttgir"
+    path.write_bytes(text.encode(errors="surrogatepass"))
+    try:
+        assert swizgen.analyze(path).arrays
+    except InputError as error:
+        assert str(error).startswith(f"{path}: ")
 
 
 @settings(max_examples=200)

@@ -1,14 +1,15 @@
 """`analyze`: the wavefronts of each access under the layout in use."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 from swizgen.api.memory import for_each_array
 from swizgen.arch import DEFAULT_ARCH, Arch, parse_arch
 from swizgen.banks.report import AccessCost, count_accesses, total_wavefronts
 from swizgen.description.model import Description, MemoryDescription
 from swizgen.description.reader import Flags, Source, read_input, takes_flags
-from swizgen.emit.assumptions import assumption_notes
+from swizgen.emit.assumptions import assumption_notes, note_missing_features
 from swizgen.emit.build import plan_with_tile
 from swizgen.errors import InputError
 from swizgen.layout.layout import Layout
@@ -16,8 +17,6 @@ from swizgen.proof.prover import prove_layout, with_access_step
 from swizgen.proof.result import Proof
 from swizgen.results import Result
 from swizgen.solver.solution import choose_layout, plain_layout
-
-AnalysisType = TypeVar("AnalysisType", bound="Analysis")
 
 
 class Counts(Result):
@@ -84,17 +83,28 @@ def analyze(
     >>> analysis.wavefronts, analysis.ideal, analysis.accesses[1].worst.bank
     (1056, 64, 0)
     """
-    described = read_input(description, **flags)
+    return run_on_arch(read_input(description, **flags), arch, _analyze_tile)
+
+
+def run_on_arch(
+    described: Description | MemoryDescription,
+    arch: str | None,
+    command: Callable[[Description, Arch], Analysis],
+) -> Any:
+    """Run a command on a tile or on each array. If `arch` is named, note what it lacks."""
+
+    def run(tile: Description, architecture: Arch) -> Analysis:
+        result = command(tile, architecture)
+        if arch is None:
+            return result
+        notes = [*note_missing_features(tile, result.proof, architecture, bool(tile.units))]
+        if result.layout.bytes > architecture.shared_bytes:
+            notes.append(architecture.describe_limit())
+        return replace(result, notes=(*result.notes, *notes))
+
     if isinstance(described, MemoryDescription):
-        return for_each_array(described, arch, _analyze_tile)
-    return with_fit_note(_analyze_tile(described, parse_arch(arch or DEFAULT_ARCH.name)), arch)
-
-
-def with_fit_note(result: AnalysisType, arch: str | None) -> AnalysisType:
-    """Add a note if an architecture was named, and the tile is too large for it."""
-    if arch is None or result.layout.bytes <= (limit := parse_arch(arch)).shared_bytes:
-        return result
-    return replace(result, notes=(*result.notes, limit.describe_limit()))
+        return for_each_array(described, arch, run)
+    return run(described, DEFAULT_ARCH if arch is None else parse_arch(arch))
 
 
 def _analyze_tile(description: Description, arch: Arch) -> Analysis:

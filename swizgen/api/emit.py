@@ -1,7 +1,7 @@
 """`emit`: a proved layout, or a whole kernel, written as source files."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -106,25 +106,25 @@ def _render_memory(
         note = "There is no struct: Triton places the arrays itself."
         return replace(result, sources=sources, notes=(*result.notes, note))
     storage = place_arrays(memory, [each.layout for each in result.arrays])
-    suffix, words = "" if target == "cuda" else f"_{target}", _spell_flags(flags)
-    words += ["--target", target] * (target != "cuda") + ["--arch", arch.name]
-    return replace(result, sources=render_struct(memory, storage, suffix, words) | sources)
+    suffix = "" if target == "cuda" else f"_{target}"
+    here = folder or (memory.path and memory.path.parent)
+    source = os.path.relpath(memory.path, here) if memory.path else "DESCRIPTION.toml"
+    arguments = [source, *_spell_flags(flags), "--target", target, "--arch", arch.name]
+    return replace(result, sources=render_struct(memory, storage, suffix, arguments) | sources)
 
 
-def _spell_flags(flags: Flags) -> list[str]:
-    """Return the keywords as the command line takes them."""
-    words = []
+def _spell_flags(flags: Flags) -> Iterator[str]:
+    """Yield the keywords as the command line takes them. An access's table has no spelling."""
+    yield from (f"-D{name}={value}" for name, value in (flags.get("constants") or {}).items())
     for key, value in flags.items():
-        if isinstance(value, Mapping) and key == "constants":
-            words += [f"-D{name}={number}" for name, number in value.items()]
-        elif value is not None and key != "name":
-            spelt = (
-                values.layout(value)
-                if key == "layout"
-                else ",".join(map(str, values.as_list(value)))
-            )
-            words += [f"--{key.replace('_', '-')}", spelt]
-    return [" ".join(word.split()) for word in words]
+        if value is None or key in ("constants", "name"):
+            continue
+        yield f"--{key.replace('_', '-')}"
+        if key in ("dtype", "layout"):
+            yield values.dtype(value).name if key == "dtype" else values.layout(value)
+        else:
+            parts = [value] if isinstance(value, Mapping) else values.as_list(value)
+            yield ",".join("TABLE" if isinstance(x, Mapping) else str(x) for x in parts)
 
 
 def emit_standard(out: str | os.PathLike[str]) -> None:

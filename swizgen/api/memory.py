@@ -26,6 +26,12 @@ class PlacedArray:
             raise AttributeError(name)
         return getattr(self.result, name)
 
+    def __str__(self) -> str:
+        return str(self.result)
+
+    def _repr_html_(self) -> str:
+        return str(self.result._repr_html_())
+
     @property
     def proof(self) -> Proof:
         proof: Proof = getattr(self.result, "proof", self.result)
@@ -124,7 +130,7 @@ def collect_results(memory: MemoryDescription, arch: Arch, results: Sequence[Any
     return SharedMemory(
         memory.name,
         arrays,
-        storage.bytes if storage else None,
+        storage.size if storage else None,
         arch.name,
         arch.shared_bytes,
         max(array.description.block_threads for array in memory.arrays),

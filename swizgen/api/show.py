@@ -90,6 +90,7 @@ def show(
     if file and file.suffix.lower() != ".svg":
         raise InputError(f"out: the picture is an SVG. Give a name that ends in .svg, not {file}.")
     described, plan = plan_with_tile(_choose_array(read_input(description, **flags)))
+    described = replace(described, other_axes=())  # both panels have the same axis across
     before, notes = _analyze_before(described)
     built, _ = build_solved(described)
     # Both panels show one request, so they take the narrower of the two layouts' vectors.

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from swizgen.api.analyze import Analysis, analyze_layout, with_fit_note
-from swizgen.api.memory import for_each_array
-from swizgen.arch import DEFAULT_ARCH, Arch, parse_arch
-from swizgen.description.model import Description, MemoryDescription
+from swizgen.api.analyze import Analysis, analyze_layout, run_on_arch
+from swizgen.arch import Arch
+from swizgen.description.model import Description
 from swizgen.description.reader import Flags, Source, read_input, takes_flags
 from swizgen.emit.assumptions import assumption_notes
 from swizgen.emit.build import build_solved, plan_with_tile
@@ -52,10 +51,7 @@ def solve(
     >>> solution.layout.notation, solution.wavefronts, solution.optimal, solution.family
     ('Swizzle<2,3,3>', 192, True, 'any layout')
     """
-    described = read_input(description, **flags)
-    if isinstance(described, MemoryDescription):
-        return for_each_array(described, arch, _solve_tile)
-    return with_fit_note(_solve_tile(described, parse_arch(arch or DEFAULT_ARCH.name)), arch)
+    return run_on_arch(read_input(description, **flags), arch, _solve_tile)
 
 
 def _solve_tile(description: Description, arch: Arch) -> Solution:
@@ -82,7 +78,8 @@ def _layout_notes(proof: Proof, given: Analysis | None) -> Iterator[str]:
     if given and not given.proof.proved:
         yield f"The given layout is broken. {given.proof.failure.claim}"
     for target, library in LIMITED_TARGETS.items():
-        if library.lower() in proof.inexpressible:
+        # Gluon has padded fp4 under another type.
+        if library.lower() in proof.inexpressible and not proof.layout.tile.dtype.packed_bits:
             yield f"{library} cannot express this layout. `emit --target {target}` lists others."
 
 

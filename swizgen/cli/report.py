@@ -44,7 +44,7 @@ def _layout_lines(proof: Proof, verdict: str, colour: str) -> Iterator[Line]:
     others = [name for name in names if name and name != layout.notation]
     same = f"; the same map as {' and '.join(others)}" if others else ""
     stages = f" in {layout.stages} stages" if layout.stages > 1 else ""
-    gaps = f", of which {layout.extra_bytes:,} hold no element" if layout.extra_bytes else ""
+    gaps = f", of which {layout.extra_bytes:,} hold no element" if layout.extra_bytes > 0 else ""
     yield text(f"{layout.bytes:,} bytes of shared memory{stages}{gaps}{same}")
     if proof.is_for_tma:
         yield text(f"tensor map: {proof.tensor_map}")

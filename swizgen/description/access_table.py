@@ -1,13 +1,12 @@
 """Read the `[[access]]` tables of a description."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
-from swizgen.arch import WARP
 from swizgen.banks.model import parse_op
 from swizgen.description import values
 from swizgen.description.access import MAX_REQUESTS, Access, pitched_source
@@ -25,14 +24,22 @@ from swizgen.text import split_outside_brackets
 MAX_ACCESSES = 1024
 MAX_LOOPS = 16
 MAX_WEIGHT = 1e15
+MAX_TABULATED = 2**23  # lanes of the accesses that are tables, and not expressions
 
 _TILE_KEYS = ("dtype", "shape", "layout", "chunk", "swizzle_size", "stages", "threads", "constants")
 _POSITION_KEYS = ("row", "col", "index", "at", "addresses")
 _OWN_KEYS = (*_POSITION_KEYS, "loop", "when")
 _THREAD_KEYS = ("thread_layout", "thread_tile")
 _SOURCE_KEYS = ("source_pitch", "source")
-_BY_LAYOUT = re.compile(r"(?s)(?:^|,)\s*([\w.]+)(?::(\w+))?\s*=\s*((?:[#(]|[\w.]+\().*)")
+_BY_LAYOUT = re.compile(
+    r"(?s)(?:^|,)\s*([\w.]+)(?::(\w+))?\s*=\s*((?:[#(]|[\w.]+\(|[\w\s:]{0,99}Tiler[_ ]MN).*)"
+)
+_ON_TILE = re.compile(r"(?s)(.*\))\s+on\s+(\S+)")
 _KEYS = ("name", "preset", "op", "bytes", *_OWN_KEYS, *_THREAD_KEYS, *_SOURCE_KEYS, "let", "weight")
+
+
+class TooManyLanesError(InputError):
+    """No other reading of the accesses can help."""
 
 
 @dataclass(frozen=True)
@@ -76,10 +83,11 @@ def read_accesses(
         with error_context(f"number {number}"):
             access = _read_access(entry, f"access {number}", description, names)
         narrowest = access.narrow(1).indices
-        if (
-            tabulated := tabulated + (0 if narrowest is None else narrowest.size)
-        ) > WARP * MAX_REQUESTS:
-            raise InputError(f"the requests are past the limit of {MAX_REQUESTS:,} for a block.")
+        tabulated += 0 if narrowest is None else narrowest.size
+        if tabulated > MAX_TABULATED:
+            raise TooManyLanesError(
+                f"thread layouts, fragments and arrays pass the limit of {MAX_TABULATED:,} lanes."
+            )
         # Reports refer to accesses by name, so a name that comes again gets its number.
         name = access.name
         while name in accesses:
@@ -97,14 +105,6 @@ def has_direction(entry: object) -> bool:
         preset = str(given.get("preset", ""))
         return "thread_layout" in given or is_fragment(preset) or preset.lower() == FILL_COLUMNS
     return False
-
-
-def list_vector_axes(entry: object, description: Description, names: Names) -> Iterator[int]:
-    """Yield each axis that an access's vectors can run along, from the last."""
-    for axis in reversed(range(len(description.tile.shape))):
-        with suppress(InputError):
-            _read_access(entry, "access", replace(description, vector_axis=axis), names)
-            yield axis
 
 
 def _read_table(entry: object) -> dict[str, Any]:
@@ -144,9 +144,8 @@ def _read_access(entry: object, name: str, description: Description, names: Name
         access = read_preset(unit.name, None, None, description)
     elif "preset" not in given:
         access = _read_explicit(given, name, size, description)
-    elif extra := [key for key in _OWN_KEYS if key in given]:
-        raise InputError(f"a preset covers the whole tile. Leave out {extra[0]}, or the preset.")
     else:
+        _refuse_keys(given, _OWN_KEYS, "a preset covers the whole tile", ", or the preset")
         access = read_preset(values.text(given["preset"]), op, size, description)
 
     if access.instruction.retries:
@@ -166,9 +165,11 @@ def _read_access(entry: object, name: str, description: Description, names: Name
     return replace(access, name=name, weight=weight, source=source, lets=lets)
 
 
-def _refuse_keys(given: Mapping[str, Any], keys: Sequence[str], reason: str) -> None:
+def _refuse_keys(
+    given: Mapping[str, Any], keys: Sequence[str], reason: str, other: str = ""
+) -> None:
     if extra := [key for key in keys if key in given]:
-        raise InputError(f"{reason}. Leave out {extra[0]}.")
+        raise InputError(f"{reason}. Leave out {extra[0]}{other}.")
 
 
 def _read_thread_layout(
@@ -203,7 +204,7 @@ def _read_thread_layout(
 
 
 def _follow_atom(choice: Choice, atom: CopyAtom, description: Description) -> Choice:
-    """Keep to the width of a TiledCopy's atom. One of a single value leaves it to the compiler."""
+    """Keep to the width of a TiledCopy's atom, unless that is one that vectorizes by itself."""
     size, first = description.element.bytes_in(atom.values), choice.instructions[0]
     if atom.threads > 1:
         matrices = [each for each in choice.instructions if each.matrix]
@@ -212,7 +213,7 @@ def _follow_atom(choice: Choice, atom: CopyAtom, description: Description) -> Ch
                 f"this atom takes a whole warp. Give op as ldmatrix or stmatrix, not {first.name}."
             )
         return Choice(tuple(each for each in matrices if each.lanes == 2 * size) or (*matrices,))
-    if atom.values == 1 or first.matrix:
+    if (atom.may_vectorize and not first.is_copy) or first.matrix:
         return choice
     with error_context("the atom"):
         first.check_width(size)
@@ -301,13 +302,15 @@ def _parse_shorthand(text: str) -> dict[str, str]:
     >>> _parse_shorthand("fill:source_pitch=96")
     {'preset': 'fill', 'source_pitch': '96'}
 
-    `OP[:BYTES]=LAYOUT` gives a thread layout.
+    `OP[:BYTES]=LAYOUT[ on THREAD_TILE]` gives a thread layout.
 
     >>> _parse_shorthand("st=#blocked")
     {'name': 'st', 'op': 'st', 'thread_layout': '#blocked'}
     """
     if match := _BY_LAYOUT.match(text):
         keys = {"name": match[1], "op": match[1], "bytes": match[2], "thread_layout": match[3]}
+        if over := _ON_TILE.fullmatch(match[3]):
+            keys |= {"thread_layout": over[1], "thread_tile": over[2]}
         return {key: value for key, value in keys.items() if value}
     name, *options = (part.strip() for part in text.split(":"))
     keys = {"preset": name}

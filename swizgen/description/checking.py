@@ -1,6 +1,7 @@
 """Check the keys of one tile, and infer those that its layout and its accesses imply."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import prod
@@ -9,9 +10,9 @@ from typing import Any, TypeVar
 from swizgen.description import values
 from swizgen.description.access_table import (
     Names,
+    TooManyLanesError,
     has_direction,
     list_entries,
-    list_vector_axes,
     read_accesses,
 )
 from swizgen.description.model import Description
@@ -28,6 +29,11 @@ KEYS = (
     *("vector_axis", "threads", "constants", "let", "access", *KERNEL_KEYS),
 )
 KEY_ALIASES = {"tile": "shape", "block": "threads", "accesses": "access", "arrays": "array"}
+
+_AXIS_NOTE = (
+    "Vectors are taken to run along axis {}, which the layout or an access makes contiguous. "
+    "vector_axis can say otherwise."
+)
 
 
 def check_tile(
@@ -67,10 +73,12 @@ def check_tile(
         description = replace(description, dtype=description.element)
     axis = read("vector_axis", values.integer, constants)
     if axis is None:
-        axis = _infer_vector_axis(entries, description, names, has_extents)
-    description = _with_vector_axis(description, axis, is_given="vector_axis" in given)
-    with description.at("access"):
-        description = replace(description, accesses=read_accesses(entries, description, names))
+        with description.at("access"):
+            description = _read_along_inferred_axis(entries, description, names, has_extents)
+    else:
+        description = _with_vector_axis(description, axis)
+        with description.at("access"):
+            description = replace(description, accesses=read_accesses(entries, description, names))
     if "threads" in given and description.block_threads > prod(description.threads):
         with description.at("threads"):
             raise InputError(
@@ -112,6 +120,15 @@ def _read_extents(description: Description, has_stages: bool) -> tuple[Descripti
     description = replace(description, notes=notes)
     is_kernel = description.kernel or description.design
     if is_kernel or not (found := find_extents(text, dtype, constants, description.shape)):
+        if (
+            not (is_kernel or description.shape)
+            and re.search(r"\d\)+:\(+_?\d[^?]*$", text)
+            and " then " not in text
+        ):
+            raise InputError(
+                f"{text!r:.60} is not read. Give a layout as CuTe prints it, such as "
+                "Sw<3,3,3> o _0 o (_8,_64):(_64,_1)."
+            )
         return description, False
     shape, stages = found
     if stages and has_stages and stages != description.stages:
@@ -122,40 +139,58 @@ def _read_extents(description: Description, has_stages: bool) -> tuple[Descripti
     ), is_inferred or bool(stages)
 
 
-def _infer_vector_axis(
+def _read_along_inferred_axis(
     entries: Sequence[object], description: Description, names: Names, has_extents: bool
-) -> int:
-    """Return the axis that the layout or an access calls for, or else the last.
+) -> Description:
+    """Read the accesses with their vectors along the axis that the layout or an access calls for.
 
     A vector that is given by its row and column runs along the row. So beside one, a layout of
     another order is a mistake to report, unless the layout is what describes the tile.
     """
+
+    def read(axis: int, some: Sequence[object] = entries) -> Description:
+        along = _with_vector_axis(description, axis)
+        notes = [_AXIS_NOTE.format(axis)] if along.vector_axis != -1 else []
+        accesses = read_accesses(some, along, names)
+        return replace(along, accesses=accesses, notes=(*along.notes, *notes))
+
+    def try_reading(axis: int, some: Sequence[object] = entries) -> Description | None:
+        try:
+            return read(axis, some)
+        except TooManyLanesError:
+            raise
+        except InputError:
+            return None
+
     if not description.shape or description.kernel or description.swizzle_size:
-        return -1
+        return read(-1)
+    axes, stored = range(len(description.shape))[::-1], _find_contiguous_axis(description)
     directed = [entry for entry in entries if has_direction(entry)]
-    stored = _find_contiguous_axis(description)
-    if stored not in (None, len(description.shape) - 1):
-        assert stored is not None
-        others = [entry for entry in entries if not has_direction(entry)]
-        with suppress(InputError):
-            accesses = () if has_extents else read_accesses(others, description, names)
-            by_lanes = [each for each in accesses if each.instruction.lanes]
-            widths = [description.chunk_bytes, *(each.bytes for each in by_lanes)]
-            is_open = max(widths) == description.element.bytes or description.element.packed_bits
-            if has_extents or (is_open and (directed or len(by_lanes) < len(accesses))):
-                return stored
-    return next(_list_needed_axes(directed, description, names), -1)
+    if not directed and stored in (None, axes[0]):
+        return read(-1)
+    others = try_reading(-1, [entry for entry in entries if not has_direction(entry)])
+    is_open = others is not None and _has_no_vectors(others)
+    has_tma = others is not None and "tma" in others.units
+    if stored is not None and (has_extents or (is_open and (directed or has_tma))):
+        chosen = read(stored)
+    else:
+        chosen = read(next((axis for axis in axes if try_reading(axis, directed)), -1))
+    if not is_open or chosen.units or any(each.instruction.is_copy for each in chosen.accesses):
+        return chosen
+    # Nothing fixes the axis, so each layout has the accesses that suit its own.
+    readings = (try_reading(axis) for axis in axes if axis != chosen.vector_axis % len(axes))
+    wide = (x for x in readings if x and (x.vector_axis == -1 or not _has_no_vectors(x)))
+    return replace(chosen, other_axes=tuple(wide))
 
 
-def _list_needed_axes(
-    entries: Sequence[object], description: Description, names: Names
-) -> Iterator[int]:
-    for entry in entries:
-        axis = next(list_vector_axes(entry, description, names), None)
-        if axis is None:  # it is wrong, and reading it will say why
-            return
-        if axis != len(description.tile.shape) - 1:
-            yield axis
+def _has_no_vectors(description: Description) -> bool:
+    """Say whether every lane moves single elements, in a way that suits any order of the axes."""
+    size = description.element.bytes
+    by_lanes = (each for each in description.accesses if each.instruction.lanes)
+    return (description.chunk or size) == size and all(
+        each.bytes == size and not each.instruction.matrix and not each.instruction.is_copy
+        for each in by_lanes
+    )
 
 
 def _find_contiguous_axis(description: Description) -> int | None:
@@ -167,7 +202,7 @@ def _find_contiguous_axis(description: Description) -> int | None:
     return None
 
 
-def _with_vector_axis(description: Description, axis: int, is_given: bool) -> Description:
+def _with_vector_axis(description: Description, axis: int) -> Description:
     if axis == -1:
         return description
     rank = len(description.tile.shape)
@@ -178,9 +213,4 @@ def _with_vector_axis(description: Description, axis: int, is_given: bool) -> De
             return description
         if description.swizzle_size:
             raise InputError("the chunk formula swizzles rows. Give a layout, or leave this out.")
-    note = (
-        f"Vectors are taken to run along axis {axis}, which the layout or an access makes "
-        "contiguous. vector_axis can say otherwise."
-    )
-    has_note = not is_given
-    return replace(description, vector_axis=axis, notes=description.notes + (note,) * has_note)
+    return replace(description, vector_axis=axis)

@@ -39,6 +39,7 @@ class Description:
     constants: Mapping[str, int] = field(default_factory=dict)
     accesses: tuple[Access, ...] = ()
     vector_axis: int = -1  # the axis that vectors and chunks run along
+    other_axes: tuple["Description", ...] = ()  # the same, with vectors along each that may serve
     is_shape_inferred: bool = False  # from a CuTe layout
     is_ir: bool = False  # it is a buffer in Triton's IR
     notes: tuple[str, ...] = ()  # on how it was read
@@ -119,7 +120,7 @@ class Description:
     @property
     def is_adaptive(self) -> bool:
         """Say whether some access takes its width from the layout, as a compiler's would."""
-        return any(access.narrower for access in self.accesses)
+        return bool(self.other_axes) or any(access.narrower for access in self.accesses)
 
     def narrow(self, size: int) -> "Description":
         """Return this with at most `size` bytes a lane in the accesses that leave that open."""
@@ -127,11 +128,28 @@ class Description:
         is_same = all(map(operator.is_, accesses, self.accesses))
         return self if is_same else replace(self, accesses=accesses)
 
+    @property
+    def readings(self) -> list["Description"]:
+        """Return this with its vectors along each axis that they may take, its own first."""
+        return [self, *map(self._along, self.other_axes)]
+
+    def _along(self, other: "Description") -> "Description":
+        return replace(
+            self,
+            vector_axis=other.vector_axis,
+            accesses=other.accesses,
+            notes=other.notes,
+            other_axes=(),
+        )
+
     def under(self, layout: Layout) -> "Description":
         """Return this with the widest accesses that `layout` allows."""
         if not self.is_adaptive:
             return self
         with self.at("layout"):
+            for other in self.other_axes:
+                if other.vector_axis % len(self.tile.shape) == layout.contiguous_axis:
+                    return self._along(other).under(layout)
             narrowed = self.narrow(size := layout.on(self.view).vector_bytes)
         if narrowed is self or self.is_ir:
             return narrowed

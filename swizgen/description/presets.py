@@ -1,6 +1,7 @@
 """The presets: accesses that cover a whole tile, and need no expressions."""
 
 import re
+from dataclasses import replace
 from math import prod
 
 from swizgen.arch import VECTOR_BYTES, WARP, WORD
@@ -8,7 +9,13 @@ from swizgen.banks.model import parse_op
 from swizgen.description.access import Access
 from swizgen.description.lowering import choose, lower
 from swizgen.description.model import Description
-from swizgen.description.walks import count_matrices, fragment_walk, row_walk, unit_access
+from swizgen.description.walks import (
+    column_walk,
+    count_matrices,
+    fragment_walk,
+    row_walk,
+    unit_access,
+)
 from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.layout.dtypes import DType
 from swizgen.layout.threads import Factor, ThreadLayout, fragment
@@ -43,6 +50,8 @@ def read_preset(text: str, op: str | None, size: int | None, description: Descri
     name = _ALIASES.get(text.lower(), text.lower())
     if is_fragment(name):
         return _fragment_preset(name, op, size, description)
+    if name == "wgmma.trans" and description.element.bits != 16:
+        raise InputError(f"wgmma transposes only 16-bit elements, not {description.element.name}.")
     if name.startswith(("wgmma.", "tcgen05.", "umma")):
         name = parse_op(name).name
     if name.startswith("cp.async"):
@@ -79,7 +88,14 @@ def read_preset(text: str, op: str | None, size: int | None, description: Descri
         if not vector or tile.cols % vector:
             lines = "the rows" if tile.swapped is None else f"axis {tile.swapped}"
             raise InputError(f"{size}-byte vectors do not fill {lines} of a {tile} tile.")
-    return walk(name, instruction.name, tile, vector, prod(description.threads))
+    threads = prod(description.threads)
+    if vector == 1 and name in ("rows", "columns") and tile.swapped is not None:
+        # Single elements are walked as in the tile itself, whichever way vectors run.
+        walk = row_walk if name == "rows" else column_walk
+        access = walk(name, instruction.name, description.tile, 1, threads)
+        index = f"({access.position['row']}) * {description.tile.cols} + {access.position['col']}"
+        return replace(access, position={"index": index}, is_walk=False)
+    return walk(name, instruction.name, tile, vector, threads)
 
 
 def _matrix_preset(name: str, description: Description) -> Access:

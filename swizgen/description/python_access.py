@@ -81,12 +81,11 @@ def _call(
 
 def _read_array(given: Any) -> tuple[int, Iterator[tuple[dict[str, int], Any]]]:
     """Return the number of threads, which is the last side, and each one's value."""
-    if hasattr(given, "tolist"):
-        _check_count(prod(given.shape))
-    elif isinstance(given, range):
-        _check_count(len(given[: MAX_LANES + 1]))
-    array = np.array(given.tolist() if hasattr(given, "tolist") else given, object)
-    _check_count(array.size)
+    _check_count(_count_items(given))
+    try:
+        array = np.array(given.tolist() if hasattr(given, "tolist") else given, object)
+    except ValueError:
+        raise InputError("the array's rows differ in length.") from None
     if not array.size or not array.ndim or array.shape[-1] > MAX_THREADS:
         raise InputError(
             f"expected a function, or an array whose last side is 1 to {MAX_THREADS} threads."
@@ -99,6 +98,14 @@ def _read_array(given: Any) -> tuple[int, Iterator[tuple[dict[str, int], Any]]]:
     )
 
 
+def _count_items(given: Any) -> int:
+    if isinstance(given, range):
+        return len(given[: MAX_LANES + 1])
+    if isinstance(given, list | tuple):
+        return sum(map(_count_items, given))
+    return prod(getattr(given, "shape", ()))
+
+
 def _check_count(lanes: int) -> None:
     if lanes > MAX_LANES:
         raise InputError(f"more than {MAX_LANES:,} lanes is past the limit for one access.")
@@ -109,7 +116,8 @@ def _to_index(key: str, value: Any, tile: Tile) -> int:
     if not all(isinstance(each, Integral) for each in numbers):
         raise InputError(f"{value!r:.60} is not made of whole numbers, and is not None.")
     if key == "at":
-        numbers = [0] * (tile.rows == 1) * (len(tile.shape) - len(numbers)) + numbers
+        if tile.rows == 1:  # its one row need not be given
+            numbers = [0] * (len(tile.shape) - len(numbers)) + numbers
         sides = tile.shape
     else:
         if key == "addresses" and numbers[0] % tile.dtype.bytes:

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,12 +24,14 @@ from swizgen.text import format_first, format_shape, split_outside_brackets
 
 MAX_BUFFERS = 256
 _MAX_LINE = 2**16  # characters
+_MAX_WRAPPED = 64  # lines of one operation
 _MAX_ELEMENTS = 2**24  # in all buffers and thread layouts, each counted once
 
 _VALUE = r"%[\w.$#-]+"
-_OPERATION = re.compile(r"\s*(?:(%[^=(]*?)\s*=\s*)?\"?([a-z_]\w*\.[\w.]+)\"?(.*)")
+_OPERATION = re.compile(r"\s*+(?:(%[^=(]*+)=\s*+)?\"?([a-z_]\w*+\.[\w.]+)\"?(.*)")
 _TYPE = re.compile(r"(memdesc|tensor|->\s*)<((?:\d{1,9}x)+)(!tt\.ptr<[^>]*>|\w+), ")
-_LOCATION = re.compile(r" loc\((?:[^()]|\([^()]*\))*\)")
+_LOCATION = re.compile(r" loc\((?:[^()]++|\([^()]*+\))*+\)")
+_BRACKET = re.compile("[<>]")
 _TYPES = {"i1": "i8", "f8E4M3FNUZ": "f8e4m3", "f8E5M2FNUZ": "f8e5m2"}
 
 _VIEWS = (
@@ -47,7 +51,7 @@ _UNITS = {
     "tc_gen5_mma": "tcgen05",
     "tc_gen5_mma_scaled": "tcgen05",
 }
-_MOVES_NO_DATA = re.compile(r"local_dealloc|.*barrier.*|tc_gen5_commit|yield|warp_yield|return")
+_MOVES_NO_DATA = re.compile(r"local_dealloc|.*barrier.*|tc_gen5_commit|warp_yield|return")
 _WITH_SCRATCH = ("convert_layout", "reduce", "scan", "gather", "histogram")
 
 
@@ -106,10 +110,11 @@ class Module(NamedTuple):
 
 def read_ttgir(text: str) -> Module:
     reader = _Reader(text)
-    for number, line in enumerate(text.split("\n"), 1):
-        if "memdesc" in line or "%" in line:
-            with error_context(f"line {number}"):
-                reader.read_line(line, number)
+    for number, line in _list_statements(text):
+        with error_context(f"line {number}"):
+            reader.read_line(line, number)
+    if reader.regions:
+        reader.left_out.append("The file ends inside an operation, so a part of it is missing.")
     notes = [
         "Each operation is counted once, with the instructions that Triton is expected to choose. "
         "It may find better ones: `swizgen trace` counts those of the compiled kernel."
@@ -121,7 +126,32 @@ def read_ttgir(text: str) -> Module:
             f"counted: {format_first(kinds, len(kinds))}"
         )
     arrays = [buffer.to_table() for buffer in reader.buffers if buffer.accesses]
-    return Module(arrays, reader.aliases, reader.arch, reader.left_out, notes)
+    return Module(arrays, reader.aliases, reader.arch, [*dict.fromkeys(reader.left_out)], notes)
+
+
+def _list_statements(text: str) -> Iterator[tuple[int, str]]:
+    """Yield each operation with its line's number, joined where it was wrapped by hand."""
+    first, parts = 0, list[str]()
+    for number, line in enumerate(text.split("\n"), 1):
+        if len(line) > _MAX_LINE:
+            raise InputError(f"line {number}: it is past the limit of {_MAX_LINE:,} characters.")
+        if not (line := _LOCATION.sub("", line).partition("//")[0].strip()):
+            continue
+        is_open = parts and parts[-1].endswith((",", "(", ":", "->", "=")) and parts[0][0] != "^"
+        if len(parts) < _MAX_WRAPPED and (is_open or (parts and line.startswith((":", "->", ")")))):
+            parts.append(line)
+            continue
+        yield first, " ".join(parts)
+        first, parts = number, [line]
+    yield first, " ".join(parts)
+
+
+class _Region(NamedTuple):
+    """This is an open brace, with the operation that it belongs to."""
+
+    op: str
+    results: list[str]
+    carried: list[_View | None]  # by a loop, or out of the branches so far
 
 
 class _Reader:
@@ -138,20 +168,27 @@ class _Reader:
         self.constants: dict[str, int] = {}
         self.captured: list[_View | None] = []  # by the last warp_specialize
         self.layouts: dict[tuple[str, tuple[int, ...]], ThreadLayout] = {}
+        self.regions: list[_Region] = []
         self.elements = 0
         self.left_out: list[str] = []
         self.scratch = Counter[str]()
 
     def read_line(self, line: str, number: int) -> None:
-        if len(line) > _MAX_LINE:
-            raise InputError(f"it is longer than the limit of {_MAX_LINE:,} characters.")
-        line = _LOCATION.sub("", line).partition("//")[0]
-        if re.match(r"\s*partition\d+\(", line):
+        region = None
+        for _ in range(min(len(line) - len(line.lstrip("}")), len(self.regions))):
+            region = self.regions.pop()
+        if re.match(r"partition\d+\(", line):
             self.views.update(zip(re.findall(f"({_VALUE}):", line), self.captured, strict=False))
-        if not (match := _OPERATION.match(line)):
-            return
-        op, rest = match[2].partition(".")[2], match[3]
-        results, operands = _list_results(match[1] or ""), re.findall(_VALUE, rest)
+        if match := _OPERATION.match(line):
+            results = _list_results(match[1] or "", line.count(",") + 1)
+            region = _Region(match[2].partition(".")[2], results, [])
+            self._read_operation(region, match[3], number)
+        if line.endswith("{"):  # an `else` goes on with the region that it closes
+            self.regions.append(region or _Region("", [], []))
+
+    def _read_operation(self, operation: _Region, rest: str, number: int) -> None:
+        op, results, carried = operation
+        operands = re.findall(_VALUE, rest)
         views, types = [self.views.get(each) for each in operands], self._list_types(rest)
         for result in results:
             self.views.pop(result, None)
@@ -164,9 +201,11 @@ class _Reader:
             self._read_parameters(rest)
         elif op in ("for", "while"):
             pairs = re.findall(f"({_VALUE}) = ({_VALUE})", rest.partition("(")[2])
-            starts = [self.views.get(start) for _, start in pairs]
-            self.views.update(zip((name for name, _ in pairs), starts, strict=True))
-            self.views.update(zip(results, starts, strict=False))
+            carried += [self.views.get(start) for _, start in pairs]
+            self.views.update(zip((name for name, _ in pairs), carried, strict=True))
+            self.views.update(zip(results, carried, strict=False))
+        elif op == "yield" and self.regions:
+            self._read_yield(self.regions[-1], views, number)
         elif op == "warp_specialize":
             self.captured = views
         elif op == "warp_group_dot_wait":
@@ -180,6 +219,22 @@ class _Reader:
         elif not _MOVES_NO_DATA.fullmatch(op):
             self._read_use(op, number, views, types, rest)
 
+    def _read_yield(self, region: _Region, views: list[_View | None], number: int) -> None:
+        """A value is followed only if it is a view of the same buffer on every path."""
+        if region.op == "if" and not region.carried:
+            region.carried.extend(views)
+            self.views.update(zip(region.results, views, strict=False))
+        for result, old, new in zip(region.results, region.carried, views, strict=False):
+            buffers = [view.buffer if view else None for view in (old, new)]
+            if buffers[0] is not buffers[1]:
+                self.views[result] = None
+                for buffer in filter(None, buffers):
+                    if not _is_barrier(buffer):
+                        self.left_out.append(
+                            f"Line {number}: {buffer.name} changes places with another buffer, "
+                            "so some of its uses are counted for that one or not at all."
+                        )
+
     def _read_use(
         self, op: str, number: int, views: list[_View | None], types: list[_Type], rest: str
     ) -> None:
@@ -189,6 +244,12 @@ class _Reader:
         if op in kind and found and tensor:
             self._add_access(kind[op], op, number, found[0], tensor, rest)
             return
+        if op in kind and found:
+            raise InputError(f"the tensor of this {op} has no layout.")
+        typed = sum(each.is_shared and each.element != "i64" for each in types)
+        followed = sum(view.buffer.dtype.name != "i64" for view in found)
+        if (op in kind and any(x.is_shared for x in types)) or (op in _UNITS and followed < typed):
+            self.left_out.append(f"Line {number}: {op} is of a buffer that was not followed.")
         if op in _UNITS:
             operands = views[:2] if _UNITS[op] != "tma" else views
             for view in filter(None, operands):
@@ -196,19 +257,19 @@ class _Reader:
                     view.buffer.uses.add(_UNITS[op])
                     view.buffer.accesses.append({"name": f"{op}:{number}", "op": _UNITS[op]})
             found = [view for view in views[len(operands) :] if view]
-        elif not found and op in kind and any(each.is_shared for each in types):
-            self.left_out.append(f"Line {number}: {op} is of a buffer that was not followed.")
         for name in dict.fromkeys(x.buffer.name for x in found if not _is_barrier(x.buffer)):
             self.left_out.append(f"Line {number}: {op} also uses {name}, and is not counted.")
 
     def _list_types(self, text: str) -> list[_Type]:
-        types = []
-        for match in _TYPE.finditer(text):
-            end, depth = match.end(), 1
-            for bracket in re.finditer("[<>]", text[match.end() :]):
-                end, depth = match.end() + bracket.start(), depth + (1 if bracket[0] == "<" else -1)
+        types, end = [], 0
+        while match := _TYPE.search(text, end):
+            depth = 1
+            for bracket in _BRACKET.finditer(text, match.end()):
+                end, depth = bracket.start(), depth + (1 if bracket[0] == "<" else -1)
                 if not depth:
                     break
+            else:
+                raise InputError(f"the type {match[0]!r:.60} is never closed.")
             inner = text[match.end() : end].replace("<", "(<").replace(">", ">)")
             parts = [x.replace("(<", "<").replace(">)", ">") for x in split_outside_brackets(inner)]
             resolved = [self.aliases.get(each[1:], each) for each in parts] or [""]
@@ -313,12 +374,11 @@ class _Reader:
             raise InputError(f"buffers and accesses pass the limit of {_MAX_ELEMENTS:,} elements.")
 
 
-def _list_results(text: str) -> list[str]:
+def _list_results(text: str, most: int) -> list[str]:
     """Return the names that an operation defines. `%x:2` defines `%x#0` and `%x#1`."""
-    found = re.findall(rf"({_VALUE})(?::(\d{{1,3}}))?", text)
-    return [
-        x for name, n in found for x in ([f"{name}#{k}" for k in range(int(n))] if n else [name])
-    ]
+    found = re.findall(rf"({_VALUE})(?::(\d{{1,9}}))?", text)
+    each = ((f"{name}#{k}" for k in range(int(n))) if n else [name] for name, n in found)
+    return list(islice(chain.from_iterable(each), most))
 
 
 def _find_rank(encoding: str) -> int:

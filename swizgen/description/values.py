@@ -16,6 +16,7 @@ from swizgen.arithmetic import is_power_of_two
 from swizgen.errors import InputError, unknown_name_error
 from swizgen.expr.evaluate import evaluate_constant
 from swizgen.expr.parse import strip_comments
+from swizgen.layout.cute_text import unwrap_printed
 from swizgen.layout.dtypes import DType, parse_dtype, type_bytes
 from swizgen.layout.layout import MAX_BYTES, MAX_RANK, Layout
 from swizgen.text import join_words
@@ -24,7 +25,7 @@ MAX_AXES = 8
 MAX_LETS = 64
 _MAX_PATH, _MAX_PATH_PART = 4096, 255  # characters
 
-_MAX_DEPTH = 16
+_MAX_DEPTH, _MAX_ITEMS = 16, 2**21
 
 Constants = Mapping[str, int]
 
@@ -73,15 +74,18 @@ def table(value: object) -> Mapping[str, Any]:
     return value
 
 
-def _check_bounds(value: object, depth: int = _MAX_DEPTH) -> None:
-    """Refuse a value that is too large even to quote in an error."""
+def _check_bounds(value: object, depth: int = _MAX_DEPTH, room: int = _MAX_ITEMS) -> int:
+    """Refuse a value that is too large even to quote in an error. Return the `room` left."""
     if isinstance(value, int) and value.bit_length() > 64:
         raise InputError("a number has more than 64 bits.")
     if isinstance(value, Mapping | list | tuple):
         if not depth:
             raise InputError(f"tables and lists nest deeper than the limit of {_MAX_DEPTH}.")
+        if (room := room - len(value)) < 0:
+            raise InputError(f"tables and lists pass the limit of {_MAX_ITEMS:,} items.")
         for each in (*value, *value.values()) if isinstance(value, Mapping) else value:
-            _check_bounds(each, depth - 1)
+            room = _check_bounds(each, depth - 1, room)
+    return room
 
 
 def normalize_keys(
@@ -139,7 +143,7 @@ def layout(value: object) -> str:
     """Read a layout's text, or a result's `layout`. The chunk formula's name cannot be parsed."""
     if isinstance(value, Layout):
         return value.expression if value.formula else value.notation
-    return text(strip_comments(printed(value))).replace("\N{RING OPERATOR}", "o")
+    return unwrap_printed(text(strip_comments(printed(value))).replace("\N{RING OPERATOR}", "o"))
 
 
 def printed(value: Any) -> str:

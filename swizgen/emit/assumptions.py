@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from swizgen.arch import WORD
+from swizgen.arch import WITH_TCGEN05, WORD, Arch
 from swizgen.banks.report import AccessCost
 from swizgen.description.model import Description
 from swizgen.kernels.plan import Plan
@@ -38,7 +38,19 @@ def layout_notes(description: Description, proof: Proof) -> tuple[str, ...]:
     )
 
 
-def list_blackwell_features(description: Description, proof: Proof) -> list[str]:
+def note_missing_features(
+    description: Description, proof: Proof, arch: Arch, uses_tma: bool
+) -> Iterator[str]:
+    """Say what the description uses that an architecture lacks."""
+    features = ["no TMA and no wgmma"] if uses_tma and not arch.supports("tma") else []
+    for feature in _list_blackwell_features(description, proof):
+        in_range = arch.number in WITH_TCGEN05 or "tcgen05" not in feature
+        if arch.number < WITH_TCGEN05.start or not in_range:
+            features.append(f"no {feature.replace('this', 'such')}")
+    return (f"{arch.name} has {each}. The offsets hold all the same." for each in features)
+
+
+def _list_blackwell_features(description: Description, proof: Proof) -> list[str]:
     instructions = (access.instruction for access in description.accesses)
     features = [each.name for each in instructions if each.needs_blackwell]
     if "tma" in description.units and proof.tensor_map and proof.tensor_map.needs_blackwell:
@@ -80,7 +92,7 @@ def _note_blackwell(description: Description, proof: Proof) -> Iterator[str]:
             f"Each 16 elements of {description.element.name} fill the first {2 * bits} of 16 "
             "bytes. Offsets count bytes, so only those of every 16th element are exact."
         )
-    if features := list_blackwell_features(description, proof):
+    if features := _list_blackwell_features(description, proof):
         yield (
             f"Not run: only Blackwell has {join_words(features)}. The rules follow CUTLASS's "
             "headers, and the banks are taken to be as on an H100."

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from swizgen.arch import HOPPER, LINE, STATIC_SHARED_BYTES, WITH_TCGEN05, Arch
+from swizgen.arch import HOPPER, LINE, STATIC_SHARED_BYTES, Arch
 from swizgen.banks.report import count_accesses, total_wavefronts, weighted_wavefronts
 from swizgen.description.model import Description
 from swizgen.description.reader import read_description
-from swizgen.emit.assumptions import list_blackwell_features
+from swizgen.emit.assumptions import note_missing_features
 from swizgen.emit.build import Build, build, build_with_layout
 from swizgen.emit.files import read_command
 from swizgen.emit.sources import Files, read_layout_flags
@@ -63,18 +63,10 @@ def _memory_notes(built: Build, target: str, arch: Arch) -> Iterator[str]:
 
 
 def _target_notes(built: Build, target: str, arch: Arch, files: Files) -> Iterator[str]:
-    if built.has_tile and built.tensor_map and not arch.supports("tma"):
-        yield f"{arch.name} has no TMA and no wgmma. The offsets hold all the same."
-    for feature in (
-        list_blackwell_features(built.description, built.proof) if built.has_tile else ()
-    ):
-        has_it = (
-            arch.number in WITH_TCGEN05
-            if "tcgen05" in feature
-            else arch.number >= WITH_TCGEN05.start
+    if built.has_tile:
+        yield from note_missing_features(
+            built.description, built.proof, arch, bool(built.tensor_map)
         )
-        if not has_it:
-            yield f"{arch.name} does not have {feature}. The offsets hold all the same."
     version = ptx_version(files[f"{built.name}.ptx"]) if target == "ptx" else None
     if version and not is_portable_version(version, arch):
         yield f"This is PTX {version}, so the driver must be as new as the NVRTC that wrote it."

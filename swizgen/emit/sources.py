@@ -134,8 +134,10 @@ def _layout_flags(built: Build) -> dict[str, str]:
     flags = {"stages": str(layout.stages)} if layout.stages > 1 and not built.plan else {}
     if description.units and not built.plan:
         flags["access"] = ",".join(description.units)
-    if description.vector_axis != -1:
-        flags["vector-axis"] = str(description.vector_axis)
+    axis = description.vector_axis % len(layout.tile.shape)
+    would_infer = layout.contiguous_axis if layout.stage_stride or description.units else None
+    if description.vector_axis != -1 or would_infer not in (None, axis):
+        flags["vector-axis"] = str(axis)
     flags["chunk"] = str(dtype.bytes_in(formula.v if formula else description.vector))
     if formula:
         return flags | {"swizzle-size": str(dtype.bytes_in(formula.nx))}

@@ -46,6 +46,11 @@ class Group:
     def bytes(self) -> int:
         return max(start + each.bytes for _, start, each in self.place())
 
+    @property
+    def size(self) -> int:
+        """Return the outermost struct's sizeof, which is a multiple of its alignment."""
+        return round_up(self.bytes, self.alignment)
+
     def place(self) -> Iterator[tuple[int, int, "Member | Group"]]:
         """Yield each member after its padding and its offset. C++ itself pads to 16 bytes."""
         end = 0
@@ -93,17 +98,18 @@ def _place(
 
 
 def render_struct(
-    memory: MemoryDescription, storage: Group, suffix: str, flags: Sequence[str]
+    memory: MemoryDescription, storage: Group, suffix: str, arguments: Sequence[str]
 ) -> dict[str, str]:
     """Return the header of the struct, which includes each array's. `suffix` is their target's."""
     file = f"{memory.name}{suffix}.cuh"
-    source = escape_controls(memory.path.name) if memory.path else "DESCRIPTION.toml"
     body = render_template(
         "cuda/header/storage.cuh",
         name=memory.name + suffix,
         headers={array.name: f"{array.description.name}{suffix}" for array in memory.arrays},
         storage=storage,
-        dynamic=storage.bytes > STATIC_SHARED_BYTES,
+        dynamic=storage.size > STATIC_SHARED_BYTES,
     )
-    command = shlex.join(["swizgen", "emit", source, *flags, "--name", memory.name, "-o", "."])
+    command = shlex.join(
+        ["swizgen", "emit", *map(escape_controls, arguments), "--name", memory.name, "-o", "."]
+    )
     return {file: stamp(file, body, command)}

@@ -20,6 +20,8 @@ from swizgen.layout.tma import MODES
 from swizgen.text import format_shape
 
 _MAX_TEXT, _MAX_BRACKETS, _MAX_REORDERINGS = 4000, 200, 2
+_MMA_K_BYTES = 32, 64  # of one tcgen05.mma, dense or sparse
+_MOST_REPEATS = 4  # of that instruction along M or N; a larger second mode is a tile's columns
 
 _SWIZZLE = r"(?:cute::)?s(?:w|wizzle)?\s*<(?P<numbers>.*)>\s*(?:\{\})?"
 _ON_BYTES = re.compile(r"(?is)bytes?\s*:\s*(sw.*)|(.*>)[\s,:]*\(?(?:(?:on|in)\s+)?bytes?\)?")
@@ -39,6 +41,25 @@ class _Printed(NamedTuple):
     modes: list[Any] | None  # the shape and the strides of each, nested; None for a bare swizzle
 
 
+def unwrap_printed(text: str) -> str:
+    """Return the layout alone, out of a labelled line, a tensor or a type. Other text is kept.
+
+    >>> unwrap_printed("sA: smem_ptr[16b](0x400) o (_8,_64):(_64,_1)")
+    '(_8,_64):(_64,_1)'
+    >>> unwrap_printed("tensor<ptr<f16, smem, align<1024>, S<3,4,3>> o (8,64):(64,1)>")
+    'S<3,4,3> bytes o (8,64):(64,1)'
+    """
+    if not re.search(r"\d\)+:\(+_?\d", text):
+        return text
+    text = re.sub(r"(?i)^(?!bytes?\b)[a-z_][\w .]{0,99}[:=] ?(?=S|\(|!|tensor<)", "", text)
+    text = re.sub(r'^!cute\.\w*layout<"(.*)">$', r"\1", text)
+    if tensor := re.fullmatch(r"tensor<ptr<(.{0,200}?)> o (.*)>", text):
+        swizzle = re.search(r"S<[\d, ]*>", tensor[1])
+        return f"{swizzle[0]} bytes o {tensor[2]}" if swizzle else tensor[2]
+    text = re.sub(r"^smem_ptr\S* o ", "", text)
+    return re.sub(r"\bSW_(\d+)_(\d+)_(-?\d+)", r"Sw<\1,\2,\3>", text)  # as pycute prints it
+
+
 def read_cute(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | None:
     """Return the layout that `text` gives in one of CuTe's forms, or None if it is in none."""
     if atom := _ATOM.fullmatch(text):
@@ -48,7 +69,7 @@ def read_cute(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | N
     if printed.modes is None:
         strides, stage = Strides.row_major(tile.shape).coalesce(), None
     else:
-        strides, stage = _split_stage(printed, tile.shape)
+        strides, stage = _split_stage(printed, tile.dtype, tile.shape)
     layout = _on_tile(CuteLayout(strides, printed.steps), tile, printed.alignment)
     return _with_stage_mode(layout, CuteLayout(strides, printed.steps), *stage) if stage else layout
 
@@ -64,7 +85,7 @@ def find_extents(
     printed = _read_printed(text, dtype, constants)
     if printed is None or printed.modes is None:
         return None
-    strides, stage = _split_stage(printed, shape)
+    strides, stage = _split_stage(printed, dtype, shape)
     if len(strides.axes) > MAX_RANK:
         raise InputError(f"{len(strides.axes)} modes is past the limit of {MAX_RANK} and a stage.")
     return shape or (1, *strides.shape)[-max(len(strides.axes), 2) :], stage and stage[0]
@@ -120,7 +141,7 @@ def _read_printed(text: str, dtype: DType, constants: Mapping[str, int]) -> _Pri
 
 
 def _split_stage(
-    printed: _Printed, shape: tuple[int, ...] | None
+    printed: _Printed, dtype: DType, shape: tuple[int, ...] | None
 ) -> tuple[Strides, tuple[int, int] | None]:
     """Return the strides of the tile's axes, and the extent and the stride of any stage mode.
 
@@ -131,16 +152,26 @@ def _split_stage(
     *axes, ((count, stride), *more) = strides.axes
     rest = Strides(tuple(axes))
     is_stage = rank > 2 and not more and (count == 1 or stride >= rest.cosize)
-    # Blackwell's kernels print an operand as ((MMA_M, MMA_K), M, K, STAGE).
-    first = printed.modes[0][0]
-    if rank == 4 and is_stage and isinstance(first, list) and len(first) == 2:
-        inner = _to_strides(list(zip(*printed.modes[0], strict=True))).axes
-        operand = Strides((coalesce(inner[0] + axes[1]), coalesce(inner[1] + axes[2])))
-        if shape is None or len(shape) == 2:
-            return operand, (count, stride)
+    has_operand = rank == 3 or (rank == 4 and is_stage)
+    operand = _join_operand(printed.modes, dtype) if has_operand else None
+    if operand and shape in (None, operand.shape):
+        return operand, (count, stride) if rank == 4 else None
     if is_stage and (shape is None or len(shape) == rank - 1):
         return rest, (count, stride)
     return strides, None
+
+
+def _join_operand(modes: list[Any], dtype: DType) -> Strides | None:
+    """Return the rows and columns of ((MMA_M, MMA_K), M, K), as Blackwell's kernels print them."""
+    if not isinstance(modes[0][0], list) or len(modes[0][0]) != 2:
+        return None
+    instruction = _to_strides(list(zip(*modes[0], strict=True)))
+    repeats = _to_strides(modes[1:3])
+    if dtype.bytes_in(instruction.shape[1]) not in _MMA_K_BYTES or repeats.shape[0] > _MOST_REPEATS:
+        return None
+    return Strides(
+        tuple(coalesce(a + b) for a, b in zip(instruction.axes, repeats.axes, strict=True))
+    )
 
 
 def _with_stage_mode(layout: Layout, cute: CuteLayout, stages: int, stride: int) -> Layout:

@@ -32,6 +32,7 @@ class CopyAtom(NamedTuple):
     threads: int
     values: int  # in each thread's registers
     element_bits: int | None
+    may_vectorize: bool  # it prints as one value with no stride, and may move any number
 
 
 def is_cute_text(text: str) -> bool:
@@ -54,7 +55,7 @@ def read_thread_values(
         if thread_tile is None and values.cosize != prod(shape):
             raise InputError(
                 f"it covers {values.cosize:,} elements, and the tile has {prod(shape):,}. "
-                "Give the shape that it is over as thread_tile."
+                "Give the shape that it is over as thread_tile, or in a flag as `LAYOUT on 16x64`."
             )
         tiler = [Strides.row_major([n]) for n in thread_tile or shape]
     elif thread_tile:
@@ -89,8 +90,9 @@ def _read_tiled_copy(text: str) -> tuple[Strides, list[Strides], CopyAtom]:
     values, source, target = layouts
     kind = _VALUE_TYPE.search(text)
     bits = kind and (int(kind[1]) if kind[1] else parse_dtype(kind[2]).bits)
+    is_auto = re.sub(r"[\s_]", "", fields["ValLayoutSrc"]) == "(1,1):(0,0)"
     # Lanes of ldmatrix give whole rows, of which each thread receives a part.
-    atom = CopyAtom(source.shape[0], min(source.shape[1], target.shape[1]), bits)
+    atom = CopyAtom(source.shape[0], min(source.shape[1], target.shape[1]), bits, is_auto)
     return values, tiler, atom
 
 

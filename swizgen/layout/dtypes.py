@@ -35,7 +35,7 @@ _ALIASES = {
     DType("f16", 16): "float16, fp16, half",
     DType("bf16", 16): "bfloat16",
     DType("f8e4m3", 8): "float8_e4m3, float8_e4m3fn, float_e4m3, fp8_e4m3, fp8e4m3, e4m3, "
-    "f8e4m3fn, float8e4m3fn, float8e4nv, float_ue4m3, ue4m3",
+    "f8e4m3fn, float8e4m3fn, float8e4nv, fp8e4nv, float_ue4m3, ue4m3",
     DType("f8e8m0", 8): "float8_e8m0fnu, float8_e8m0, float_ue8m0, fp8_e8m0, f8e8m0fnu, "
     "float8e8m0fnu, ue8m0, e8m0",
     DType("f6e2m3", 8, 6): "float6_e2m3fn, float6_e2m3, float_e2m3, fp6_e2m3, f6e2m3fn, "
@@ -43,7 +43,9 @@ _ALIASES = {
     DType("f6e3m2", 8, 6): "float6_e3m2fn, float6_e3m2, float_e3m2, fp6_e3m2, f6e3m2fn, "
     "float6e3m2fn, float_e3m2_unpacksmem, e3m2",
     DType("f4e2m1_padded", 8, 4): "float_e2m1_unpacksmem, fp4_padded",
-    DType("f8e5m2", 8): "float8_e5m2, float_e5m2, fp8_e5m2, fp8e5m2, e5m2, float8e5m2, float8e5",
+    DType(
+        "f8e5m2", 8
+    ): "float8_e5m2, float_e5m2, fp8_e5m2, fp8e5m2, e5m2, float8e5m2, float8e5, fp8e5",
     DType("f4e2m1", 4): "float4_e2m1, float4_e2m1fn, float_e2m1, fp4_e2m1, fp4e2m1, e2m1, fp4, "
     "f4e2m1fn, float4e2m1fn",
     DType("i64", 64): "int64, s64, long, long long, longlong",

@@ -111,7 +111,10 @@ def _nvmma_bases(
 ) -> tuple[int, ...]:
     dtype, needed = subtile.dtype, len(subtile.shape)
     if element_bitwidth != dtype.bits or rank not in (2, needed):
-        raise InputError(f"a {subtile} tile has element_bitwidth={dtype.bits} and rank={needed}.")
+        raise InputError(
+            f"a {subtile} tile has element_bitwidth={dtype.bits} and rank={needed}, "
+            f"and this layout has {element_bitwidth} and {rank}."
+        )
     if fp4_padded and dtype.packed_bits != 4:
         raise InputError(
             "with fp4_padded, give the type as f4e2m1_padded. Triton's shape counts pairs of "
@@ -136,7 +139,7 @@ def _linear_bases(
     """Invert Triton's bases, which give the element that each bit of the offset holds."""
     _require_powers_of_two(alignment=alignment)
     if block_bases:
-        raise InputError("block_bases spread a tile over a cluster. Give one block's part.")
+        raise InputError("block_bases are for a cluster, which is not supported.")
     bases = _require_lists("offset_bases", offset_bases, len(subtile.shape))
     inside = all(all(map(int.__lt__, basis, subtile.shape)) for basis in bases)
     if len(bases) == ceil_log2(subtile.elements) and inside:

@@ -40,7 +40,7 @@ def read_gluon(text: str, tile: Tile, constants: Mapping[str, int]) -> Layout | 
     head = named[1].strip() if named else text
     if bare := _BARE.fullmatch(head):
         head = bare[bare.lastindex or 0].strip()
-    call = _CALL.fullmatch(_move_into_braces(head))
+    call = _CALL.fullmatch(_rewrite_leading_offset(_name_order(_move_into_braces(head)), tile))
     if not (call or bare):
         if other := re.search(r"#(?:ttg|triton_gpu)\.(\w+)<|PaddedSharedLayout\(", head):
             raise InputError(
@@ -78,6 +78,33 @@ def _move_into_braces(text: str) -> str:
     return re.sub(r"\}(,\s*alignment\s*=\s*\d+)\s*>$", r"\1}>", text)
 
 
+def _name_order(text: str) -> str:
+    """Rewrite a padded layout that has bases by its order, if each axis has its bits in turn."""
+    bases = re.search(r"\boffset(?:_bases)? ?= ?(\[[\d\[\], ]*\]),", text)
+    if not bases or not re.search(r"PaddedSharedLayout\(|padded_shared", text):
+        return text
+    steps = [
+        (x.index(max(x)), sum(x)) for x in _read_value(bases[1], {}) if isinstance(x, list) and x
+    ]
+    order = [*dict.fromkeys(axis for axis, _ in steps)]
+    bits = {axis: sum(axis == each for each, _ in steps) for axis in sorted(order)}
+    if steps != [(axis, 1 << bit) for axis in order for bit in range(bits[axis])]:
+        raise InputError("a padded layout is read only with the bases of with_identity_for.")
+    shape = "" if "shape" in text else f" shape={[1 << count for count in bits.values()]},"
+    text = re.sub(
+        r"\b(block|block_bases) ?= ?\[\],?", "", text.replace(bases[0], f"order={order},{shape}")
+    )
+    return text.replace("PaddedSharedLayout(", f"{PADDED}(")
+
+
+def _rewrite_leading_offset(text: str, tile: Tile) -> str:
+    """Older IR has hasLeadingOffset in place of nvmma_shared."""
+    phases = re.search(r"maxPhase = ([248]), order = \[(\d).*hasLeadingOffset = true", text)
+    if not phases:
+        return text
+    return f"{NVMMA}({16 * int(phases[1])}, {tile.dtype.bits}, transposed={phases[2] == '0'})"
+
+
 def _default_subtile(kind: str, arguments: Mapping[str, Any], tile: Tile) -> tuple[int, ...]:
     """Return the whole tile, or one period of a pattern that repeats down the rows."""
     if kind == NVMMA and not arguments["transposed"] and arguments["swizzle_byte_width"]:
@@ -103,7 +130,7 @@ def _read_arguments(kind: str, text: str, constants: Mapping[str, int]) -> dict[
         if key == "ctaorder" or value in _IGNORED.get(key, ()):
             continue
         if key in ("cgalayout", "ctaspercga", "ctasplitnum"):
-            raise InputError(f"{keyword and keyword[1]} is for a cluster. Give one block's part.")
+            raise InputError(f"{keyword and keyword[1]} is for a cluster, which is not supported.")
         if keyword and names.get(key) not in defaults:
             raise unknown_name_error("argument", keyword[1], defaults)
         if not keyword and position >= len(defaults):

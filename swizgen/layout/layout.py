@@ -299,8 +299,8 @@ class Layout:
             names = dict(zip(view.axes, map(Var, view.reorder(view.axes)), strict=True))
             moved = opaque(tile, substitute(self.tree, names), self.slots)
         else:
-            strides = Strides(view.reorder(self.strides.axes))
-            is_by_columns = strides.coalesce() == column_major(tile).strides
+            strides = Strides(view.reorder(self.strides.axes)).coalesce()
+            is_by_columns = strides == column_major(tile).strides
             placement = strided(tile, strides, "column-major" if is_by_columns else None)
             moved = replace(placement, slots=self.slots).with_swizzle(
                 self.swizzle, self.xor_constant

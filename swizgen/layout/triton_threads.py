@@ -72,7 +72,9 @@ def read_distributed(
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"the text is longer than the limit of {MAX_CHARACTERS:,} characters.")
     own = find_aliases(text)
-    rest = _DEFINITION.sub("", text).strip() or f"#{[*own][-1]}"
+    rest = re.sub(r"(?m)#\s.*", "", _DEFINITION.sub("", text)).strip() or "".join(
+        f"#{name}" for name in [*own][-1:]
+    )
     rest = re.sub(r"^#?\w+\s*(:\s*[\w.]+\s*)?=\s*", "", rest)  # as in `L: gl.constexpr = `
     call = _Reader(constants, {**aliases, **own}).read(rest, _MAX_DEPTH)
     rank = _rank(call)
@@ -127,7 +129,7 @@ class _Reader:
                 if ast.unparse(keyword.value).strip("[1, ]") not in ("", "None") or (
                     key == "cgalayout" and "1" in ast.unparse(keyword.value)
                 ):
-                    raise InputError(f"{keyword.arg} is for a cluster. Give one block's part.")
+                    raise InputError(f"{keyword.arg} is for a cluster, which is not supported.")
             elif key not in ("ctaorder", "versionminor"):
                 if keyword.arg not in names:
                     raise unknown_name_error("argument", keyword.arg, names)
@@ -217,7 +219,7 @@ def _linear(
 ) -> ThreadLayout:
     rank, every = len(tile_shape), [*reg_bases, *lane_bases, *warp_bases]
     if block_bases:
-        raise InputError("block_bases are for a cluster. Give one block's part.")
+        raise InputError("block_bases are for a cluster, which is not supported.")
     if len(lane_bases) != ceil_log2(WARP):
         raise InputError(f"a warp of {WARP} lanes takes 5 lane_bases, not {len(lane_bases)}.")
     if any(len(basis) != rank for basis in every):

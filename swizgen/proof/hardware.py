@@ -13,10 +13,11 @@ from swizgen.proof.claims import Step
 from swizgen.proof.result import Proof
 
 
-def with_hardware_steps(proof: Proof, units: Sequence[str]) -> Proof:
+def with_hardware_steps(proof: Proof, units: Sequence[str], axis: int) -> Proof:
     """Add a step for each unit, and give the layout the alignment that they need."""
     verdicts = [
-        _check_tma(proof) if unit == "tma" else _check_operand(proof.layout, unit) for unit in units
+        _check_tma(proof) if unit == "tma" else _check_operand(proof.layout, unit, axis)
+        for unit in units
     ]
     alignment = max(proof.layout.address_alignment, *(needed for _, needed in verdicts))
     steps = (*proof.steps, *(step for step, _ in verdicts))
@@ -30,9 +31,11 @@ def _check_tma(proof: Proof) -> tuple[Step, int]:
     return Step("No tensor map was found for this layout.", False, reasons), 1
 
 
-def _check_operand(layout: Layout, unit: str) -> tuple[Step, int]:
+def _check_operand(layout: Layout, unit: str, axis: int) -> tuple[Step, int]:
     """Try each atom, tiled either way: a descriptor has a stride for each direction."""
-    flat, name = layout.flatten(), unit.partition(".")[0]
+    # Above rank 2, the lines along the vectors' `axis` are numbered through all the others.
+    view = layout.tile.swap(axis if len(layout.tile.shape) > 2 else -1)
+    flat, name = layout.on(view).flatten(), unit.partition(".")[0]
     modes = operand_modes(unit, layout.tile.dtype)
     if unit == "tcgen05":  # which of the operand's axes is K has not been said
         modes += (ATOM_32B,)

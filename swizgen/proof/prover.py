@@ -48,7 +48,7 @@ def prove_layout(
     steps = (*derivation, opening, found.one_to_one, found.whole_chunks, found.in_bounds)
     swizzle = to_single_swizzle(layout)
     proof = Proof(layout, method, found, steps, swizzle and str(swizzle), to_tma_mode(layout))
-    proof = with_hardware_steps(proof, units) if units else proof
+    proof = with_hardware_steps(proof, units, axis) if units else proof
     return _with_stage_step(proof, chunk) if layout.stage_stride else proof
 
 

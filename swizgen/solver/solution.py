@@ -1,5 +1,6 @@
 """The solver's entry points: the best layout for a workload or a description."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -115,33 +116,44 @@ def name_layout(layout: Layout) -> str:
 def solve_description(description: Description) -> Solved:
     """Find the best layout, whatever layout the description gives.
 
-    Where accesses take their width from the layout, narrower vectors may have fewer conflicts, so
-    each width is solved, and its answer is counted at the widths that it really allows.
+    Where accesses take their vectors from the layout, another axis or a narrower width may cost
+    less. So each is solved, and its answer is counted with the vectors that it really allows.
     """
-    tried: list[tuple[float, float, Solved]] = []
-    assumed = None
-    for size in (16, 8, 4, 2, 1):
-        narrowed = description.narrow(size)
-        if assumed == (assumed := [access.bytes for access in narrowed.accesses]):
-            continue
-        workload = narrowed.workload
-        with description.at("layout"):
-            solved = solve_workload(workload)
-        solved = replace(solved, layout=solved.layout.on(description.tile))
-        if not description.is_adaptive or description.units:
-            return solved
-        expected = count_accesses(solved.layout, workload.accesses)
-        if not tried and all(each.wavefronts == each.ideal for each in expected if each.weight):
-            return solved
-        real = count_accesses(solved.layout, description.under(solved.layout).requests)
-        tried.append((weighted_wavefronts(real), weighted_wavefronts(expected), solved))
-    cost, _, best = min(tried, key=lambda each: each[0])
+    if not description.is_adaptive or description.units:
+        return _solve_as_stated(description)
+    tried = [each for reading in description.readings for each in _solve_each_width(reading)]
+    costs = [
+        weighted_wavefronts(count_accesses(x.layout, description.under(x.layout).requests))
+        for x, _ in tried
+    ]
+    families = {solved.family for solved, _ in tried}
     return replace(
-        best,
-        optimal=all(each.optimal and cost <= expected for _, expected, each in tried),
-        family="linear maps of rows or slabs, at each vector width",
-        lower_bound=min(each.lower_bound for *_, each in tried),
+        tried[costs.index(min(costs))][0],
+        optimal=all(solved.optimal and min(costs) <= assumed for solved, assumed in tried),
+        family="linear maps of rows or slabs, at each vector width"
+        if families - {tried[0][0].family}
+        else families.pop(),
+        lower_bound=min(solved.lower_bound for solved, _ in tried),
     )
+
+
+def _solve_as_stated(description: Description) -> Solved:
+    workload = description.workload
+    with description.at("layout"):
+        solved = solve_workload(workload)
+    return replace(solved, layout=solved.layout.on(description.tile))
+
+
+def _solve_each_width(description: Description) -> Iterator[tuple[Solved, float]]:
+    """Yield the best layout and its cost at each width, from the widest to one with no conflict."""
+    while True:
+        solved = _solve_as_stated(description)
+        costs = count_accesses(solved.layout, description.requests)
+        yield solved, weighted_wavefronts(costs)
+        widths = [access.bytes for access in description.accesses if access.narrower]
+        if not widths or all(each.wavefronts == each.ideal for each in costs if each.weight):
+            return
+        description = description.narrow(max(widths) // 2)
 
 
 def plain_layout(description: Description) -> Layout:

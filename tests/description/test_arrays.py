@@ -48,8 +48,10 @@ def test_arrays_are_aligned_and_overlap_only_as_aliases_and_gxx_places_them_alik
                 overlaps = one.offset < span.stop and span.start < spans[one.name].stop
                 assert hosts[name] & hosts[one.name] or not overlaps
             assert one.offset == min(spans[host].start for host in hosts[one.name])
-        assert memory.bytes == max(span.stop for span in spans.values())
-        source += f'#include "k{number}.cuh"\nk{number}::SharedStorage s{number};\n'
+        assert 0 <= memory.bytes - max(span.stop for span in spans.values()) < 1024
+        source += f'#include "k{number}.cuh"\n'
+        source += f'static_assert(sizeof(k{number}::SharedStorage) == {memory.bytes}, "");'
+        source += f"k{number}::SharedStorage s{number};\n"
         placed += [(f"s{number}", name, span) for name, span in spans.items()]
     cells = (f"(char*)&{s}.{x} - (char*)&{s}, sizeof {s}.{x}" for s, x, _ in placed)
     source += f'extern "C" {{ long found[] = {{{", ".join(cells)}}}; }}'
@@ -96,9 +98,12 @@ def test_the_total_is_checked_against_the_architecture(tmp_path, arch, depth, bl
 @pytest.mark.parametrize("name", ["flash-attention-192", "gemm-fp8-scales"])
 @pytest.mark.parametrize("target", ["cuda", "cute"])
 def test_every_file_is_regenerated_by_its_own_command(tmp_path, monkeypatch, name, target):
-    monkeypatch.chdir(tmp_path)
-    path = shutil.copy(EXAMPLES / f"{name}.toml", tmp_path)
-    for text in swizgen.emit(path, target=target, constants={"M": 64}, out=".").sources.values():
+    path, flags = shutil.copy(EXAMPLES / f"{name}.toml", tmp_path), {"constants": {"M": 64}}
+    sources = swizgen.emit(
+        path, target=target, threads=(256, 1), **flags, out=tmp_path / "out"
+    ).sources
+    monkeypatch.chdir(tmp_path / "out")
+    for text in sources.values():
         report = json.loads(invoke(*shlex.split(text.split("\n")[1])[2:], "--json").stdout)
         assert report["files"] == report["unchanged"]
 

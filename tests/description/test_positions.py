@@ -115,6 +115,39 @@ def test_a_thread_layout_takes_the_width_that_the_layout_allows_unless_it_gives_
     assert not swizgen.analyze(**SQUARE, layout="pad:1", access=f"st:16={BLOCKED}").proof.proved
 
 
+@pytest.mark.parametrize("access", ["st={0},ld={0}", "mma.b,rows"])
+def test_no_layout_by_columns_beats_one_that_is_called_optimal(access):
+    flags = {"dtype": "f16", "tile": "64x64"}
+    flags["access"] = access.format("BlockedLayout([8, 1], [8, 4], [1, 4], [0, 1])")
+    solution = swizgen.solve(**flags)
+    assert solution.optimal and swizgen.analyze(**flags).layout.notation == "row-major"
+    assert solution.wavefronts == swizgen.solve(**flags, vector_axis=0).wavefronts
+    assert solution.wavefronts < swizgen.solve(**flags, vector_axis=1).wavefronts
+    assert costs(swizgen.analyze(**flags, layout=solution.layout)) == costs(solution)
+
+
+@pytest.mark.parametrize("access", ["wgmma,rows", "tma,fill:4"])
+def test_a_layout_by_columns_does_not_turn_accesses_that_were_along_rows(access):
+    flags = {"dtype": "f32", "tile": "16x96", "access": access}
+    assert costs(swizgen.solve(**flags, layout="column-major")) == costs(swizgen.solve(**flags))
+
+
+def test_an_operand_of_rank_3_is_read_along_the_axis_that_it_was_solved_for():
+    assert swizgen.prove(dtype="f16", tile="2x128x64", vector_axis=1, access="wgmma")
+
+
+@pytest.mark.parametrize(
+    ("op", "stride", "size"), [("ld", 1, 4), ("ld", 0, 16), ("cp.async", 1, 4), ("cp.async", 0, 4)]
+)
+def test_an_atom_of_one_value_is_widened_only_if_it_vectorizes_by_itself(op, stride, size):
+    atom = f"(_1,_1):(_0,_{stride})"
+    copy = "copy: TiledCopy\n Tiler_MN: (_4,_32)\n TiledLayout_TV: ((_8,_4),_4):((_16,_1),_4)\n"
+    copy += f"Copy_Atom\n ValLayoutSrc: {atom}\n ValLayoutDst: {atom}\n ValueType: 32b\n"
+    bare = f"{op}:{size}=((8,4),4):((16,1),4) on 4x32"
+    printed, given = swizgen.analyze(**SQUARE, access=[f"{op}={copy}", bare]).accesses
+    assert (printed.bytes, printed.wavefronts) == (size, given.wavefronts)
+
+
 def test_a_thread_layout_is_repeated_over_any_tile_and_stores_each_element_once():
     text = "#b = #ttg.blocked<{sizePerThread = [1, V], threadsPerWarp = [4, 8], "
     text += "warpsPerCTA = [2, 1], order = [1, 0]}>"
@@ -136,6 +169,8 @@ def test_a_thread_layout_is_repeated_over_any_tile_and_stores_each_element_once(
         ({"at": lambda lane: (lane / 2, 0)}, "at: at warp = 0, lane = 0, .* whole numbers"),
         ({"row": lambda lane: 0, "col": 0}, "goes under at, index or addresses"),
         ({"addresses": [0, 6]}, "lane = 1, i = 0, address 6 is inside a 4-byte element"),
+        ({"index": [np.zeros((2, 2), int), np.zeros((2, 3), int)]}, "rows differ in length"),
+        ({"index": [range(10**12)]}, "past the limit"),
         ({"addresses": [4096]}, "4096 is not in the 32x32 tile"),
         ({"addresses": np.zeros((2**16, 32), int)}, "past the limit"),
         ({"thread_layout": "(32,4):(4,1)"}, "Give the shape that it is over as thread_tile"),

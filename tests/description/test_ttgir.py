@@ -74,6 +74,36 @@ def test_a_use_that_is_not_counted_is_named_and_fails_the_check(tmp_path):
     assert memory.is_partial and not memory.conflict_free
 
 
+STAGE = "!ttg.memdesc<32x32xf32, #shared, #smem, mutable>"
+BRANCH = """%chosen = scf.if %flag -> ({0}) {{
+      scf.yield %first : {0}
+    }} else {{
+      scf.yield {1} : {0}
+    }}
+    %half = ttg.memdesc_subslice %chosen"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "note"),
+    [
+        ("yield %count, %stage", "yield %count, %copy", "tile changes places with another buffer"),
+        ("%half = ttg.memdesc_subslice %last#1", BRANCH.format(STAGE, "%copy"), "not followed"),
+        (
+            "%arg1, %arg0, %true",
+            "%other, %arg0, %true",
+            "local is of a buffer that was not followed",
+        ),
+        ("    tt.return\n  }\n}", "", "a part of it is missing"),
+        ("%half = ttg.memdesc_subslice %last#1", BRANCH.format(STAGE, "%last#1"), None),
+        (" : !ttg.memdesc<32x32xf32,", "\n        : !ttg.memdesc<32x32xf32,\n", None),
+    ],
+)
+def test_a_buffer_is_followed_only_where_it_is_the_same_on_every_path(tmp_path, old, new, note):
+    memory = swizgen.analyze(edited(tmp_path, old, new))
+    assert memory.is_partial == bool(note)
+    assert note in " ".join(memory.notes) if note else memory.wavefronts == 400
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -84,6 +114,13 @@ def test_a_use_that_is_not_counted_is_named_and_fails_the_check(tmp_path):
         ("memdesc<64x64xf16", "memdesc<65536x65536xf16", "line 15: .* past the limits"),
         ("vec = 1, perPhase = 1, maxPhase = 1, order = [1, 0]", "vec = 3", "array tile: layout: "),
         ("= 16}>", "= 16, CGALayout = [[1, 0]]}>", "array buffer0: layout: .* for a cluster"),
+        ("16x32xf32, #across>", "16x32xf32, >", "line 28: '' is neither a layout"),
+        ("16x32xf32, #across>", "16x32xf32, #across", "line 28: the type .* is never closed"),
+        (
+            "16x32xf32, #across>",
+            "16x32xf32>",
+            "line 28: the tensor of this local_load has no layout",
+        ),
         ("ttg.local_", "ttg.other_", "has no shared buffer"),
     ],
 )

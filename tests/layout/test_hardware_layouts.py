@@ -68,6 +68,39 @@ def test_an_operand_as_blackwells_kernels_print_it_is_a_tile_of_rows_and_columns
     assert proof and (proof.shape, proof.stages) == ((128, 64), 5)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Sw<3,4,3> o smem_ptr[16b](unset) o ((_128,_16),_1,_4):((_64,_1),_0,_16)",
+        "SmemLayoutQ: Sw<3,4,3> o smem_ptr[16b](unset) o (_128,_64):(_64,_1)",
+        "sA = smem_ptr[16b](0x7f0000000400) o Sw<3,3,3> o _0 o (_128,_64):(_64,_1)",
+        '!cute.composed_layout<"S<3,4,3> o 0 o ((8,16),(64,1)):((64,512),(1,0))">',
+        "tensor<ptr<f16, smem, align<1024>, S<3,4,3>> o ((8,16),(64,1)):((64,512),(1,0))>",
+        "SW_3_3_3 o 0 o (128, 64):(64, 1)",
+    ],
+)
+def test_a_layout_is_read_out_of_whatever_printed_it(text):
+    proof = swizgen.prove(dtype="f16", layout=text)
+    assert (proof.shape, proof.stages, proof.tma) == ((128, 64), 1, 128)
+
+
+@pytest.mark.parametrize(("order", "atom"), [("1, 0", "K"), ("0, 1", "MN")])
+def test_older_irs_leading_offset_is_an_atom(order, atom):
+    text = f"#triton_gpu.shared<{{vec = 8, perPhase = 2, maxPhase = 4, order = [{order}], "
+    text += "hasLeadingOffset = true}>"
+    assert swizgen.prove(dtype="f16", tile="32x32", layout=text, against=f"Layout_{atom}_SW64_Atom")
+
+
+def test_a_named_architecture_says_what_it_lacks():
+    notes = {
+        arch: " ".join(
+            swizgen.solve(dtype="f16", tile="64x64", access="tma,tcgen05", arch=arch).notes
+        )
+        for arch in ("sm_80", "sm_100", "sm_120")
+    }
+    assert [("no TMA" in x, "no tcgen05" in x) for x in notes.values()] == [(1, 1), (0, 0), (0, 1)]
+
+
 def test_a_stage_mode_keeps_its_stride_which_must_keep_the_vectors_aligned():
     flags = {"dtype": "f32", "layout": "(8,32,3):(32,1,258)"}
     assert swizgen.prove(**flags, chunk=8).layout.stage_size == 258

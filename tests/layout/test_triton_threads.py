@@ -70,6 +70,12 @@ def test_shared_layouts_of_any_rank_are_read_and_written_as_triton_has_them(buil
                 assert np.array_equal(offsets_in_triton(builder, again, shape), expected), again
 
 
+@pytest.mark.parametrize(("order", "same"), [([1, 0], "pad:8"), ([0, 1], "(64,64):(1,72)")])
+def test_a_padded_layout_is_read_as_an_object(order, same):
+    layout = gl.constexpr(gl.PaddedSharedLayout.with_identity_for([[64, 8]], [64, 64], order))
+    assert swizgen.prove(dtype=gl.float8e4nv, tile="64x64", layout=layout, against=same)
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 def test_padded_fp4_has_each_16_elements_where_triton_has_their_8_bytes(builder, transposed):
     layout = gl.NVMMASharedLayout(128, 8, transposed=transposed, fp4_padded=True)
