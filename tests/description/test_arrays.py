@@ -6,12 +6,14 @@ import random
 import shlex
 import shutil
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import swizgen
 from swizgen.cli.commands import app
 from swizgen.runtime.compiler import compile_cubin
+from swizgen.runtime.device import current_device
 from tests.support import EXAMPLES, load_cpp
 
 ATTENTION = EXAMPLES / "flash-attention-96.toml"
@@ -68,6 +70,32 @@ def test_the_use_shown_in_the_header_compiles(nvrtc, target):
     body = f"{use}\nshared.k[{space}::k::offset(1, row, 8)] = shared.o[{space}::o::offset(row, 0)];"
     text = f'#include "{space}.cuh"\n__global__ void k(int row) {{ {body} }}'
     assert compile_cubin(text, sources, "sm_90").log == ""
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_each_member_holds_its_elements_where_they_were_placed():
+    memory, device = swizgen.emit(ATTENTION, name="fa"), current_device()
+    rng, expected = np.random.default_rng(0), np.zeros(memory.bytes // 2, np.uint16)
+    inputs, body = [], ""
+    for array in memory.arrays:  # o comes after q, and overwrites it
+        layout, name = array.layout, array.name
+        inputs.append(rng.integers(1, 2**16, (layout.stages, *layout.tile.shape), np.uint16))
+        starts = array.offset // 2 + layout.stage_size * np.arange(layout.stages)
+        expected[np.add.outer(starts, layout.offsets())] = inputs[-1]
+        stage = f"i / {layout.tile.elements}, " if layout.stages > 1 else ""
+        at = f"fa::{name}::offset({stage}i / 96 % fa::{name}::rows, i % 96)"
+        body += f"for (int i = 0; i < fa::{name}::size; ++i) shared.{name}[{at}] = *in++;"
+    source = f"""#include "fa.cuh"
+        extern "C" __global__ void k(const unsigned short* in, unsigned char* out) {{
+          extern __shared__ __align__(fa::alignment) unsigned char smem[];
+          auto& shared = *reinterpret_cast<fa::SharedStorage*>(smem);
+          {body}
+          for (int i = 0; i < fa::bytes; ++i) out[i] = smem[i];
+        }}"""
+    [kernel] = device.load_kernels(source, memory.sources, ["k"], memory.bytes)
+    out = device.cupy.asarray(np.full(memory.bytes, 0xFF, np.uint8))
+    kernel(1, 1, device.cupy.asarray(np.concatenate([each.ravel() for each in inputs])), out)
+    assert np.array_equal(out.get().view(np.uint16), expected)
 
 
 def test_each_array_is_solved_as_it_would_be_alone_and_the_output_lies_over_q():
