@@ -71,6 +71,16 @@ def test_triton_puts_each_element_where_it_was_proved_to_be(tmp_path, capfd, nam
     )
 
 
+@pytest.mark.parametrize("layout", ["tma:128", "Swizzle<2,3,6>"])
+def test_so_it_does_at_rank_3(capfd, layout):
+    emission = swizgen.emit(dtype="f16", tile="4x8x128", layout=layout, stages=2, target="triton")
+    text = emission.sources["tile_triton.py"] + SPELT_OUT
+    with import_emitted("tile", {"tile.py": text}) as module:
+        assert module.SHAPE.value == [2, 4, 8, 128]
+        found = offsets_in_triton(module, (32, 128), capfd)
+    assert np.array_equal(found.ravel(), emission.layout.offsets().ravel())
+
+
 @pytest.mark.parametrize(
     ("shape", "text"),
     [

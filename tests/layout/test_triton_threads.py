@@ -45,6 +45,7 @@ def test_each_thread_holds_the_values_that_triton_gives_it_in_the_same_order(bui
 
 
 def offsets_in_triton(builder, layout, shape):
+    pytest.importorskip("triton", "3.7", reason="3.6 aborts when it converts a shared layout")
     bases = builder.to_linear_layout(layout._to_ir(builder), shape).offset_bases
     elements = distributed.span(bases, len(shape))
     offsets = np.full(shape, len(elements))
