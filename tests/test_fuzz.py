@@ -52,7 +52,7 @@ VALUES = st.recursive(
     max_leaves=8,
 )
 KEYS = "dtype shape chunk swizzle_size layout name stages extra_memory threads constants access"
-KEYS += " kernel design size axes vector_axis let array"
+KEYS += " kernel design size axes vector_axis alignment let array"
 
 
 @st.composite

@@ -56,6 +56,9 @@ TILE: Panel = {
     "extra_memory": Flag(
         "--extra-memory", "BYTES", "How much padding the solver may add, or any. None by default."
     ),
+    "alignment": Flag(
+        "--alignment", "BYTES", "The least alignment that an emitted tile asks for, up to 128."
+    ),
     "constants": Flag("-D", "NAME=VALUE", "Set a constant of the description.", repeats=True),
     "name": Flag("--name", "NAME", "The name of the emitted files and their namespace."),
     "array": Flag("--array", "NAME", "Take only this one of a description's arrays."),

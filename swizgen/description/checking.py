@@ -26,7 +26,7 @@ LAYOUT_KEYS = {"layout", "chunk", "swizzle_size"}
 KERNEL_KEYS = ("kernel", "design", "size", "axes")
 KEYS = (
     *("dtype", "shape", "stages", "extra_memory", "name", "layout", "chunk", "swizzle_size"),
-    *("vector_axis", "threads", "constants", "let", "access", *KERNEL_KEYS),
+    *("vector_axis", "alignment", "threads", "constants", "let", "access", *KERNEL_KEYS),
 )
 KEY_ALIASES = {"tile": "shape", "block": "threads", "accesses": "access", "arrays": "array"}
 
@@ -55,6 +55,7 @@ def check_tile(
         name=read("name", lambda name: values.check_name(values.text(name))),
         stages=read("stages", values.positive, constants) or 1,
         extra_memory=read("extra_memory", values.extra_memory, constants) or 0,
+        alignment=read("alignment", values.alignment, constants) or 1,
         threads=read("threads", values.threads, constants) or Description.threads,
         constants=constants,
         kernel=read("kernel", values.text),

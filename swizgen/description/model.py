@@ -9,7 +9,7 @@ from math import prod
 from pathlib import Path
 from typing import NamedTuple
 
-from swizgen.arch import VECTOR_BYTES, WARP, Threads
+from swizgen.arch import LINE, VECTOR_BYTES, WARP, Threads
 from swizgen.banks.model import hardware_units
 from swizgen.banks.requests import Requests, Workload
 from swizgen.description.access import Access, expand_accesses, request_count
@@ -35,6 +35,7 @@ class Description:
     name: str | None = None
     stages: int = 1
     extra_memory: int = 0  # bytes that the solver may add
+    alignment: int = 1  # the least that is asked of the tile's first byte
     threads: Threads = (WARP, 1, 1)
     constants: Mapping[str, int] = field(default_factory=dict)
     accesses: tuple[Access, ...] = ()
@@ -172,6 +173,11 @@ class Description:
     def vector(self) -> int:
         """Return how many elements of a row stay together and aligned, for the accesses too."""
         return self.workload.vector if self.accesses else self.chunk_elements
+
+    @property
+    def least_alignment(self) -> int:
+        """Return the alignment that is asked for. A copy's count assumes that of a line."""
+        return LINE if any(each.source for each in self.accesses) else self.alignment
 
     @property
     def units(self) -> tuple[str, ...]:

@@ -53,6 +53,7 @@ class Flags(TypedDict, total=False):
     kernel, design: one of swizgen's own kernels, and its design.
     size, axes: the array that a kernel is planned or timed for, and the order of permute's axes.
     vector_axis: the axis that vectors and chunks run along. By default it is the last.
+    alignment: the least alignment that an emitted tile asks for, up to 128 bytes.
     array: the name of one of a description's arrays, to take that alone.
     """
 
@@ -72,6 +73,7 @@ class Flags(TypedDict, total=False):
     size: str | int | Sequence[int] | None
     axes: str | Sequence[int] | None
     vector_axis: str | int | None
+    alignment: str | int | None
     array: str | None
 
 

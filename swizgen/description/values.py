@@ -11,7 +11,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from swizgen.arch import MAX_THREADS, Threads
+from swizgen.arch import LINE, MAX_THREADS, Threads
 from swizgen.arithmetic import is_power_of_two
 from swizgen.errors import InputError, unknown_name_error
 from swizgen.expr.evaluate import evaluate_constant
@@ -246,6 +246,17 @@ def chunk(value: object, constants: Constants) -> int:
     size = lane_bytes(value, constants)
     if not is_power_of_two(size):
         raise InputError(f"a chunk is a power of two of bytes, and {size} is not.")
+    return size
+
+
+def alignment(value: object, constants: Constants) -> int:
+    """Read the bytes to align a tile to. More than a line would change no bank."""
+    size = byte_count(value, constants)
+    if size > LINE or not is_power_of_two(size):
+        raise InputError(
+            f"expected a power of two up to {LINE}, found {size:,}. "
+            "For the alignment that TMA needs, give --access tma."
+        )
     return size
 
 

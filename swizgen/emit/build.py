@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from swizgen.arch import DEFAULT_ARCH, HOPPER, LINE, STATIC_SHARED_BYTES, VECTOR_BYTES, WORD, Arch
+from swizgen.arch import DEFAULT_ARCH, HOPPER, STATIC_SHARED_BYTES, VECTOR_BYTES, WORD, Arch
 from swizgen.banks.report import AccessCost, count_accesses, total_wavefronts
 from swizgen.description.model import Description
 from swizgen.emit.assumptions import assumption_notes, layout_notes
@@ -175,9 +175,8 @@ def find_alignment(description: Description, layout: Layout) -> int:
     # Vectors wider than a chunk can still run across the ends of uneven rows.
     uneven = view.rows > 1 and view.cols % view.dtype.elements_in(VECTOR_BYTES)
     chunk = view.dtype.bytes_in(description.under(layout).vector)
-    # A copy's count assumes that the tile starts on a line.
-    line = LINE if any(each.source for each in description.accesses) else WORD
-    return max(VECTOR_BYTES if uneven else WORD, chunk, line, layout.address_alignment)
+    least = description.least_alignment
+    return max(VECTOR_BYTES if uneven else WORD, chunk, least, layout.address_alignment)
 
 
 def _no_tile_error() -> InputError:

@@ -132,8 +132,14 @@ def _layout_flags(built: Build) -> dict[str, str]:
     layout, description = built.layout, built.description
     dtype, formula = layout.tile.dtype, layout.formula
     flags = {"stages": str(layout.stages)} if layout.stages > 1 and not built.plan else {}
-    if description.units and not built.plan:
-        flags["access"] = ",".join(description.units)
+    accesses = [*description.units]
+    # --chunk is the formula's, so wider vectors take an access. TMA's are already the widest.
+    if formula and "tma" not in accesses and description.vector > description.chunk_elements:
+        accesses.append(f"rows:{dtype.bytes_in(description.vector)}")
+    if accesses and not built.plan:
+        flags["access"] = ",".join(accesses)
+    if description.least_alignment > layout.address_alignment and not built.plan:
+        flags["alignment"] = str(description.least_alignment)
     axis = description.vector_axis % len(layout.tile.shape)
     would_infer = layout.contiguous_axis if layout.stage_stride or description.units else None
     if description.vector_axis != -1 or would_infer not in (None, axis):

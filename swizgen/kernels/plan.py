@@ -349,6 +349,9 @@ def family_of(description: Description) -> Family:
     if description.vector_axis != -1:
         with description.at("vector_axis"):
             raise InputError(f"the {name} kernel's vectors run along rows.")
+    if description.alignment != 1:
+        with description.at("alignment"):
+            raise InputError(f"the {name} kernel aligns its own tile. Leave this out.")
     return load_family(name)
 
 

@@ -54,6 +54,10 @@ def test_a_launcher_imports_with_nothing_but_the_standard_library(tmp_path):
         (None, {"kernel": "convolve2d", "design": "1x9", "layout": "pad:4"}),
         (None, {"kernel": "sum", "dtype": "u8"}),
         (None, {"dtype": "u8", "tile": "8x256", "layout": "Layout_K_SW64_Atom", "target": "cute"}),
+        (None, {"dtype": "f16", "tile": "64x96", "access": "fill:source_pitch=96,ldmatrix"}),
+        (None, {"dtype": "f32", "tile": "8x32", "alignment": 64, "target": "ptx"}),
+        (None, {"dtype": "u8", "tile": 128, "access": "rows:16", "chunk": 8, "swizzle_size": 128}),
+        (None, {"dtype": "f32", "tile": "3x12", "access": "fill", "chunk": 32, "swizzle_size": 64}),
     ],
 )
 def test_the_command_in_a_file_regenerates_it_byte_for_byte(tmp_path, monkeypatch, source, flags):
@@ -64,6 +68,34 @@ def test_the_command_in_a_file_regenerates_it_byte_for_byte(tmp_path, monkeypatc
     assert [(tmp_path / path.name).read_bytes() for path in first] == [
         p.read_bytes() for p in first
     ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ({}, 4),
+        ({"alignment": 64}, 64),
+        ({"alignment": 8, "chunk": 16}, 16),
+        ({"alignment": 8, "access": "fill:source_pitch=32"}, 128),
+        ({"alignment": 128, "access": "tma", "layout": "tma:128"}, 1024),
+    ],
+)
+def test_a_tile_asks_for_the_largest_alignment_that_anything_needs(flags, expected):
+    header = swizgen.emit(dtype="f32", tile="8x32", **flags).sources["tile.cuh"]
+    assert f"constexpr int alignment = {expected};" in header
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({"alignment": 48}, "a power of two up to 128, found 48"),
+        ({"alignment": 1024}, "--access tma"),
+        ({"alignment": 64, "kernel": "transpose"}, "aligns its own tile"),
+    ],
+)
+def test_an_alignment_that_would_not_be_kept_is_refused(flags, cause):
+    with pytest.raises(swizgen.InputError, match=f"^alignment: .*{cause}"):
+        swizgen.emit(dtype="f32", tile="32x32", **flags)
 
 
 def test_nothing_unproved_is_written(tmp_path):

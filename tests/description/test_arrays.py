@@ -123,7 +123,7 @@ def test_the_total_is_checked_against_the_architecture(tmp_path, arch, depth, bl
     assert any(tmp_path.iterdir()) == (blocks > 0)
 
 
-@pytest.mark.parametrize("name", ["flash-attention-192", "gemm-fp8-scales"])
+@pytest.mark.parametrize("name", ["flash-attention-96", "flash-attention-192", "gemm-fp8-scales"])
 @pytest.mark.parametrize("target", ["cuda", "cute"])
 def test_every_file_is_regenerated_by_its_own_command(tmp_path, monkeypatch, name, target):
     path, flags = shutil.copy(EXAMPLES / f"{name}.toml", tmp_path), {"constants": {"M": 64}}
