@@ -7,7 +7,8 @@ import swizgen
 from swizgen.expr.parse import parse
 from swizgen.expr.tree import C_TYPES, PRECEDENCE, Var
 from swizgen.layout.dtypes import parse_dtype
-from swizgen.layout.layout import Layout, Tile
+from swizgen.layout.layout import Layout
+from swizgen.layout.tile import Tile
 
 
 def tile(dtype, shape, layout, **more):

@@ -15,8 +15,8 @@ from swizgen.expr.parse import parse
 from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Var
 from swizgen.layout.dtypes import parse_dtype
-from swizgen.layout.layout import Tile
 from swizgen.layout.notation import parse_layout
+from swizgen.layout.tile import Tile
 from tests.support import EXAMPLES
 
 TILE = Tile(parse_dtype("f16"), (16, 64))

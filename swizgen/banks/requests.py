@@ -17,7 +17,7 @@ from swizgen.banks.model import (
 )
 from swizgen.errors import InputError
 from swizgen.layout.dtypes import BITS
-from swizgen.layout.layout import Coordinate, Tile
+from swizgen.layout.tile import Coordinate, Tile
 from swizgen.text import format_shape
 
 BATCH = 2**12  # requests to work on at once, so that memory stays small and in the cache

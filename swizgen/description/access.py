@@ -26,8 +26,8 @@ from swizgen.expr.evaluate import evaluate
 from swizgen.expr.parse import parse
 from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Expr, Var, variables
-from swizgen.layout.layout import Tile
 from swizgen.layout.strides import Strides
+from swizgen.layout.tile import Tile
 from swizgen.text import format_shape
 
 MAX_REQUESTS = 2**20

@@ -16,8 +16,8 @@ from swizgen.description.presets import FILL_COLUMNS, is_fragment, read_preset
 from swizgen.description.python_access import is_python, tabulate
 from swizgen.errors import InputError, error_context
 from swizgen.layout.cute_threads import CopyAtom, is_cute_text, read_thread_values
-from swizgen.layout.layout import MAX_RANK
 from swizgen.layout.threads import ThreadLayout
+from swizgen.layout.tile import MAX_RANK
 from swizgen.layout.triton_threads import read_distributed
 from swizgen.text import split_outside_brackets
 

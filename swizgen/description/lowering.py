@@ -12,8 +12,8 @@ from swizgen.banks.model import INSTRUCTIONS, Instruction, parse_op
 from swizgen.description.access import Access
 from swizgen.errors import InputError, error_context
 from swizgen.layout.dtypes import DType
-from swizgen.layout.layout import Tile
 from swizgen.layout.threads import ThreadLayout
+from swizgen.layout.tile import Tile
 
 _QUAD = 4  # lanes that share a row of a matrix
 

@@ -17,7 +17,8 @@ from swizgen.description.walks import column_walk, row_walk
 from swizgen.errors import InputError, error_context
 from swizgen.layout.dtypes import DType
 from swizgen.layout.formula import ChunkFormula, chunk_formula
-from swizgen.layout.layout import Layout, Tile
+from swizgen.layout.layout import Layout
+from swizgen.layout.tile import Tile
 from swizgen.text import pluralize
 
 MAX_WALKED = 2**16  # requests in the walks that are assumed where no access is given

@@ -14,7 +14,7 @@ from swizgen.arithmetic import Array
 from swizgen.banks.requests import Loops, describe_lane
 from swizgen.description.model import Description
 from swizgen.errors import InputError, unknown_name_error
-from swizgen.layout.layout import Tile
+from swizgen.layout.tile import Tile
 from swizgen.text import format_shape
 
 MAX_LANES = 2**20  # in one such access

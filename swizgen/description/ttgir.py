@@ -17,8 +17,8 @@ from swizgen.description.lowering import Choice, matrix_forms
 from swizgen.description.values import sanitize_name
 from swizgen.errors import InputError, error_context
 from swizgen.layout.dtypes import DType, parse_dtype
-from swizgen.layout.layout import MAX_RANK
 from swizgen.layout.threads import MAX_VALUES, ThreadLayout
+from swizgen.layout.tile import MAX_RANK
 from swizgen.layout.triton_threads import find_aliases, read_distributed
 from swizgen.text import format_first, format_shape, split_outside_brackets
 

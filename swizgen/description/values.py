@@ -18,7 +18,8 @@ from swizgen.expr.evaluate import evaluate_constant
 from swizgen.expr.parse import strip_comments
 from swizgen.layout.cute_text import unwrap_printed
 from swizgen.layout.dtypes import DType, parse_dtype, type_bytes
-from swizgen.layout.layout import MAX_BYTES, MAX_RANK, Layout
+from swizgen.layout.layout import Layout
+from swizgen.layout.tile import MAX_BYTES, MAX_RANK
 from swizgen.text import join_words
 
 MAX_AXES = 8

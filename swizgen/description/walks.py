@@ -10,7 +10,7 @@ from swizgen.banks.model import parse_op
 from swizgen.description.access import Access
 from swizgen.errors import InputError
 from swizgen.layout.dtypes import DType
-from swizgen.layout.layout import Tile
+from swizgen.layout.tile import Tile
 
 _MATRIX_ROWS = 8
 _MATRIX_BYTES = 16

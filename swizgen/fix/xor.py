@@ -18,7 +18,7 @@ from swizgen.expr.tree import Const, Expr, Op, Var, fold
 from swizgen.fix.candidates import Pattern
 from swizgen.layout.dtypes import BITS
 from swizgen.layout.gf2 import IDENTITY, LinearMap, Swizzle
-from swizgen.layout.layout import Tile
+from swizgen.layout.tile import Tile
 from swizgen.solver.solution import solve_in_subtiles
 
 _MAX_ROW_SHIFT = 4

@@ -17,7 +17,7 @@ from swizgen.description.model import Description
 from swizgen.description.walks import row_walk
 from swizgen.errors import InputError
 from swizgen.kernels.plan import Call, Case, Family, LaunchSpec, Operand, Plan
-from swizgen.layout.layout import Tile
+from swizgen.layout.tile import Tile
 from swizgen.text import format_shape
 
 MAX_FILTER_DIM = 15

@@ -37,7 +37,7 @@ from swizgen.kernels.plan import (
     gives_layout,
 )
 from swizgen.layout.dtypes import DType
-from swizgen.layout.layout import Tile
+from swizgen.layout.tile import Tile
 from swizgen.layout.tma import Mode, tma_layout
 
 _DTYPES = {"simt": ("f32",), "mma": ("f16", "bf16"), "wgmma": ("f16", "bf16")}

@@ -22,7 +22,7 @@ from swizgen.kernels.strided.gather import describe_gather_tile
 from swizgen.kernels.strided.geometry import L2_RUNS
 from swizgen.kernels.strided.problem import Types
 from swizgen.layout.dtypes import BITS, DType
-from swizgen.layout.layout import Tile
+from swizgen.layout.tile import Tile
 from swizgen.proof.prover import prove_small_tile
 from swizgen.solver.solution import solve_description
 

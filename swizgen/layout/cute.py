@@ -16,9 +16,10 @@ from swizgen.errors import InexpressibleError, InputError
 from swizgen.expr.tree import Named
 from swizgen.layout.dtypes import DType
 from swizgen.layout.gf2 import IDENTITY, LinearMap, Swizzle, nullspace
-from swizgen.layout.layout import MAX_ENUMERATED, Layout, Tile, apply_bases, row_major, strided
+from swizgen.layout.layout import MAX_ENUMERATED, Layout, apply_bases, row_major, strided
 from swizgen.layout.linear_form import NotLinearError
 from swizgen.layout.strides import Strides, coalesce
+from swizgen.layout.tile import Tile
 
 _MAX_MODES = 22  # that are inferred for one axis
 

@@ -14,8 +14,9 @@ from swizgen.expr.evaluate import evaluate_constant
 from swizgen.layout.cute import CuteLayout, Step, operand_atom
 from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.layout.gf2 import Swizzle
-from swizgen.layout.layout import MAX_RANK, Layout, Tile
+from swizgen.layout.layout import Layout
 from swizgen.layout.strides import Strides, coalesce
+from swizgen.layout.tile import MAX_RANK, Tile
 from swizgen.layout.tma import MODES
 from swizgen.text import format_shape
 

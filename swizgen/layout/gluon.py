@@ -11,8 +11,9 @@ from swizgen.arithmetic import ceil_div, ceil_log2, is_power_of_two, round_up
 from swizgen.errors import InexpressibleError, InputError
 from swizgen.expr.tree import Const, Named, Op, fold
 from swizgen.layout.gf2 import IDENTITY, LinearMap
-from swizgen.layout.layout import Layout, Tile, opaque, slabs, strided
+from swizgen.layout.layout import Layout, opaque, slabs, strided
 from swizgen.layout.strides import Strides
+from swizgen.layout.tile import Tile
 from swizgen.layout.tma import MAX_BOX, PATTERN_ROWS, TMA_MODES, Mode, tma_layout
 from swizgen.text import format_shape
 

@@ -9,7 +9,8 @@ from swizgen.arithmetic import ceil_log2, is_power_of_two
 from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.expr.evaluate import evaluate_constant
 from swizgen.layout.gluon import LINEAR, NVMMA, PADDED, PARAMETERS, SWIZZLED, GluonLayout
-from swizgen.layout.layout import MAX_RANK, Layout, Tile
+from swizgen.layout.layout import Layout
+from swizgen.layout.tile import MAX_RANK, Tile
 from swizgen.layout.tma import PATTERN_ROWS, Mode, tma_layout
 from swizgen.text import format_shape, split_outside_brackets
 

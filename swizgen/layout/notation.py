@@ -17,16 +17,8 @@ from swizgen.layout.cute_text import read_cute, read_swizzle
 from swizgen.layout.formula import ChunkFormula
 from swizgen.layout.gf2 import Swizzle
 from swizgen.layout.gluon_text import read_gluon
-from swizgen.layout.layout import (
-    Layout,
-    Tile,
-    column_major,
-    opaque,
-    padded,
-    row_major,
-    segmented,
-    slabs,
-)
+from swizgen.layout.layout import Layout, column_major, opaque, padded, row_major, segmented, slabs
+from swizgen.layout.tile import Tile
 from swizgen.layout.tma import Mode, tma_layout
 
 _MAX_READINGS = 64  # of an expression without its XORs

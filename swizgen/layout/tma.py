@@ -18,8 +18,9 @@ from swizgen.arithmetic import Array, ceil_div, ceil_log2
 from swizgen.errors import InexpressibleError, InputError
 from swizgen.layout.dtypes import DType
 from swizgen.layout.gf2 import Swizzle
-from swizgen.layout.layout import MAX_ENUMERATED, Layout, Tile, row_major, segmented, slabs
+from swizgen.layout.layout import MAX_ENUMERATED, Layout, row_major, segmented, slabs
 from swizgen.layout.strides import Strides
+from swizgen.layout.tile import Tile
 from swizgen.results import json_fields
 from swizgen.text import format_shape
 

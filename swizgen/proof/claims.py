@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from swizgen.layout.layout import Coordinate, Layout
+from swizgen.layout.layout import Layout
+from swizgen.layout.tile import Coordinate
 
 _CHUNK_RULE = "A layout may only move elements by multiples of {chunk}, a whole chunk at a time."
 

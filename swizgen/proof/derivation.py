@@ -6,8 +6,9 @@ from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Expr, Named, Var, fold, walk
 from swizgen.layout.formula import STEPS, ChunkFormula
 from swizgen.layout.gf2 import IDENTITY, shifted_terms
-from swizgen.layout.layout import MAX_BYTES, Layout
+from swizgen.layout.layout import Layout
 from swizgen.layout.linear_form import Affine, Extents, find_affine, find_linear_form
+from swizgen.layout.tile import MAX_BYTES
 from swizgen.proof.claims import Step
 from swizgen.proof.symbolic import Algebra
 

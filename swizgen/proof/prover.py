@@ -13,8 +13,9 @@ from swizgen.expr.evaluate import evaluate
 from swizgen.expr.tree import Op, Var, variables, walk
 from swizgen.layout import gf2
 from swizgen.layout.cute import to_single_swizzle
-from swizgen.layout.layout import MAX_ENUMERATED, Coordinate, Layout
+from swizgen.layout.layout import MAX_ENUMERATED, Layout
 from swizgen.layout.linear_form import NotLinearError
+from swizgen.layout.tile import Coordinate
 from swizgen.layout.tma import to_tma_mode
 from swizgen.proof import claims
 from swizgen.proof.claims import Claims, Step

@@ -9,7 +9,8 @@ from swizgen.arch import LINE
 from swizgen.errors import InexpressibleError
 from swizgen.layout.cute import CuteLayout, to_cute
 from swizgen.layout.gluon import NVMMA, SWIZZLED, GluonLayout, to_gluon
-from swizgen.layout.layout import Coordinate, Layout
+from swizgen.layout.layout import Layout
+from swizgen.layout.tile import Coordinate
 from swizgen.layout.tma import TensorMap, to_tensor_map
 from swizgen.proof.claims import Claims, Step
 from swizgen.results import Result, json_fields

@@ -15,8 +15,9 @@ from swizgen.expr.evaluate import evaluate
 from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Const, Expr, Op, Var, fold
 from swizgen.layout.gf2 import shifted_terms
-from swizgen.layout.layout import Coordinate, Layout
+from swizgen.layout.layout import Layout
 from swizgen.layout.linear_form import Affine, NotLinearError
+from swizgen.layout.tile import Coordinate
 from swizgen.proof import claims
 from swizgen.proof.claims import Claims, Step
 from swizgen.text import join_words

@@ -9,7 +9,8 @@ from itertools import combinations
 from swizgen.banks.report import AccessCost, count_accesses
 from swizgen.banks.requests import Requests, Workload
 from swizgen.errors import InputError
-from swizgen.layout.layout import MAX_BYTES, Layout
+from swizgen.layout.layout import Layout
+from swizgen.layout.tile import MAX_BYTES
 from swizgen.solver.cost import Budget, budget_for
 from swizgen.solver.search import Rank, Search
 from swizgen.solver.solution import (

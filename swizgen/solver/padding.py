@@ -10,9 +10,10 @@ from swizgen.arch import INACTIVE, LINE, WORD
 from swizgen.arithmetic import ceil_div, round_up
 from swizgen.banks.requests import Requests, batches
 from swizgen.expr.tree import Named
-from swizgen.layout.layout import MAX_BYTES, Layout, Tile, padded, row_major
+from swizgen.layout.layout import Layout, padded, row_major
 from swizgen.layout.notation import from_expression
 from swizgen.layout.strides import Strides
+from swizgen.layout.tile import MAX_BYTES, Tile
 
 _MAX_COSTED = 2**17  # requests times paddings; past it, a sample of the requests picks finalists
 _FINALISTS = 3

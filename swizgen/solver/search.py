@@ -15,7 +15,8 @@ from swizgen.arithmetic import ceil_log2, is_power_of_two, round_up
 from swizgen.banks.report import request_wavefronts
 from swizgen.banks.requests import Requests, Workload
 from swizgen.layout.gf2 import OFFSET_BITS
-from swizgen.layout.layout import MAX_BYTES, Layout, padded, row_major, slabs
+from swizgen.layout.layout import Layout, padded, row_major, slabs
+from swizgen.layout.tile import MAX_BYTES
 from swizgen.solver import maps
 from swizgen.solver.cost import Budget, CostModel, PatternCache
 from swizgen.solver.maps import Candidate

@@ -9,9 +9,10 @@ from swizgen.banks.report import count_accesses, rank_layouts, weighted_wavefron
 from swizgen.banks.requests import Workload
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.layout.layout import Layout, Tile, row_major, slabs, strided
+from swizgen.layout.layout import Layout, row_major, slabs, strided
 from swizgen.layout.notation import from_formula, parse_layout
 from swizgen.layout.strides import Strides
+from swizgen.layout.tile import Tile
 from swizgen.layout.tma import ATOM_32B, MODES, TensorMap, operand_modes, tensor_maps
 from swizgen.solver.cost import PatternCache, budget_for, integer_weights
 from swizgen.solver.padding import find_best_padding

@@ -15,7 +15,8 @@ from swizgen.banks.requests import Requests, Workload, check_alignment, concaten
 from swizgen.errors import InputError, SwizgenError
 from swizgen.layout.dtypes import BITS
 from swizgen.layout.gf2 import IDENTITY, LinearMap
-from swizgen.layout.layout import Layout, Tile, row_major
+from swizgen.layout.layout import Layout, row_major
+from swizgen.layout.tile import Tile
 from swizgen.proof.prover import prove_layout
 from swizgen.sass.decoder import Instruction
 from swizgen.sass.flow import list_units

@@ -16,7 +16,8 @@ from swizgen.banks.report import request_wavefronts
 from swizgen.banks.requests import Requests, deduplicate
 from swizgen.emit.render import render_with_layout
 from swizgen.layout.gluon import GluonLayout
-from swizgen.layout.layout import Layout, Tile
+from swizgen.layout.layout import Layout
+from swizgen.layout.tile import Tile
 from swizgen.layout.tma import CHUNK_BYTES, TensorMap
 from swizgen.runtime.device import Device
 from swizgen.runtime.driver import tensor_map_encoder

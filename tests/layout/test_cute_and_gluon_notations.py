@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import swizgen
 from swizgen.layout.dtypes import parse_dtype
-from swizgen.layout.layout import Tile
 from swizgen.layout.notation import parse_layout
+from swizgen.layout.tile import Tile
 
 
 def layout(text, rows=64, cols=64, dtype="f16"):

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from swizgen.layout.cute import to_cute
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.layout.gf2 import Swizzle
-from swizgen.layout.layout import Tile, opaque, padded, row_major, slabs, strided
+from swizgen.layout.layout import opaque, padded, row_major, slabs, strided
 from swizgen.layout.notation import parse_layout
 from swizgen.layout.strides import Strides
+from swizgen.layout.tile import Tile
 
 F16, F64 = parse_dtype("f16"), parse_dtype("f64")
 SHAPES = st.lists(st.sampled_from([1, 2, 3, 4, 8]), min_size=1, max_size=5).map(tuple)

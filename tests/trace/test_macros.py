@@ -4,8 +4,8 @@ from math import prod
 
 import pytest
 
-from swizgen.layout.layout import Tile
 from swizgen.layout.notation import parse_layout
+from swizgen.layout.tile import Tile
 from swizgen.trace.arrays import SharedArray
 from swizgen.trace.macros import Macro, compose_with_macro, format_macro
 

@@ -37,7 +37,7 @@ from swizgen.kernels.strided.geometry import (
 )
 from swizgen.kernels.strided.problem import Axis, Problem, Types, volume
 from swizgen.layout.dtypes import BITS
-from swizgen.layout.layout import Tile
+from swizgen.layout.tile import Tile
 
 COPY_THREADS = 1024
 ROWS_THREADS = 512

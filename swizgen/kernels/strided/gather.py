@@ -34,7 +34,7 @@ from swizgen.kernels.strided.geometry import (
 )
 from swizgen.kernels.strided.problem import Axis, Problem, offset_range, volume
 from swizgen.layout.dtypes import DType
-from swizgen.layout.layout import Tile
+from swizgen.layout.tile import Tile
 
 _THREADS = 256, 512
 _TILE_BYTES = 16384, 24576, 36864, 49152, 65536
