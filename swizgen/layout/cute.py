@@ -20,6 +20,7 @@ from swizgen.layout.layout import MAX_ENUMERATED, Layout, apply_bases, row_major
 from swizgen.layout.linear_form import NotLinearError
 from swizgen.layout.strides import Strides, coalesce
 from swizgen.layout.tile import Tile
+from swizgen.layout.tma import CHUNK_BYTES, Mode
 
 _MAX_MODES = 22  # that are inferred for one axis
 
@@ -99,14 +100,14 @@ class CuteLayout:
         return Layout(tile, slots, str(self), opaque=tree)
 
 
-def operand_atom(major: str, size: int, dtype: DType, chunk: int = 16) -> CuteLayout:
-    """Return the tensor cores' atom: lines of `size` bytes, which are rows if `major` is "K".
+def operand_atom(major: str, mode: Mode, dtype: DType) -> CuteLayout:
+    """Return the tensor cores' atom: lines as wide as a mode, which are rows if `major` is "K".
 
     It has eight lines of 16-byte chunks, or on Blackwell four of 32-byte chunks.
     """
-    count, length = LINE // chunk, dtype.elements_in(size)
+    count, length = LINE // mode.chunk, dtype.elements_in(mode.span or CHUNK_BYTES)
     lines, along = ((count, length),), ((length, 1),)
-    swizzle = Swizzle(*map(ceil_log2, (size // chunk, dtype.elements_in(chunk), count)))
+    swizzle = mode.swizzle(dtype.bits)
     return CuteLayout(Strides((lines, along) if major == "K" else (along, lines)), (swizzle,))
 
 

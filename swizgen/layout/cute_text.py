@@ -17,7 +17,7 @@ from swizgen.layout.gf2 import Swizzle
 from swizgen.layout.layout import Layout
 from swizgen.layout.strides import Strides, coalesce
 from swizgen.layout.tile import MAX_RANK, Tile
-from swizgen.layout.tma import MODES
+from swizgen.layout.tma import ATOM_32B, MODES, Mode
 from swizgen.text import format_shape
 
 _MAX_TEXT, _MAX_BRACKETS, _MAX_REORDERINGS = 4000, 200, 2
@@ -234,17 +234,16 @@ def from_byte_swizzle(swizzle: Swizzle, dtype: DType) -> tuple[Swizzle, int]:
 
 def _read_atom(match: re.Match[str], tile: Tile) -> Layout:
     """Read an atom by name. An unknown element type, such as a template's `T`, is the tile's."""
-    bits, size = tile.dtype.bits, int(match[2] or 16)
+    bits = tile.dtype.bits
     with suppress(InputError):
         bits = parse_dtype(match[4] or "").bits
     if bits != tile.dtype.bits:
         raise InputError(f"this atom is for {bits}-bit elements, not {tile.dtype.name}.")
-    major, chunk = match[1].upper(), 32 if match[3] else 16
-    if match[3] and (major, size) != ("MN", 128):
+    major, mode = match[1].upper(), Mode(int(match[2] or 0), 32 if match[3] else 16)
+    if match[3] and (major, mode) != ("MN", ATOM_32B):
         raise InputError("the only atom with 32-byte chunks is Layout_MN_SW128_32B_Atom.")
-    atom = operand_atom(major, size, tile.dtype, chunk)
-    alignment = tile.dtype.bytes_in(atom.strides.size)
-    return _on_tile(replace(atom, strides=atom.strides.coalesce()), tile, alignment)
+    atom = operand_atom(major, mode, tile.dtype)
+    return _on_tile(replace(atom, strides=atom.strides.coalesce()), tile, mode.alignment)
 
 
 def _read_steps(

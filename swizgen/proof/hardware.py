@@ -8,7 +8,7 @@ from itertools import product
 from swizgen.errors import InputError
 from swizgen.layout.cute import operand_atom
 from swizgen.layout.layout import Layout
-from swizgen.layout.tma import ATOM_32B, CHUNK_BYTES, UNSWIZZLED, Mode, operand_modes
+from swizgen.layout.tma import ATOM_32B, UNSWIZZLED, Mode, operand_modes
 from swizgen.proof.claims import Step
 from swizgen.proof.result import Proof
 
@@ -54,7 +54,7 @@ def _check_operand(layout: Layout, unit: str, axis: int) -> tuple[Step, int]:
 
 def _is_tiled_from(layout: Layout, major: str, mode: Mode, order: tuple[int, int]) -> bool:
     tile, lines = layout.tile, 0 if major == "K" else 1
-    atom = operand_atom(major, mode.span or CHUNK_BYTES, tile.dtype, mode.chunk)
+    atom = operand_atom(major, mode, tile.dtype)
     if tile.shape[lines] % atom.strides.shape[lines]:
         return False
     with suppress(InputError):  # rounded up, it is too large
