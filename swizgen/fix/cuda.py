@@ -87,7 +87,8 @@ class CudaSubject(Subject):
                 continue
             candidates, reasons = list[Candidate](), dict[str, list[str]]()
             with suppress(ObstacleError):  # the reason for subscripts is the clearer
-                found = propose_address_swizzles(part, pattern, self._find_size(part), editor)
+                size = self._find_size(part, editor)
+                found = propose_address_swizzles(part, pattern, size, editor)
                 candidates += [guard_swizzle(x, part, Conditions([], None), editor) for x in found]
             swizzle = "swizzle of subscripts" if candidates else "swizzle"
             for noun, propose in (swizzle, self._swizzle), ("padding", self._pad):
@@ -113,17 +114,17 @@ class CudaSubject(Subject):
                 return [f"The {size} bytes that {line} accesses at once stay together."]
         return []
 
-    def _find_size(self, part: Part) -> int:
+    def _find_size(self, part: Part, editor: Editor) -> int:
         if part.array.dims is None and part.region.size == inf:
             size = find_dynamic_bytes(self.before) - (part.start - part.array.start)
             # The patch rounds up the launches that are in the file.
-            return round_up(size, LINE) if list_launches(Editor(self.reader.instances[0])) else size
+            return round_up(size, LINE) if list_launches(editor) else size
         return int(part.end - part.start)
 
     def _swizzle(
         self, part: Part, groups: Groups, pattern: Pattern, editor: Editor
     ) -> list[Candidate]:
-        size, subscripts = self._find_size(part), self.reader.find_subscripts(part)
+        size, subscripts = self._find_size(part, editor), self.reader.find_subscripts(part)
         if not (found := propose_swizzles(part, subscripts, pattern, size, editor)):
             if size % LINE and part.array.dims is None and not self.request.launches:
                 raise InputError(

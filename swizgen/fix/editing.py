@@ -111,8 +111,10 @@ class Editor:
         if node in self.source.function.node and not names:
             return
         changed = {*names} if names or not function else {function.name}
-        for other, text in self._list_includers(path) if changed else ():
-            if self.unit.list_dependents(changed) & set(re.findall(r"\w+", text)):
+        includers = self._list_includers(path) if changed else []
+        dependents = self.unit.list_dependents(changed) if includers else set()
+        for other, text in includers:
+            if dependents & set(re.findall(r"\w+", text)):
                 raise ObstacleError(node, f"would have to change, and {other.name} may use it too")
 
     def _is_in_project(self, path: Path) -> bool:
