@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from swizgen.arithmetic import round_up
+from swizgen.arithmetic import ceil_div, round_up
 from swizgen.errors import InputError, error_context, unknown_name_error
 
 WARP = 32
@@ -176,7 +176,7 @@ def count_resident_blocks(arch: int, threads: int, registers: int, shared_bytes:
     """
     if arch not in RESIDENT:
         return None
-    (most_threads, most_blocks), warps = RESIDENT[arch], -(-threads // WARP)
+    (most_threads, most_blocks), warps = RESIDENT[arch], ceil_div(threads, WARP)
     reserved, unit = (_RESERVED_BYTES, 128) if arch >= _AMPERE else (0, 256)
     warp_registers = round_up(max(registers, 1) * WARP, _REGISTER_UNIT)
     by_registers = _PARTITION_REGISTERS // warp_registers * _PARTITIONS // warps

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -290,7 +291,7 @@ class _Reader:
             raise InputError(f"there are more than the limit of {MAX_BUFFERS} buffers.")
         has_stages = len(kind.shape) > _find_rank(kind.encoding)
         stages, shape = (kind.shape[0], kind.shape[1:]) if has_stages else (1, kind.shape)
-        count = int(np.prod(shape, dtype=object))
+        count = prod(shape)
         if not 0 < count <= MAX_VALUES or len(shape) > MAX_RANK or not 0 < stages <= MAX_VALUES:
             raise InputError(
                 f"a buffer of {format_shape(kind.shape)} is past the limits of rank {MAX_RANK} and "
