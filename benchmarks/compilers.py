@@ -23,7 +23,8 @@ from swizgen.runtime.compiler import compile_cubin, compiler_version
 from swizgen.runtime.device import Device, current_device, median_seconds
 from swizgen.text import format_shape
 from swizgen.validation.baselines import make_benchmark_case
-from swizgen.validation.kernels import check_case, import_launcher
+from swizgen.validation.kernels import check_case
+from swizgen.validation.launchers import import_launcher
 
 # The kernel, its type and design, and the size to time.
 CASES = [

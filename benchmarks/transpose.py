@@ -23,7 +23,7 @@ from benchmarks.markers import rewrite, table, times
 from benchmarks.measure import random_bits, speeds
 from benchmarks.shapes import Case
 from swizgen.resources import GENERATED
-from swizgen.validation.kernels import import_triton
+from swizgen.validation.launchers import import_triton
 
 DTYPES = {1: "u8", 2: "f16", 4: "f32", 8: "f64"}
 BYTES = 256 * 2**20

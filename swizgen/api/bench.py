@@ -18,7 +18,7 @@ from swizgen.results import Result
 from swizgen.runtime.device import Device, current_arch, current_device, median_seconds
 from swizgen.text import format_shape
 from swizgen.validation.baselines import Thunk, make_benchmark_case, make_device_copy
-from swizgen.validation.kernels import import_launcher
+from swizgen.validation.launchers import import_launcher
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from swizgen.layout.gluon import ELEMENT_BITS
 from swizgen.results import Result
 from swizgen.runtime.device import Device, current_arch, current_device
 from swizgen.solver.solution import plain_layout
-from swizgen.validation.kernels import check_case, import_launcher
+from swizgen.validation.kernels import check_case
+from swizgen.validation.launchers import import_launcher
 from swizgen.validation.layouts import (
     MBARRIER_BYTES,
     AccessTiming,

@@ -21,7 +21,8 @@ from swizgen.layout.tile import Tile
 from swizgen.layout.tma import CHUNK_BYTES, TensorMap
 from swizgen.runtime.device import Device
 from swizgen.runtime.driver import tensor_map_encoder
-from swizgen.validation.kernels import BITS_DTYPES, import_triton
+from swizgen.validation.kernels import BITS_DTYPES
+from swizgen.validation.launchers import import_triton
 
 MBARRIER_BYTES = 16  # with the gap before it
 GLUON_PROBE_WARPS = 16

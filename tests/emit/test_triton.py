@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import swizgen
-from swizgen.validation.kernels import import_emitted
+from swizgen.validation.launchers import import_emitted
 from swizgen.validation.layouts import GLUON_PROBE_WARPS, render_gluon_probe
 from tests.targets import COMMON
 

@@ -15,7 +15,7 @@ from swizgen.kernels.strided.problem import dense_problem
 from swizgen.ops.loader import render_call, render_copy
 from swizgen.ops.strided import conversion_types
 from swizgen.runtime.compiler import compile_cubin, compile_portable_ptx, ptx_version
-from swizgen.validation.kernels import import_emitted
+from swizgen.validation.launchers import import_emitted
 from swizgen.validation.layouts import render_cuda_probe, render_replay, render_tma_probe
 from tests.support import (
     CALLS,

@@ -4,7 +4,8 @@ import pytest
 import swizgen
 from swizgen import generated, ops
 from swizgen.generated import transpose_f32
-from swizgen.validation.kernels import BITS_DTYPES, import_emitted, random_bytes
+from swizgen.validation.kernels import BITS_DTYPES, random_bytes
+from swizgen.validation.launchers import import_emitted
 from tests.support import python
 
 pytestmark = pytest.mark.gpu

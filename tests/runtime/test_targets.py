@@ -9,7 +9,8 @@ from swizgen.emit.ptx import shortest_program
 from swizgen.emit.triton import to_triton
 from swizgen.runtime.compiler import assemble, compile_ptx
 from swizgen.runtime.device import current_device
-from swizgen.validation.layouts import import_triton, probe_gluon, probe_tma
+from swizgen.validation.launchers import import_triton
+from swizgen.validation.layouts import probe_gluon, probe_tma
 from tests import cute
 from tests.support import KERNELS, MOVES, ROOT, run, tool
 from tests.targets import BOXES, COMMON, CUTE_ONLY, EVERY, RANKED, random_layouts
