@@ -5,6 +5,7 @@ from math import gcd
 
 from swizgen.arch import Arch
 from swizgen.arithmetic import ceil_log2
+from swizgen.description.model import Description
 from swizgen.emit.alternatives import inexpressible_error
 from swizgen.emit.build import Build
 from swizgen.emit.ptx import shortest_program
@@ -17,6 +18,11 @@ from swizgen.runtime.compiler import compile_portable_ptx
 
 # The targets that cannot express every layout, and the name of the library that each emits for.
 LIMITED_TARGETS = {"triton": "Gluon", "cute": "CuTe"}
+
+# The kernels of which a target has only one design: that design, and the flags that select it.
+_ONLY_DESIGNS = {
+    ("triton", "matmul"): ("wgmma", "--dtype f16 or bf16, sm_90, and the layout tma:128"),
+}
 
 
 def parse_target(text: str, to_run: bool = False) -> str:
@@ -36,6 +42,13 @@ def render_files(built: Build, target: str, arch: Arch) -> Files:
         written = ", ".join(name for name in DESIGNS if has_kernel(target, name))
         fix = f"Its kernels are: {written}." if written else "Leave out --kernel, for a layout."
         raise InputError(f"target: {target} has no {built.plan.family.name} kernel. {fix}")
+    if built.plan and not _has_design(target, built.plan.family.name, built.plan.design):
+        design, needs = _ONLY_DESIGNS[target, built.plan.family.name]
+        raise InputError(
+            f"target: {target} has only the {design} design of {built.plan.family.name}, which "
+            f"needs {needs}.\nThis is the {built.plan.design} design, for "
+            f"{built.plan.dtype.name}. It would work with --target cuda or ptx."
+        )
     if reason := why_inexpressible(built, target):
         raise inexpressible_error(
             built,
@@ -56,6 +69,17 @@ def why_inexpressible(built: Build, target: str) -> str | None:
 def has_kernel(target: str, kernel: str) -> bool:
     """PTX has every kernel that CUDA has. Another target has those that it has a template for."""
     return target in ("cuda", "ptx") or any((TEMPLATES / target).glob(f"{kernel}.*"))
+
+
+def keep_emittable(candidates: list[Description], target: str) -> list[Description]:
+    """Return those whose design the target has; if none, the last, to be refused with a reason."""
+    kept = [each for each in candidates if _has_design(target, each.kernel or "", each.design)]
+    return kept or candidates[-1:]
+
+
+def _has_design(target: str, kernel: str, design: str | None) -> bool:
+    only = _ONLY_DESIGNS.get((target, kernel))
+    return not only or not design or design.lower() == only[0]
 
 
 def module_name(built: Build, target: str) -> str:
