@@ -10,15 +10,15 @@ from swizgen.banks.report import total_wavefronts
 from swizgen.description.model import Description
 from swizgen.description.reader import Flags, Source, read_description, takes_flags
 from swizgen.emit.build import Build, build
-from swizgen.emit.targets import parse_target, render_files, why_inexpressible
+from swizgen.emit.targets import keep_emittable, parse_target, render_files, why_inexpressible
 from swizgen.errors import InputError, SwizgenError
-from swizgen.kernels.plan import Family, family_of, keep_supported
+from swizgen.kernels.plan import Case, Family, family_of, keep_supported
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.results import Result
 from swizgen.runtime.device import Device, current_arch, current_device, median_seconds
 from swizgen.text import format_shape
 from swizgen.validation.baselines import Thunk, make_benchmark_case, make_device_copy
-from swizgen.validation.launchers import import_launcher
+from swizgen.validation.launchers import import_launcher, why_refused
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,10 @@ def bench(
     dtype, family = described.element, family_of(described)
     shape = _problem_size(described, family)
     described, arch = replace(described, size=shape if family.sized else None), current_arch()
-    builds = _build_variants(replace(described, kernel=family.name), family, arch)
+    builds = _build_variants(replace(described, kernel=family.name), family, target, arch)
     notes = [*dict.fromkeys(note for built in builds.values() for note in built.notes)]
     notes += _drop_paddings(builds, target, arch)
+    _require_accepted(builds, target, shape)
     device, timings = current_device(), list[Timing]()
     try:
         for prefix, group in _group_by_problem(builds, family).items():
@@ -123,10 +124,12 @@ def _group_by_problem(builds: dict[str, Build], family: Family) -> dict[str, dic
     return groups
 
 
-def _build_variants(description: Description, family: Family, arch: Arch) -> dict[str, Build]:
+def _build_variants(
+    description: Description, family: Family, target: str, arch: Arch
+) -> dict[str, Build]:
     builds = {}
     candidates = [replace(description, design=each) for each in family.designs_for(description)]
-    for given in keep_supported(candidates, arch):
+    for given in keep_emittable(keep_supported(candidates, arch), target):
         plan = family.plan(given, given.design, arch)
         if family.why_unsupported:  # or the default design would change with the layout
             given = replace(given, design=plan.design)
@@ -154,6 +157,15 @@ def _drop_paddings(builds: dict[str, Build], target: str, arch: Arch) -> Iterato
             yield f"{name} is left out: Gluon cannot express {built.layout.notation}."
         elif target == "triton":  # so that a refusal needs no GPU
             render_files(built, target, DEFAULT_ARCH)
+
+
+def _require_accepted(builds: dict[str, Build], target: str, shape: tuple[int, ...]) -> None:
+    for built in builds.values():
+        if built.plan and (reason := why_refused(built.plan, target, Case(shape))):
+            raise InputError(
+                f"size: {format_shape(shape)} has {reason}, which the Gluon kernel refuses. "
+                "Make n and k multiples of 8, or use --target cuda."
+            )
 
 
 def _time_builds(

@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,17 +10,25 @@ from swizgen.description.model import Description, MemoryDescription
 from swizgen.description.reader import Flags, Source, read_input, takes_flags
 from swizgen.emit.build import Build, build, build_solved, build_with_layout
 from swizgen.emit.sources import render_cuda_files
-from swizgen.emit.targets import has_kernel, module_name, parse_target, render_files
+from swizgen.emit.targets import has_kernel, keep_emittable, module_name, parse_target, render_files
 from swizgen.errors import InputError, SwizgenError
 from swizgen.kernels import DESIGNS
-from swizgen.kernels.plan import ACCESSES_IGNORED, Family, family_of, keep_supported, load_family
+from swizgen.kernels.plan import (
+    ACCESSES_IGNORED,
+    Case,
+    Family,
+    family_of,
+    keep_supported,
+    load_family,
+)
 from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.layout.gluon import ELEMENT_BITS
 from swizgen.results import Result
 from swizgen.runtime.device import Device, current_arch, current_device
 from swizgen.solver.solution import plain_layout
+from swizgen.text import pluralize
 from swizgen.validation.kernels import check_case
-from swizgen.validation.launchers import import_launcher
+from swizgen.validation.launchers import import_launcher, why_refused
 from swizgen.validation.layouts import (
     MBARRIER_BYTES,
     AccessTiming,
@@ -112,6 +121,7 @@ def verify(
     for built, check in zip(builds, checks, strict=True):
         if built.plan:
             notes += [*built.description.notes, *(x for x in built.notes if x == ACCESSES_IGNORED)]
+            notes += _refusal_notes(built, target)
             continue
         why_no_tma = _is_for_tma(built) and _why_no_tma(device, built)
         notes += built.notes
@@ -140,7 +150,8 @@ def _plan_builds(description: Description, target: str) -> Iterator[Build]:
         for design in family.designs_for(description)
         for dtype in _dtypes_to_check(description, family, target)
     ]
-    yield from (build(each, arch) for each in keep_supported(candidates, arch))
+    for each in keep_emittable(keep_supported(candidates, arch), target):
+        yield build(each, arch)
 
 
 def _dtypes_to_check(description: Description, family: Family, target: str) -> list[DType]:
@@ -189,7 +200,7 @@ def _check(device: Device, built: Build, target: str) -> Check:
             faults.append(fault)
     except device.error_types as error:
         faults.append(f"CUDA failed, and the check stopped: {error}")
-    design, cases = (built.plan.design, len(built.plan.cases)) if built.plan else (None, 0)
+    design, cases = built.plan.design if built.plan else None, len(_accepted_cases(built, target))
     layout = built.layout.notation if built.has_tile else None
     return Check(built.name, design, layout, cases, tuple(faults), tuple(probes))
 
@@ -249,9 +260,23 @@ def _why_no_tma(device: Device, built: Build) -> str | None:
     return None
 
 
+def _accepted_cases(built: Build, target: str) -> list[Case]:
+    plan = built.plan
+    return [case for case in plan.cases if not why_refused(plan, target, case)] if plan else []
+
+
+def _refusal_notes(built: Build, target: str) -> Iterator[str]:
+    assert built.plan is not None
+    reasons = Counter(why_refused(built.plan, target, case) for case in built.plan.cases)
+    for reason, count in reasons.items():
+        if reason:
+            left_out = f"{pluralize(count, 'case')} left out"
+            yield f"{built.name}: {left_out}, since the Gluon kernel refuses {reason}."
+
+
 def _check_cases(device: Device, built: Build, target: str) -> Iterator[str]:
     if plan := built.plan:
         with import_launcher(built, target, device.arch) as kernel:
-            for case in plan.cases:
+            for case in _accepted_cases(built, target):
                 if fault := check_case(device, kernel, plan, case):
                     yield f"on {case}, {fault}"

@@ -2,11 +2,14 @@
 
 import ast
 import re
+from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import swizgen
+from swizgen.arch import DEFAULT_ARCH, HOPPER, parse_arch
 from swizgen.validation.launchers import import_emitted
 from swizgen.validation.layouts import GLUON_PROBE_WARPS, render_gluon_probe
 from tests.targets import COMMON
@@ -141,3 +144,73 @@ def test_the_transpose_of_unaligned_rows_stores_whole_words_or_vectors(tmp_path,
         types = {"x": f"*i{dtype[1:]}", "out": f"*i{dtype[1:]}", "m": "i64", "n": "i64"}
         kernel = compiled(module.unaligned_kernel, module.UNALIGNED_WARPS, **types)
     assert f"st.global.{store} " in kernel.asm["ptx"]
+
+
+def emit_matmul(dtype):
+    emission = swizgen.emit(kernel="matmul", dtype=dtype, target="triton")
+    return emission.layout, emission.sources[f"matmul_{dtype}_triton.py"]
+
+
+def test_each_buffer_of_the_matmul_is_made_of_the_solved_tile(capfd):
+    layout, text = emit_matmul("bf16")
+    with import_emitted("gemm", {"gemm.py": text}) as module:
+        m, n, k = module.BLOCK_M.value, module.BLOCK_N.value, module.BLOCK_K.value
+        blocks = {(m, k), (k, m), (k, n), (n, k), (m, module.EPILOGUE_N.value)}
+    rows, cols = layout.tile.shape
+    for block in blocks:
+        source = f"{text}\nSHAPE = gl.constexpr({list(block)})\n{SPELT_OUT}"
+        with import_emitted("gemm", {"gemm.py": source}) as module:
+            found = offsets_in_triton(module, block, capfd)
+        row, col = np.indices(block)
+        tile = col // cols * (block[0] // rows) + row // rows
+        assert np.array_equal(found, tile * rows * cols + layout.offsets()[row % rows, col % cols])
+
+
+@pytest.mark.parametrize(("dtype", "by_columns", "fused"), [("bf16", 0, False), ("f16", 1, True)])
+def test_the_matmul_keeps_wgmma_in_flight_and_does_not_spill(dtype, by_columns, fused):
+    element, order = "fp16" if dtype == "f16" else dtype, -1 if by_columns else 1
+    with import_emitted("gemm", {"gemm.py": emit_matmul(dtype)[1]}) as module:
+        m, n, k = module.BLOCK_M.value, module.BLOCK_N.value, module.BLOCK_K.value
+        blocks = {"a": [m, k][::order], "b": [k, n][::order], "out": [m, module.EPILOGUE_N.value]}
+        types = {x: f"tensordesc<{element}{blocks[x]},{module.LAYOUT.value!r}>" for x in blocks}
+        flags = {"A_BY_COLUMNS": by_columns, "B_BY_COLUMNS": by_columns, "RELU": fused}
+        bias = f"*{element}" if fused else None
+        kernel = compiled(module.kernel, module.WARPS, **types, bias=bias, **flags)
+    sass = kernel.asm["sass"]
+    assert kernel.metadata.shared <= HOPPER.shared_bytes
+    assert not re.search(r"\b(STL|LDL)\b", sass)
+    # Where ptxas serializes wgmma, it waits after each one.
+    steps = re.findall(r"HGMMA\.64x256x16|WARPGROUP\.DEPBAR\.LE gsb0, 0x\d", sass)
+    assert [step[-3:] for step in steps] == ["x16"] * 4 + ["0x1", "0x0"]
+
+
+@pytest.mark.parametrize("command", [swizgen.emit, swizgen.verify, swizgen.bench])
+@pytest.mark.parametrize(
+    "flags",
+    [{"dtype": "f32"}, {"dtype": "f16", "design": "mma"}, {"dtype": "f16", "layout": "row-major"}],
+    ids=str,
+)
+def test_another_design_of_the_matmul_is_refused_with_what_would_work(command, flags):
+    with pytest.raises(swizgen.InputError, match=r"(?s)needs --dtype f16 or bf16.*--target cuda"):
+        command(kernel="matmul", target="triton", **flags)
+
+
+def test_bench_refuses_a_size_that_tma_cannot_take(monkeypatch):
+    monkeypatch.setattr(import_module("swizgen.api.bench"), "current_arch", lambda: DEFAULT_ARCH)
+    with pytest.raises(swizgen.InputError, match="Make n and k multiples of 8"):
+        swizgen.bench(kernel="matmul", dtype="f16", size="64x64x63", target="triton")
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "matmuls"),
+    [("sm_90", None, ["wgmma"]), ("sm_90", "f32", []), ("sm_80", None, [])],
+)
+def test_verify_includes_the_matmul_only_where_it_runs(monkeypatch, arch, dtype, matmuls):
+    verify, arch = import_module("swizgen.api.verify"), parse_arch(arch)
+    monkeypatch.setattr(verify, "current_arch", lambda: arch)
+    monkeypatch.setattr(verify, "current_device", lambda: SimpleNamespace(name="GPU", arch=arch))
+    monkeypatch.setattr(verify, "_check", lambda device, built, target: built)
+    monkeypatch.setattr(verify, "_ONE_OF_EACH_SIZE", ("f32",))
+    verification = swizgen.verify(dtype=dtype, target="triton")
+    assert [built.plan.design for built in verification.checks] == ["vector", "classic", *matmuls]
+    assert any("left out, since the Gluon" in note for note in verification.notes) == bool(matmuls)

@@ -236,3 +236,32 @@ def test_the_gluon_launcher_takes_any_type_of_its_size_and_refuses_the_rest(torc
 def test_bench_times_another_target(torch, target):
     names = [each.name for each in swizgen.bench(size="512x256", target=target).timings]
     assert {"vector row-major", "vector swizzled", "classic padded"} <= set(names)
+
+
+@pytest.fixture
+def _wgmma(torch):
+    if not current_device().arch.supports("wgmma"):
+        pytest.skip("wgmma needs sm_90")
+
+
+@pytest.mark.usefixtures("_wgmma")
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_the_gluon_matmul_agrees_with_float64(dtype):
+    assert check_of(kernel="matmul", dtype=dtype, target="triton").cases > 30
+
+
+@pytest.mark.usefixtures("_wgmma")
+def test_the_gluon_matmul_is_repeatable_and_as_accurate_as_cublas(torch):
+    [text] = swizgen.emit(kernel="matmul", dtype="bf16", target="triton").sources.values()
+    a, b = torch.randn(2, 3000, 3000, device="cuda", dtype=torch.bfloat16)
+    exact = a.double() @ b.double()
+    with import_triton("gemm", text) as module:
+        found = module.matmul(a, b)
+        assert all(torch.equal(module.matmul(a, b), found) for _ in range(10))
+    assert (found - exact).norm() <= 1.5 * (a @ b - exact).norm()
+
+
+@pytest.mark.usefixtures("_wgmma")
+def test_bench_times_the_gluon_matmul():
+    benchmark = swizgen.bench(kernel="matmul", dtype="f16", size="512x256x128", target="triton")
+    assert [each.name for each in benchmark.timings if each.notation] == ["wgmma swizzled"]
