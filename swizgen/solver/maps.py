@@ -49,13 +49,21 @@ def identity_map(model: CostModel) -> Candidate:
 
 def best_cute_swizzle(model: CostModel, lower_bound: int, limit: int) -> Candidate | None:
     """Return the cheapest `Swizzle<B,M,S>`. Ties go to a TMA mode, and then to the fewest bits."""
-    maps = np.array(_cute_swizzles(model.space), np.int32).reshape(-1, model.space.bits)
-    maps = maps[model.space.xor_constants(maps) == 0]
-    if not len(maps):
+    if not len(maps := _cute_swizzles(model.space)):
         return None
-    return _first_cheapest(model, maps, model.bounds(maps), lower_bound, limit, 4 * _COSTED_LANES)[
-        0
-    ]
+    bounds = model.bounds(maps)
+    return _first_cheapest(model, maps, bounds, lower_bound, limit, 4 * _COSTED_LANES)[0]
+
+
+def tied_cute_swizzles(model: CostModel, best: Candidate) -> list[BankMap]:
+    """Return `best`, and unless it is a TMA mode, the swizzles that cost the same."""
+    shapes, tma = _cute_shapes(model.space), _tma_shape(model.space)
+    if tma in shapes and best.bases == _swizzle_map(model.space, *tma):
+        return [best.bases]
+    maps = _cute_swizzles(model.space)
+    maps = maps[model.bounds(maps) <= best.cost][: max(_COSTED_LANES // max(model.lanes, 1), 1)]
+    tied = maps[model.costs(maps) == best.cost] if len(maps) else maps
+    return list(dict.fromkeys([best.bases, *map(tuple, tied.tolist())]))
 
 
 def best_with_terms(model: CostModel, terms: int, lower_bound: int, limit: int) -> Candidate | None:
@@ -87,26 +95,36 @@ def best_linear_map(
     return best, False
 
 
-def _cute_swizzles(space: SearchSpace) -> list[BankMap]:
-    """Return the swizzles that change only bank bits, from the fewest bits up."""
-    shapes = [
+def _cute_shapes(space: SearchSpace) -> list[tuple[int, int, int]]:
+    """Return the B, M and S of the swizzles that change only bank bits, from the fewest bits up."""
+    return [
         (bits, base, shift)
         for bits in range(1, space.bank_bits + 1)
         for base in range(space.bank_bits - bits + 1)
         for shift in range(bits, space.bits - base - bits + 1)
         if base + shift >= space.bank_bits or base + bits <= space.block_bits
     ]
+
+
+def _cute_swizzles(space: SearchSpace) -> Array:
+    shapes, tma = _cute_shapes(space), _tma_shape(space)
+    listed = [_swizzle_map(space, *shape) for shape in sorted(shapes, key=lambda x: x != tma)]
+    maps = np.array(listed, np.int32).reshape(-1, space.bits)
+    return np.asarray(maps[space.xor_constants(maps) == 0])
+
+
+def _tma_shape(space: SearchSpace) -> tuple[int, int, int]:
+    """Return the B, M and S of the TMA mode that is as wide as the tile. With none, B is zero."""
     tile = space.placement.tile
-    tma = ceil_log2(tile.dtype.bytes_in(tile.cols) // 16), 2 - space.word_bits, 3
-    maps = []
-    for bits, base, shift in sorted(
-        shapes, key=lambda shape: shape != tma or tile.cols.bit_count() > 1
-    ):
-        bases = list(space.identity)
-        for target in range(base, base + bits):
-            bases[target + shift] ^= 1 << target
-        maps.append(tuple(bases))
-    return maps
+    bits = ceil_log2(tile.dtype.bytes_in(tile.cols) // 16) if tile.cols.bit_count() == 1 else 0
+    return bits, 2 - space.word_bits, 3
+
+
+def _swizzle_map(space: SearchSpace, bits: int, base: int, shift: int) -> BankMap:
+    bases = list(space.identity)
+    for target in range(base, base + bits):
+        bases[target + shift] ^= 1 << target
+    return tuple(bases)
 
 
 def _best_survivor(

@@ -18,6 +18,7 @@ from swizgen.layout.gf2 import OFFSET_BITS
 from swizgen.layout.layout import Layout, padded, row_major, slabs
 from swizgen.layout.tile import MAX_BYTES
 from swizgen.solver import maps
+from swizgen.solver.addresses import count_addresses
 from swizgen.solver.cost import Budget, CostModel, PatternCache
 from swizgen.solver.maps import Candidate
 from swizgen.solver.padding import find_best_padding
@@ -84,6 +85,7 @@ class Search:
     rank: Rank = Rank(_ANY_COST, 0, 0)
     best: Layout | None = None
     exhaustive: bool = False  # no linear map of any placement is cheaper than `rank`
+    _named: tuple[Layout, SearchSpace, Candidate] | None = None  # the best CuTe swizzle
     _models: dict[SearchSpace, CostModel] = field(default_factory=dict)
     _cheapest: dict[SearchSpace, Candidate] = field(default_factory=dict)
 
@@ -144,6 +146,16 @@ class Search:
         for placement in tried:
             self._shorten(placement)
         self.run_paddings()
+        self._prefer_fewer_addresses()
+
+    def _prefer_fewer_addresses(self) -> None:
+        """Of CuTe swizzles that tie, take the one for which loops compute the fewest addresses."""
+        if self._named and self._named[0] is self.best:
+            _, space, found = self._named
+            tied = map(space.to_layout, maps.tied_cute_swizzles(self._model(space), found))
+            self.best = min(
+                tied, key=lambda x: sum(w * count_addresses(x, each) for w, each in self._weighted)
+            )
 
     def run_paddings(self) -> None:
         """Offer the best plain padding within the memory allowed."""
@@ -204,7 +216,10 @@ class Search:
             named = maps.best_cute_swizzle(
                 model, self.lower_bound, self._limit(placement, instructions)
             )
+            before = self.best
             self._consider(placement, space, named)
+            if named and self.best and self.best is not before:
+                self._named = self.best, space, named
         if (limit := self._limit(placement, instructions)) >= self.lower_bound:
             self._consider(
                 placement, space, maps.best_with_terms(model, terms, self.lower_bound, limit)
