@@ -38,7 +38,7 @@ test-cuda12:
 
 test-pytorch:
 	$(MAKE) test VENV=.venv-torch-$(PYTORCH) EXTRA=nvrtc TOOLS=dev BESIDE=torch==$(PYTORCH) \
-		ARGS=tests/ops/test_torch_on_cpu.py
+		ARGS="tests/ops/test_torch_on_cpu.py tests/emit/test_triton_matmul.py"
 
 test-languages:
 	$(MAKE) test VENV=.venv-languages EXTRA=nvrtc TOOLS=dev \

@@ -142,6 +142,8 @@ def numbers_of(plan, case):
         length = numbers[sides[not transposed]]
         pitch = length // vector * vector + vector if f"{name}_pitch" in extras else length
         numbers |= {f"{name}_by_columns": transposed, f"{name}_pitch": pitch}
+        if f"{name}_batch" in extras:
+            numbers |= {"batch": 3, f"{name}_batch_stride": pitch * numbers[sides[transposed]]}
         numbers[f"{name}_skew"] = size * getattr(case, "input_skew", 0)
     return numbers | {"out_skew": size * getattr(case, "output_skew", 0)}
 

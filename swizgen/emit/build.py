@@ -9,10 +9,11 @@ from swizgen.banks.report import AccessCost, count_accesses, total_wavefronts
 from swizgen.description.model import Description
 from swizgen.emit.assumptions import assumption_notes, layout_notes
 from swizgen.errors import InputError, SwizgenError
-from swizgen.kernels.plan import LaunchSpec, Plan, family_of
+from swizgen.kernels.call import LaunchSpec
+from swizgen.kernels.plan import Plan, family_of
 from swizgen.layout.layout import Layout
 from swizgen.layout.tma import TensorMap
-from swizgen.proof.prover import prove_layout, with_access_step
+from swizgen.proof.prover import prove_layout, prove_small_tile, with_access_step
 from swizgen.proof.result import Proof
 from swizgen.solver.solution import (
     Solved,
@@ -94,6 +95,12 @@ class Build:
     def costs(self) -> tuple[AccessCost, ...]:
         return count_accesses(self.layout, self.description.requests) if self.has_tile else ()
 
+    @cached_property
+    def other_tiles(self) -> dict[str, "Build"]:
+        """Solve and prove the plan's other tiles."""
+        tiles = self.plan.other_tiles if self.plan else {}
+        return {name: build_small_tile(tile) for name, tile in tiles.items()}
+
     def compiled_for(self, arch: Arch) -> Arch:
         """A kernel with wgmma in it needs Hopper's own instructions."""
         return HOPPER if self.plan and "wgmma" in self.description.units else arch
@@ -103,6 +110,8 @@ class Build:
             key = "swizzle_size" if self.layout.formula else "layout"
             proof = replace(self.proof, notes=layout_notes(self.description, self.proof))
             raise ProofError(self.description.place(key), proof, self.description.path)
+        for other in self.other_tiles.values():
+            other.require_proof()
 
     def require_fit(self, arch: Arch) -> None:
         if self.has_tile:
@@ -126,6 +135,12 @@ def build(description: Description, arch: Arch = DEFAULT_ARCH) -> Build:
     if plan:
         built.require_fit(arch)
     return built
+
+
+def build_small_tile(tile: Description, plan: Plan | None = None) -> Build:
+    """Choose the layout of a kernel's own tile, and prove it without importing SymPy."""
+    chosen, solved = choose_layout(tile, tile.vector)
+    return Build(tile, plan, prove_small_tile(chosen, tile.vector), solved)
 
 
 def _build_for_other_accesses(description: Description, plan: Plan) -> Build:

@@ -5,6 +5,7 @@ import inspect
 import json
 import shlex
 from collections.abc import Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -14,9 +15,9 @@ from swizgen.emit.files import stamp
 from swizgen.emit.render import layout_context, render_template
 from swizgen.expr.printers import to_c, to_python
 from swizgen.expr.tree import Var, substitute
-from swizgen.kernels.plan import Call, Launch
+from swizgen.kernels.call import Call, Launch
 from swizgen.layout.dtypes import ARRAY_NAMES, C_NAMES
-from swizgen.runtime import arrays, compiler, driver
+from swizgen.runtime import arrays, batches, compiler, driver
 from swizgen.text import format_shape
 
 Files = dict[str, str]  # the text of each, by name
@@ -68,6 +69,9 @@ def _context(built: Build) -> dict[str, object]:
         context["alignment"], context["tensor_map"] = built.alignment, built.tensor_map
         context["vector_axis"] = built.description.vector_axis
         context |= layout_context(built.layout)
+        context["other_tiles"] = {
+            name: layout_context(other.layout) for name, other in built.other_tiles.items()
+        }
     return context
 
 
@@ -81,13 +85,15 @@ def _call_context(call: Call) -> dict[str, object]:
         "in_cpp": lambda text: to_c(substitute(call.parse(text), members)),
         "in_python": lambda text: to_python(call.parse(text)),
         "python": lambda sides: f"({json.dumps(sides)[1:-1]}{',' if len(sides) == 1 else ''})",
-        "runtime_source": _runtime_source,
+        "runtime_source": partial(_runtime_source, call),
     }
 
 
-def _runtime_source(compiles: bool) -> str:
+def _runtime_source(call: Call, compiles: bool) -> str:
     """Return the runtime's own code, for a launcher that must run without swizgen."""
     parts = [_after_imports(arrays), inspect.getsource(Launch), _after_imports(driver)]
+    if call.out.batched:
+        parts.append(_after_imports(batches))
     if compiles:
         functions: list[Any] = [compiler.run_nvrtc, compiler.compiler_version]
         functions += [compiler.load_nvrtc, compiler.load_library]

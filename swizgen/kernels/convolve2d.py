@@ -16,7 +16,8 @@ from swizgen.description.access import Access
 from swizgen.description.model import Description
 from swizgen.description.walks import row_walk
 from swizgen.errors import InputError
-from swizgen.kernels.plan import Call, Case, Family, LaunchSpec, Operand, Plan
+from swizgen.kernels.call import Call, LaunchSpec, Operand
+from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.layout.tile import Tile
 from swizgen.text import format_shape
 

@@ -5,16 +5,8 @@ from dataclasses import replace
 from swizgen.arch import VECTOR_BYTES
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.kernels.plan import (
-    Call,
-    Case,
-    Family,
-    LaunchSpec,
-    Operand,
-    Plan,
-    ceil_div_text,
-    describe_copy_tile,
-)
+from swizgen.kernels.call import Call, LaunchSpec, Operand, ceil_div_text
+from swizgen.kernels.plan import Case, Family, Plan, describe_copy_tile
 from swizgen.kernels.strided.designs import COPY_THREADS, Copy
 from swizgen.kernels.strided.problem import Types
 from swizgen.layout.dtypes import BITS

@@ -10,7 +10,8 @@ from swizgen.arithmetic import normalize_axes
 from swizgen.description.access import Access
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.kernels.plan import Call, Case, Family, LaunchSpec, Operand, Plan, describe_copy_tile
+from swizgen.kernels.call import Call, LaunchSpec, Operand
+from swizgen.kernels.plan import Case, Family, Plan, describe_copy_tile
 from swizgen.kernels.strided.designs import PLANNERS, default_design, fastest_design
 from swizgen.kernels.strided.gather import GatherPlan
 from swizgen.kernels.strided.geometry import MAX_INDEX, cpp_initializer

@@ -10,7 +10,8 @@ from swizgen.arch import VECTOR_BYTES, WARP
 from swizgen.banks.model import parse_op
 from swizgen.description.access import Access
 from swizgen.description.model import Description
-from swizgen.kernels.plan import Call, Case, Family, LaunchSpec, Operand, Plan
+from swizgen.kernels.call import Call, LaunchSpec, Operand
+from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.layout.dtypes import parse_dtype
 
 THREADS = 1024

@@ -15,7 +15,8 @@ from swizgen.arithmetic import ceil_log2, round_up
 from swizgen.description.model import Description
 from swizgen.description.walks import column_walk, row_walk
 from swizgen.errors import InputError, SwizgenError
-from swizgen.kernels.plan import Call, Case, Family, LaunchSpec, Operand, Plan, ceil_div_text
+from swizgen.kernels.call import Call, LaunchSpec, Operand, ceil_div_text
+from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.kernels.strided.box import OCTET
 from swizgen.kernels.strided.designs import tile_accesses
 from swizgen.kernels.strided.gather import describe_gather_tile

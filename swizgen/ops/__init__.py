@@ -69,19 +69,35 @@ def matmul(
     bias: ArrayT | None = None,
     relu: bool = False,
 ) -> ArrayT:
-    """Return `a @ b` for row- or column-major matrices of one type, accumulated in fp32.
+    """Return `a @ b` for matrices of one type, accumulated in fp32.
 
+    As in `torch.matmul`, leading axes are a batch and are broadcast, and either may be a vector.
     float16 and bfloat16 use the tensor cores, and are rounded once. float32 is in full fp32.
     `bias` is added to each row, and then `relu` clamps negative values to zero, in the same kernel.
     """
-    result: ArrayT = _backend_for(a, "a").call("matmul", (a, b, bias), (bool(relu),), out)
+    library, (x, y, written, axes) = _backend_for(a, "a"), _as_matrices(a, b, out)
+    product = library.call("matmul", (x, y, bias), (bool(relu),), written)
+    result: ArrayT = out if out is not None else product.squeeze(axes) if axes else product
     return result
 
 
 def explain_matmul(a: Any, b: Any, out: Any = None) -> "Choice":
     """Return the kernel that `matmul` launches for these arrays, and why. It runs nothing."""
-    choice: Choice = _backend_for(a, "a").explain("matmul", (a, b, None), (False,), out)
+    library, (a, b, out, _) = _backend_for(a, "a"), _as_matrices(a, b, out)
+    choice: Choice = library.explain("matmul", (a, b, None), (False,), out)
     return choice
+
+
+def _as_matrices(a: Any, b: Any, out: Any) -> tuple[Any, Any, Any, tuple[int, ...]]:
+    """Return views in which a vector is a matrix, and the axes that the result gains by that."""
+    axes: tuple[int, ...] = ()
+    if getattr(b, "ndim", None) == 1:
+        b, axes = b[:, None], (-1,)
+        out = out[..., None] if hasattr(out, "ndim") else out
+    if a.ndim == 1:
+        a, axes = a[None], (-2, *axes)
+        out = out[..., None, :] if getattr(out, "ndim", 0) else out
+    return a, b, out, axes
 
 
 def convolve2d(x: ArrayT, w: ArrayT, out: ArrayT | None = None) -> ArrayT:

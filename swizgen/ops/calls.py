@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
 
 from swizgen.arch import HOPPER, VECTOR_BYTES, Arch
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.kernels.plan import Call, Operand, Plan, load_family
+from swizgen.kernels.call import Call
+from swizgen.kernels.plan import Plan, load_family
 from swizgen.kernels.strided.problem import dense_strides
 from swizgen.layout.dtypes import ARRAY_NAMES, DType, parse_dtype
 from swizgen.ops.loader import bind_call
 from swizgen.ops.strided import CACHED_PROBLEMS, Footprint, may_overlap, require_like
-from swizgen.runtime.arrays import Shape, bind_sizes, dtype_name, is_dense, pitch_of, shape_of
+from swizgen.runtime.arrays import Shape, bind_sizes, dtype_name, is_dense, shape_of
+from swizgen.runtime.batches import Matrices, broadcast_batch, find_matrices, product_numbers
 from swizgen.runtime.driver import BoundKernel, context_of
 
 # An input's index, the offsets from it at which `out` might overlap it, and both footprints.
@@ -50,22 +51,31 @@ class Choice:
     cluster: int  # blocks in a cluster
     reasons: tuple[str, ...]  # why a faster kernel cannot take the call
     copied: tuple[str, ...]  # arrays that go through a copy, for their strides
+    splits: int = 1  # blocks that share the K of one block tile
+    workspace_bytes: int = 0  # for their partial sums, which a second kernel adds
 
     def __str__(self) -> str:
         clusters = f", in clusters of {self.cluster}" if self.cluster > 1 else ""
         launch = f"{self.kernel}: {self.blocks:,} blocks of {self.threads} threads{clusters}."
         copies = (f"{name} goes through a copy." for name in self.copied)
-        return "\n".join([launch if self.kernel else "Nothing runs.", *self.reasons, *copies])
+        lines = [launch if self.kernel else "Nothing runs."]
+        if self.splits > 1:
+            workspace = f"{self.workspace_bytes:,} bytes of workspace"
+            where = workspace if self.workspace_bytes else "the clusters' shared memory"
+            lines.append(f"K is split {self.splits} ways, and summed through {where}.")
+        return "\n".join([*lines, *self.reasons, *copies])
 
 
 def run_call(library: Any, family: str, inputs: Sequence[Any], options: Shape, out: Any) -> Any:
     """Launch a family's kernels. An array whose strides they cannot take goes through a copy."""
     views = tuple([None if each is None else library.view(each) for each in inputs])
     bound = _bind(family, views, options)
-    if any(bound.needs_copy):
+    if bound.copies:
         bound.check(library, inputs, out)
-        pairs = zip(inputs, bound.needs_copy, strict=True)
-        dense = [library.keep_alive(library.copy(x, None)) if copies else x for x, copies in pairs]
+        dense = list(inputs)
+        for index, shape in bound.copies.items():
+            copy = library.copy(library.broadcast(inputs[index], shape), None)
+            dense[index] = library.keep_alive(copy)
         return run_call(library, family, dense, options, out)
     call, first = bound.call, inputs[0]
     if out is None:
@@ -80,7 +90,13 @@ def run_call(library: Any, family: str, inputs: Sequence[Any], options: Shape, o
         arrays.append(library.keep_alive(library.empty(scratch.shape, kind, first)))
     addresses = [0 if each is None else library.address(each) for each in arrays]
     device = library.device(out)
-    bound.launch(addresses, device, library.stream(device))
+    kernels = bound.kernels(tuple([each % VECTOR_BYTES for each in addresses]), device)
+    stream, workspace = library.stream(device), 0
+    if kernels and (size := kernels[0].workspace_bytes):
+        arrays.append(library.empty((size,), library.dtype_from_name("uint8"), out))
+        workspace = library.address(library.keep_alive(arrays[-1]))
+    for kernel in kernels:
+        kernel(stream, *addresses, workspace=workspace)
     return out
 
 
@@ -91,11 +107,11 @@ def explain_call(
     views = [None if each is None else View(*library.view(each)) for each in inputs]
     bound = _bind(family, tuple(views), options)
     is_direct = bound.check(library, inputs, out)
-    copied = list(compress((each.name for each in bound.call.inputs), bound.needs_copy))
+    copied = [bound.call.inputs[index].name for index in bound.copies]
     for index, view in enumerate(views):
-        if view and bound.needs_copy[index]:
-            dense = dense_strides(view.shape, view.dtype.itemsize)
-            views[index] = view._replace(strides=dense, skew=0)
+        if view and (shape := bound.copies.get(index)) is not None:
+            dense = dense_strides(shape, view.dtype.itemsize)
+            views[index] = view._replace(shape=shape, strides=dense, skew=0)
     bound = _bind(family, tuple(views), options)
     skews = [view.skew if view else 0 for view in views]
     skews.append(library.address(out) % VECTOR_BYTES if out is not None and is_direct else 0)
@@ -104,7 +120,9 @@ def explain_call(
     for spec, launch in bound.call.select_launches(variables):
         terms = bound.call.with_terms(variables)
         reasons = tuple(reason for name, reason in bound.call.reasons.items() if not terms[name])
-        return Choice(spec.kernel, prod(launch.grid), spec.block, spec.cluster, reasons, copies)
+        sizes = prod(launch.grid), spec.block, spec.cluster * prod(launch.cluster_dims)
+        split = prod(launch.grid[1:2]), launch.workspace_bytes
+        return Choice(spec.kernel, *sizes, reasons, copies, *split)
     return Choice(None, 0, 0, 1, (), copies)
 
 
@@ -117,15 +135,18 @@ def plan_for(family: str, dtype: object, shapes: Sequence[Shape | None]) -> Plan
 def result_shape(call: Call, shapes: Sequence[Shape | None]) -> tuple[Shape, dict[Any, Shape]]:
     """Return the shape of the result, and the value of each of the call's sizes."""
     sizes: dict[Any, Shape] = {}
-    for operand, shape in zip(call.inputs, shapes, strict=True):
-        if shape is None and not operand.optional:
-            raise InputError(f"{operand.name} must be an array, not None.")
-        try:
+    try:
+        for operand, shape in zip(call.inputs, shapes, strict=True):
             if shape is not None:
-                bind_sizes(operand.name, tuple(shape), operand.shape, sizes)
-        except ValueError as error:
-            raise InputError(str(error)) from None
-    return shape_of(call.out.shape, sizes), sizes
+                bind_sizes(operand.name, tuple(shape), operand.pattern, sizes)
+            elif not operand.optional:
+                raise ValueError(f"{operand.name} must be an array, not None.")
+        if call.out.batched:
+            batches = (sizes[operand.pattern[0]] for operand in call.inputs if operand.batched)
+            sizes[call.out.pattern[0]] = broadcast_batch(*batches)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return shape_of(call.out.pattern, sizes), sizes
 
 
 @cache
@@ -154,24 +175,32 @@ class _BoundCall:
         self.shape, sizes = result_shape(self.call, shapes)
         self.numbers = {size.lstrip("*"): prod(sizes[size]) for size in self.call.sizes}
         self.numbers |= dict(zip(self.call.options, options, strict=True))
-        self.needs_copy = list(map(self._needs_copy, self.call.inputs, self.views))
+        self.copies: dict[int, Shape] = {}  # the shape of each input's, if it needs one
+        self._check_inputs()
         self.devices = {v.device for v in self.views if v and v.device is not None}
         if len(self.devices) > 1:
             raise InputError(f"the inputs must be on one device, not {sorted(self.devices)}.")
         self.check_out, self.kernels = cache(self._check_out), cache(self._kernels)
 
-    def _needs_copy(self, operand: Operand, view: View | None) -> bool:
-        if view is None:
-            return False
-        if dtype_name(view.dtype) != (name := ARRAY_NAMES[operand.dtype.name]):
-            raise InputError(f"{operand.name} must be {name}, not {dtype_name(view.dtype)}.")
-        is_usable = view.is_dense
-        if operand.pitched:
-            pitch = pitch_of(view.shape, view.strides, operand.dtype.bytes)
-            names = f"{operand.name}_pitch", f"{operand.name}_by_columns"
-            self.numbers |= dict(zip(names, pitch or (0, 0), strict=True))
-            is_usable = pitch is not None
-        return not is_usable or view.skew % operand.dtype.bytes != 0
+    def _check_inputs(self) -> None:
+        """Find which inputs need a copy, and if none does, the numbers that describe them."""
+        batch, matrices = self.shape[:-2], list[Matrices]()
+        for index, (operand, view) in enumerate(zip(self.call.inputs, self.views, strict=True)):
+            if view is None:
+                continue
+            if dtype_name(view.dtype) != (name := ARRAY_NAMES[operand.dtype.name]):
+                raise InputError(f"{operand.name} must be {name}, not {dtype_name(view.dtype)}.")
+            size = operand.dtype.bytes
+            found = operand.batched and find_matrices(batch, view.shape, view.strides, size)
+            if view.skew % size or not (found if operand.batched else view.is_dense):
+                dense = dense_strides(view.shape, size)
+                suffices = not operand.batched or find_matrices(batch, view.shape, dense, size)
+                self.copies[index] = view.shape if suffices else batch + view.shape[-2:]
+            elif found:
+                matrices.append(found)
+        if matrices and not self.copies:
+            m, n, k = (self.numbers[size] for size in self.call.sizes)
+            self.numbers |= product_numbers(prod(batch), m, n, k, *matrices)
 
     def check(self, library: Any, inputs: Sequence[Any], out: Any) -> bool:
         """Raise if `out` is invalid, and return whether the kernel can write it directly."""
@@ -200,15 +229,12 @@ class _BoundCall:
                 hazards.append((index, read.overlap_range(written), (read, written)))
         return view.is_dense and view.skew % dtype.bytes == 0, hazards
 
-    def launch(self, addresses: list[int], device: int, stream: int) -> None:
-        for kernel in self.kernels(tuple([each % VECTOR_BYTES for each in addresses]), device):
-            kernel(stream, *addresses)
-
     def variables(self, skews: Sequence[int], device: int) -> dict[str, int]:
         """Return every variable of the call's expressions. Raise if the GPU has no kernel."""
         context, names = context_of(device), (f"{each.name}_skew" for each in self.call.arrays)
         _require_support(self.plan.family.name, self.plan.dtype, context.arch)
         gpu = {"sms": context.sms, "sm_90a": int(f"{context.arch}a" == HOPPER.name)}
+        gpu |= {"clusters": context.has_clusters, "workspace_bytes": self.call.max_workspace_bytes}
         return self.numbers | dict(zip(names, skews, strict=True)) | gpu
 
     def _kernels(self, skews: tuple[int, ...], device: int) -> list[BoundKernel]:

@@ -26,6 +26,9 @@ class _Library(CuPyArrays):
     def copy(self, x: Any, out: Any) -> Any:
         return permute(x, tuple(range(x.ndim)), out, None, None)
 
+    def broadcast(self, x: Any, shape: Sequence[int]) -> Any:
+        return cupy.broadcast_to(x, shape)
+
     def view(self, x: Any) -> tuple[Any, ...]:
         if not isinstance(x, cupy.ndarray):
             raise InputError(f"every array must be CuPy's, as the first is, not a {type_name(x)}.")

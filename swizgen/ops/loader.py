@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from swizgen.arch import HOPPER
 from swizgen.description.model import Description
 from swizgen.errors import InputError
-from swizgen.kernels.plan import Launch, LaunchSpec, Plan
+from swizgen.kernels.call import Launch, LaunchSpec
+from swizgen.kernels.plan import Plan
 from swizgen.kernels.strided.geometry import CopyKernel, CopyPlan
 from swizgen.resources import PACKAGE, TEMPLATES
 from swizgen.runtime.compiler import compile_cubin, get_or_compile
@@ -26,12 +27,15 @@ class Source(NamedTuple):
     headers: dict[str, str]
     entry: str
     shared_bytes: int  # of the header's tile, where that is dynamic
-    encoding: tuple[int, ...] = ()  # of its tensor maps, if it is for sm_90a and takes any
+    sm_90a: bool = False
 
 
-# For each key and device: the function, its tile's dynamic bytes, and its tensor maps' encoding.
-_loaded: dict[tuple[Hashable, int], tuple[Function, int, list[int]]] = {}
+# For each key and device: the function, and its tile's dynamic bytes.
+_loaded: dict[tuple[Hashable, int], tuple[Function, int]] = {}
 _loading = Lock()
+
+# What was emitted for each plan, by its identity. The build keeps the plan alive.
+_emitted: dict[int, tuple["Build", dict[str, str]]] = {}
 
 
 def bind_copy(
@@ -67,24 +71,20 @@ def render_copy(kernel: CopyKernel, layout: str) -> Source:
 
 def render_call(plan: Plan, spec: LaunchSpec, entry: str) -> Source:
     """Return what `emit` writes, with only that entry compiled."""
-    built, files = _emit(plan.description, plan)
+    if id(plan) not in _emitted:
+        _emitted[id(plan)] = _emit(plan.description, plan)
+    built, files = _emitted[id(plan)]
     name, only = built.name, f"#define SWIZGEN_ONLY\n#define SWIZGEN_ONLY_{entry}\n"
     shared = 0 if spec.shared_bytes else int(built.dynamic_bytes(spec))
-    encoding = built.tensor_map.encoding if spec.sm_90a and built.tensor_map else ()
-    return Source(only + files[f"{name}.cu"], files, f"{name}_{entry}", shared, encoding)
+    return Source(only + files[f"{name}.cu"], files, f"{name}_{entry}", shared, spec.sm_90a)
 
 
 def _emit(tile: Description, plan: Plan | None) -> tuple["Build", dict[str, str]]:
     """Solve, prove and render. A cache hit needs none of the modules that are imported here."""
-    from swizgen.emit.build import Build
+    from swizgen.emit.build import Build, build_small_tile
     from swizgen.emit.sources import render_cuda_files
-    from swizgen.proof.prover import prove_small_tile
-    from swizgen.solver.solution import choose_layout
 
-    built = Build(tile, plan, None, None)
-    if tile.shape is not None:
-        chosen, solved = choose_layout(tile, tile.vector)
-        built = Build(tile, plan, prove_small_tile(chosen, tile.vector), solved)
+    built = Build(tile, plan, None, None) if tile.shape is None else build_small_tile(tile, plan)
     return built, render_cuda_files(built)
 
 
@@ -101,9 +101,9 @@ def _bind(
 
     def build() -> bytes:
         source = render()
-        arch = HOPPER.name if source.encoding else context.arch
+        arch = HOPPER.name if source.sm_90a else context.arch
         cubin = compile_cubin(source.text, source.headers, arch).cubin
-        head = json.dumps([source.entry, source.shared_bytes, source.encoding])
+        head = json.dumps([source.entry, source.shared_bytes])
         return head.encode() + b"\n" + cubin
 
     if (key, device) not in _loaded:
@@ -111,12 +111,12 @@ def _bind(
             if (key, device) not in _loaded:
                 content = get_or_compile(repr((key, _fingerprint())), context.arch, build)
                 head, _, cubin = content.partition(b"\n")
-                entry, shared_bytes, encoding = json.loads(head)
-                _loaded[key, device] = context.load(cubin, entry), shared_bytes, encoding
-    function, shared_bytes, encoding = _loaded[key, device]
+                entry, shared_bytes = json.loads(head)
+                _loaded[key, device] = context.load(cubin, entry), shared_bytes
+    function, shared_bytes = _loaded[key, device]
     launch = launch._replace(shared_bytes=launch.shared_bytes + shared_bytes)
     try:
-        return BoundKernel(function, launch, varying, last, encoding)
+        return BoundKernel(function, launch, varying, last)
     except ValueError as error:
         raise InputError(str(error)) from None
 

@@ -51,6 +51,9 @@ class _Library(TorchArrays):
         _permute_into(x, range(x.ndim), out, None, False)
         return out
 
+    def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x.expand(shape)
+
     def view(self, x: Tensor) -> tuple[Any, ...]:
         start = x.data_ptr()
         if x.numel() and not start:
@@ -332,15 +335,27 @@ def _sum_gradient(_result: Tensor, _needed: list[bool], x: Tensor) -> Gradient:
 def _matmul_gradient(
     result: Tensor, needed: list[bool], a: Tensor, b: Tensor, _bias: Any, relu: bool
 ) -> Gradient:
+    a_shape, b_shape = a.shape, b.shape
+
     def backward(gradient: Tensor, a: Tensor, b: Tensor, result: Tensor) -> tuple[Any, ...]:
         gradient = gradient.masked_fill(result <= 0, 0) if relu else gradient
         return (
-            call("matmul", (gradient, b.T, None), (False,), None) if needed[0] else None,
-            call("matmul", (a.T, gradient, None), (False,), None) if needed[1] else None,
-            gradient.sum(0) if needed[2] else None,
+            _summed_product(gradient, b.mT, a_shape) if needed[0] else None,
+            _summed_product(a.mT, gradient, b_shape) if needed[1] else None,
+            gradient.flatten(0, -2).sum(0) if needed[2] else None,
         )
 
     return (a if needed[1] else None, b if needed[0] else None, result if relu else None), backward
+
+
+def _summed_product(x: Tensor, y: Tensor, shape: torch.Size) -> Tensor:
+    """Return `x @ y`, summed over the leading axes along which `shape` was broadcast.
+
+    For one matrix, such as a layer's weights, they join K. So the sum is rounded only once.
+    """
+    if len(shape) == 2 and x.ndim > 2:
+        x, y = x.mT.flatten(0, -2).mT, y.flatten(0, -2)
+    return call("matmul", (x, y, None), (False,), None).sum_to_size(shape)
 
 
 def _convolve2d_gradient(_result: Tensor, needed: list[bool], x: Tensor, w: Tensor) -> Gradient:

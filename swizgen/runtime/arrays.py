@@ -143,21 +143,11 @@ class Operands:
 
     def add(self, name: str, array: Any, dtype: str | int, shape: Pattern, alignment: int) -> None:
         """Add a dense array. `dtype` is its type's name, or the size of any type that will do."""
-        strides = self._check(name, array, dtype, shape, alignment)
+        strides = self.add_strided(name, array, dtype, shape, alignment)
         if not is_dense(tuple(array.shape), strides, array.itemsize):
             raise ValueError(
                 f"{name} must be C-contiguous. Use {self.library.contiguous.format(name)}."
             )
-
-    def add_matrix(
-        self, name: str, array: Any, dtype: str, shape: Pattern, alignment: int
-    ) -> tuple[int, bool]:
-        """Add a matrix of either order, and return its pitch and whether it is column-major."""
-        strides = self._check(name, array, dtype, shape, alignment)
-        if found := pitch_of(tuple(array.shape), strides, array.itemsize):
-            return found
-        fix = self.library.contiguous.format(name)
-        raise ValueError(f"{name} must be row-major or column-major. Use {fix}.")
 
     def add_result(self, out: Any, dtype: str | None, shape: Pattern, alignment: int) -> Any:
         """Add `out`, or a new array, and return it. With no `dtype` it has the first input's."""
@@ -172,15 +162,16 @@ class Operands:
         self.library.mark_written(out)
         return out
 
-    def add_scratch(self, dtype: str, shape: Shape) -> None:
-        scratch = self.library.empty(shape, self.library.dtype_from_name(dtype), self.first)
-        self.temporaries.append(self.library.keep_alive(scratch))
-        self.addresses.append(self.library.address(scratch))
+    def allocate(self, dtype: str, shape: Shape) -> int:
+        """Return the address of memory that is the call's own, in the order of its stream."""
+        temporary = self.library.empty(shape, self.library.dtype_from_name(dtype), self.first)
+        self.temporaries.append(self.library.keep_alive(temporary))
+        return self.library.address(temporary)
 
-    def _check(
+    def add_strided(
         self, name: str, array: Any, dtype: str | int, shape: Pattern, alignment: int
     ) -> Shape:
-        """Make the checks that every array needs, and return its strides in bytes."""
+        """Add an array of any strides, and return them, in bytes."""
         library = self.library
         if not isinstance(array, library.array_type):
             raise TypeError(
@@ -270,15 +261,3 @@ def is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:
             return 0 in shape
         itemsize *= extent
     return True
-
-
-def pitch_of(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, bool] | None:
-    """Return a matrix's pitch in elements and whether it is column-major, if it has a pitch."""
-    for by_columns in (False, True):
-        outer, inner = shape[by_columns], shape[not by_columns]
-        pitch, step = strides[by_columns], strides[not by_columns]
-        if outer * inner == 0 or (outer == 1 and (step == itemsize or inner == 1)):
-            return inner, by_columns
-        if (step == itemsize or inner == 1) and pitch >= 0 and pitch % itemsize == 0:
-            return pitch // itemsize, by_columns
-    return None

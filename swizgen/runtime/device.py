@@ -9,7 +9,7 @@ from typing import Any
 
 from swizgen.arch import DEFAULT_ARCH, Arch
 from swizgen.errors import UnavailableError, missing_extra_error
-from swizgen.kernels.plan import Launch
+from swizgen.kernels.call import Launch
 from swizgen.runtime.compiler import compile_cubin, load_library
 from swizgen.runtime.driver import BoundKernel, Context, CudaError, context_of, load_driver
 

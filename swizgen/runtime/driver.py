@@ -12,7 +12,7 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 from swizgen.errors import SwizgenError, UnavailableError
-from swizgen.kernels.plan import Launch
+from swizgen.kernels.call import Launch
 
 
 @cache
@@ -57,7 +57,7 @@ class Context:
             query(ctypes.c_int, driver.cuDeviceGetAttribute, attribute, device).value
             for attribute in (75, 76, 16, 97)  # these four, as CUdevice_attribute numbers them
         )
-        self.arch = f"sm_{major}{minor}"
+        self.arch, self.has_clusters = f"sm_{major}{minor}", major >= 9
         self.handle = query(ctypes.c_void_p, driver.cuDevicePrimaryCtxRetain, device)
         self.modules: dict[bytes, ctypes.c_void_p] = {}
 
@@ -112,54 +112,51 @@ class BoundKernel:
     """A bound kernel needs only a stream and its first few arguments. It is thread-safe.
 
     A call packs its values over those arguments, in the `struct` format `varying`. The kernel may
-    have one more parameter: the bytes of `last`, or the launch's tensor maps in that `encoding`.
+    have one more parameter: the bytes of `last`, or the launch's last argument or tensor maps.
     """
 
     def __init__(
-        self,
-        function: Function,
-        launch: Launch,
-        varying: str = "",
-        last: bytes = b"",
-        encoding: Sequence[int] = (),
+        self, function: Function, launch: Launch, varying: str = "", last: bytes = b""
     ) -> None:
         context, handle, target = function
-        self.context = context
+        self.context, self.workspace_bytes = context, launch.workspace_bytes
         if launch.grid[0] >= 2**31 or max(launch.grid[1:], default=0) >= 2**16:
             raise ValueError(f"this needs a grid of {launch.grid}, more than one launch can have.")
         if launch.shared_bytes > context.shared_bytes:
             limit = f"this GPU allows {context.shared_bytes}"
             raise CudaError(f"the kernel needs {launch.shared_bytes} shared bytes; {limit}.")
-        self.encoders = [
-            (place, tensor_map_encoder(context, encoding, *shape))
-            for place, *shape in launch.tensor_maps
-        ]
+        self.encoders = [(x[0], _matrix_encoder(context, *x[1:])) for x in launch.tensor_maps]
+        if launch.last_argument is not None:
+            last = pack("q", launch.last_argument)
 
         # The driver takes a list of the parameters' addresses, and copies them as it launches.
-        words = pack(f"{len(launch.arguments)}Q", *launch.arguments)
-        self.values = ctypes.create_string_buffer(words)
+        self.values = (ctypes.c_uint64 * len(launch.arguments))(*launch.arguments)
         self.last = ctypes.create_string_buffer(last or bytes(128 * len(self.encoders)))
-        starts = range(0, 1 if launch.as_struct else len(words), 8)
+        starts = range(0, 1 if launch.as_struct else ctypes.sizeof(self.values), 8)
         addresses = [ctypes.addressof(self.values) + start for start in starts]
         self.addresses = (ctypes.c_void_p * (len(starts) + 1))(
             *addresses, ctypes.addressof(self.last)
         )
         self.pack, self.lock = partial(Struct(varying).pack_into, self.values, 0), Lock()
 
-        # A CUlaunchAttribute that turns on CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION.
-        # Code that was compiled for an older target does not wait, so it must not overlap.
-        self.pdl_attribute = (ctypes.c_uint64 * 9)(6, 1)
-        use_pdl = launch.pdl and target >= 90
+        attributes = []  # each is a CUlaunchAttribute
+        if launch.pdl and target >= 90:  # code for an older target does not wait
+            attributes.append(pack("QI60x", 6, 1))  # PROGRAMMATIC_STREAM_SERIALIZATION
+        if max(launch.cluster_dims, default=1) > 1:
+            attributes.append(pack("Q3I52x", 4, *launch.cluster_dims))  # CLUSTER_DIMENSION
+        self.attributes = ctypes.create_string_buffer(b"".join(attributes), 256)
         sizes = (*launch.grid, 1, 1)[:3], (launch.threads, 1, 1), launch.shared_bytes
-        self.config = LaunchConfig(*sizes, None, ctypes.addressof(self.pdl_attribute), use_pdl)
+        self.config = LaunchConfig(*sizes, None, ctypes.addressof(self.attributes), len(attributes))
         self.current, self.handle = ctypes.c_void_p(), context.handle.value
         self.get_current = partial(context.driver.cuCtxGetCurrent, ctypes.byref(self.current))
         parameters = ctypes.byref(self.config), handle, self.addresses, None
         self.launch = partial(context.driver.cuLaunchKernelEx, *parameters)
 
-    def __call__(self, stream: int, *values: Any) -> None:
+    def __call__(self, stream: int, *values: Any, workspace: int = 0) -> None:
         with self.lock:  # until the driver has copied the parameters
             self.pack(*values)
+            if workspace:
+                self.values[-2] = workspace
             if self.encoders:
                 self.last.raw = b"".join([encode(values[place]) for place, encode in self.encoders])
             self.config.stream = stream
@@ -171,6 +168,13 @@ class BoundKernel:
                     status = self.launch()
         if status:
             check_status(status)
+
+
+def _matrix_encoder(context: Context, *sizes: int) -> Callable[[int], bytes]:
+    """Return an encoder for one of a Launch's tensor maps, whose elements are of 16 bits."""
+    *extents, stride, pitch, box_rows, box_cols = sizes
+    encoding = 1, (16, 32, 64).index(box_cols) + 1, box_cols, box_rows, 1
+    return tensor_map_encoder(context, encoding, *extents, 2 * stride, 2 * pitch)
 
 
 def tensor_map_encoder(
@@ -185,7 +189,7 @@ def tensor_map_encoder(
     rank = len(box)
     shape = [(ctypes.c_uint64 * rank)(*each[::-1]) for each in (sizes[:rank], sizes[rank:])]
     sides = [(ctypes.c_uint32 * rank)(*each) for each in (box, [1] * rank)]
-    rest = *shape, *sides, 0, swizzle, 0, 0
+    rest = *shape, *sides, 0, swizzle, 2, 0  # 2 is CU_TENSOR_MAP_L2_PROMOTION_L2_128B
 
     @lru_cache(128)  # a model has an address for each layer
     def encode(address: int) -> bytes:

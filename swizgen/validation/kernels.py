@@ -13,11 +13,13 @@ import numpy as np
 from swizgen.arch import VECTOR_BYTES
 from swizgen.arithmetic import Array, ceil_div
 from swizgen.errors import missing_extra_error
-from swizgen.kernels.plan import Call, Case, Operand, Plan
+from swizgen.kernels.call import Call, Operand
+from swizgen.kernels.plan import Case, Plan
 from swizgen.layout.dtypes import ARRAY_NAMES, DType
 from swizgen.runtime.device import Device
 
 _GUARD_BYTES = 4096
+BATCH = 3  # matrices, where a case has a batch
 
 # For each element size, a type that NumPy, CuPy and PyTorch all copy bit for bit.
 BITS_DTYPES = {1: "int8", 2: "int16", 4: "int32", 8: "int64", 16: "complex128"}
@@ -141,6 +143,7 @@ def random_inputs(call: Call, case: Case, integral: bool = False) -> dict[str, A
     for operand in call.inputs:
         dtype = numpy_dtype(operand.dtype)
         shape = tuple(dim if isinstance(dim, int) else sizes[dim] for dim in operand.shape)
+        shape = (BATCH, *shape) if f"{operand.name}_batch" in case.extras else shape
         if operand.optional and operand.name not in case.extras:
             continue
         if dtype.name not in _EPSILONS:
@@ -193,11 +196,11 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
 def _upload(device: Device, operand: Operand, values: Array, case: Case) -> tuple[Any, _Guarded]:
     """Copy `values` to the device, with the order and pitch that `case` gives. Gaps hold NaN."""
     by_columns = f"{operand.name}_by_columns" in case.extras
-    rows = stored = values.T if by_columns else values
+    rows = stored = values.swapaxes(-1, -2) if by_columns else values
     if f"{operand.name}_pitch" in case.extras:
         vector = operand.dtype.elements_in(VECTOR_BYTES)
-        gap = vector - rows.shape[1] % vector  # so that every row starts aligned
-        stored = np.pad(rows, ((0, 0), (0, gap)), constant_values=np.nan)
+        gap = vector - rows.shape[-1] % vector  # so that every row starts aligned
+        stored = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, gap)], constant_values=np.nan)
     guarded = _Guarded(device, np.ascontiguousarray(stored), case.input_skew)
     array = guarded.array[..., : rows.shape[-1]]
-    return array.T if by_columns else array, guarded
+    return array.swapaxes(-1, -2) if by_columns else array, guarded

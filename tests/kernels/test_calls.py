@@ -17,9 +17,11 @@ from swizgen.emit.render import _environment
 from swizgen.expr.evaluate import evaluate
 from swizgen.expr.printers import to_python
 from swizgen.kernels import DESIGNS
-from swizgen.kernels.plan import Call, Family, LaunchSpec, Operand, Plan, load_family
-from swizgen.runtime.arrays import bind_sizes, pitch_of
-from tests.support import CALLS, ROOT, numbers_of, python, run, tool
+from swizgen.kernels.call import Call, LaunchSpec, Operand
+from swizgen.kernels.plan import Family, Plan, load_family
+from swizgen.runtime.arrays import bind_sizes
+from swizgen.runtime.batches import pitch_of
+from tests.support import CALLS, ROOT, python, run, tool
 
 
 def plan_of(kernel, design=None, dtype="f32"):
@@ -45,12 +47,6 @@ def test_the_reference_of_convolve2d_is_scipys(image, taps):
     x, w = rng.standard_normal((2, *image)), rng.standard_normal(taps)
     expected = [signal.convolve2d(each, w, mode="same") for each in x]
     assert np.allclose(plan_of("convolve2d").reference(np, x, w), expected)
-
-
-def test_verify_reaches_every_entry_of_matmul():
-    plan = plan_of("matmul")
-    selected = (plan.call.select_launches(numbers_of(plan, case)) for case in plan.cases)
-    assert len({launch.entry for each in selected for _, launch in each}) == 8
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_indices_past_2_to_the_32(cupy):
         (lambda x: ops.matmul(x, x[:3]), r"b must have the shape \(4, 4\), not \(3, 4\)"),
         (lambda x: ops.matmul(x, x.astype("float16")), "b must be float32, not float16"),
         (lambda x: ops.matmul(x.astype("float64"), x), "bfloat16, not float64"),
-        (lambda x: ops.matmul(x[None], x), "a has 3 axes"),
+        (lambda x: ops.matmul(x[0, 0], x), "a has 0 axes"),
         (lambda x: ops.matmul(x, None), "b must be an array"),
         (lambda x: ops.matmul(x, x.get()), "not a numpy.ndarray"),
         (lambda x: ops.matmul(x, x, bias=x), "bias has 2 axes"),

@@ -62,7 +62,7 @@ def test_small_integers_are_exact_on_random_shapes_and_views(torch, normal):
         kernels.add(ops.explain_matmul(a, b, out).kernel)
         ops.matmul(a, b, out, bias=bias, relu=True)
         assert torch.equal(out, (a.double() @ b.double() + bias).relu().to(a.dtype)), (m, n, k)
-    assert len(kernels) == (4 if torch.cuda.get_device_capability() == (9, 0) else 1)
+    assert (len(kernels) > 4) == (torch.cuda.get_device_capability() == (9, 0))
 
 
 @pytest.mark.parametrize("n", [16, 15])
@@ -77,7 +77,7 @@ def test_nan_infinity_and_subnormals_go_where_arithmetic_takes_them(torch, norma
         )
 
 
-@pytest.mark.parametrize("side", [512, 4096])
+@pytest.mark.parametrize("side", [128, 512, 4096])
 def test_each_of_a_chain_waits_for_the_one_before_also_in_a_graph(torch, normal, side):
     """Hopper's launches overlap. Each reads the last result, and overwrites its input."""
     x, spare = normal(side, side), normal(side, side)
@@ -138,8 +138,8 @@ def test_the_choice_names_the_kernel_that_runs_and_the_reason(torch, hopper):
     x = torch.ones(4096, 4112, device="cuda", dtype=torch.float16)
     square, out = x[:, :4096], torch.zeros_like(x)[:, :4096]
     cases = [
-        ((square, square), "wgmma_128x256_paired", "", ()),
-        ((square[:16], square), "wgmma_64x256", "", ()),
+        ((square, square), "wgmma_128x256", "", ()),
+        ((square[:16], square), "wgmma_swapped", "", ()),
         ((x[:, 1:4097], square), "mma_128x128", "rows or columns of a", ()),
         ((square, square[:, :4095]), "mma_128x128", "rows of out", ()),
         ((x[:, 1:2049:2], square[:1024], out), "wgmma_128x256", "", ("a", "out")),
@@ -147,15 +147,16 @@ def test_the_choice_names_the_kernel_that_runs_and_the_reason(torch, hopper):
     ]
     for arrays, kernel, reason, copied in cases:
         choice = ops.explain_matmul(*arrays)
-        assert (choice.kernel, choice.copied) == (kernel, copied)
+        assert choice.kernel.startswith(kernel) and choice.copied == copied
         assert len(choice.reasons) == bool(reason) and reason in str(choice)
         assert not out.any()
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             ops.matmul(*arrays)
             out.zero_()
             torch.cuda.synchronize()
-        [ran] = [each.name for each in profile.events() if each.name.startswith("matmul_")]
-        assert ran.split("_", 2)[2].rpartition("_")[0] == kernel
+        ran, *reduce = [each.name for each in profile.events() if each.name.startswith("matmul_")]
+        assert ran.split("_", 2)[2].rpartition("_")[0] == choice.kernel
+        assert bool(reduce) == bool(choice.workspace_bytes)
     assert str(ops.explain_matmul(x[:0], x.T)) == "Nothing runs."
     with pytest.raises(InputError, match="must be on a GPU"):
         ops.explain_matmul(square.cpu(), square)

@@ -35,8 +35,10 @@ struct Array {
   }
 };
 
+// With an `entry`, one block of that is launched, and not what the launch function would choose.
 template <class Arguments>
-void matmul(const char* name, int m, int n, int k, bool a_turned, bool b_turned, int skew) {
+void matmul(const char* name, int m, int n, int k, bool a_turned, bool b_turned, int skew,
+            void (*entry)(Arguments) = nullptr) {
   Array<float> a(m * k, skew), b(k * n), bias(n), out(m * n, skew);
   std::vector<float> expected(m * n);
   for (int i = 0; i < m * n; ++i) {
@@ -47,18 +49,22 @@ void matmul(const char* name, int m, int n, int k, bool a_turned, bool b_turned,
     }
     expected[i] = total < 0 ? 0 : total;
   }
-  const Arguments p{a.device, b.device, bias.device, out.device, m, n, k,
-                    a_turned ? m : k, a_turned, b_turned ? k : n, b_turned, true};
-  require(launch(p) == cudaSuccess && out.equals(expected), name, "wrong result");
+  Arguments p{a.device, b.device, bias.device, out.device, m, n, k,
+              a_turned ? m : k, a_turned, b_turned ? k : n, b_turned, true};
+  const Array<float> workspace(1 << 16);
+  if (a_turned) p.workspace = workspace.device, p.workspace_bytes = 4 << 16;
+  if (entry) entry<<<1, 128>>>(p);
+  require((entry || launch(p) == cudaSuccess) && out.equals(expected), name, "wrong result");
 }
 
 template <class Arguments>
-void matmuls(const char* name, int slice) {
-  matmul<Arguments>(name, 128, 128, slice, false, false, 0);
+void matmuls(const char* name, int slice, void (*large)(Arguments)) {
+  matmul<Arguments>(name, 128, 128, slice, false, false, 0, large);
   for (int way = 0; way < 4 && !one_block; ++way) {
     matmul<Arguments>(name, 132, 20, 3 * slice + 4, way & 1, way & 2, 0);
     matmul<Arguments>(name, 3, 129, 2 * slice + 1, way & 1, way & 2, 0);
     matmul<Arguments>(name, 4, 4, 4, way & 1, way & 2, 1);
+    matmul<Arguments>(name, 5, 12, 40000, way & 1, way & 2, 0);
   }
 }
 
@@ -106,7 +112,7 @@ void sums(const char* name, int most_blocks, const In*, Out*) {
 int main(int argc, char** argv) {
   one_block = argc > 1 && std::strcmp(argv[1], "--one-block") == 0;
 #define DONE(k) std::printf("%s ok\n", #k);
-#define matmul_RUN(k) matmuls<k::Arguments>(#k, k::rows); DONE(k)
+#define matmul_RUN(k) matmuls<k::Arguments>(#k, k::rows, k::k##_multiply_101); DONE(k)
 #define convolve2d_RUN(k) convolves<k::Arguments>(#k, k::tall, k::wide); DONE(k)
 #define sum_RUN(k) sums<k::Arguments>(#k, k::most_blocks, k::Arguments{}.x, k::Arguments{}.out); DONE(k)
   RUN_ALL

@@ -47,6 +47,10 @@ ENTRIES = [
     "add_elements",
     "mma_128x128_101",
     "wgmma_128x256_paired_10",
+    "wgmma_swapped_128x64_10",
+    "simt_32x32_10",
+    "simt_16x128_01",
+    "simt_128x32_11",
 ]
 PLAIN = {"m": 128, "n": 128, "bias": 0, "relu": 0, "out": 4096}
 
@@ -132,8 +136,27 @@ def test_each_slice_and_each_result_of_the_portable_matmul_takes_the_planned_wav
 @pytest.mark.parametrize("name", TENSOR_CORE_MATMULS)
 def test_each_tile_that_the_hopper_matmul_stores_takes_the_planned_wavefronts(built, name):
     program, emitted = built
-    launch = {"block": 384, "args": {"m": 256, "n": 7 * 64, "k": 512}}
+    launch = {"block": 384, "args": {"m": 256, "n": 7 * 64, "k": 512, "batch": 0}}
     trace = trace_launch(program.load_kernel(f"{name}_wgmma_128x256_paired_10"), launch, grid=2)
     planned = [each for each in emitted[name].accesses if each.op == "stmatrix.x4"]
     assert costs(trace.accesses) == costs(planned * 2 * 7)
     assert any("TMA, wgmma, mbarriers" in note for note in trace.notes)
+
+
+@pytest.mark.parametrize(
+    ("entry", "block", "splits", "ops"),
+    [
+        ("f32_simt_32x32_10", 128, 1, {"ld", "st"}),
+        ("f32_simt_16x128_01", 128, 1, {"ld", "st"}),
+        ("f32_simt_128x32_11", 128, 1, {"ld", "st"}),
+        ("bf16_wgmma_swapped_128x64_10", 160, 1, {"stmatrix.x4.trans"}),
+        ("bf16_wgmma_swapped_128x64_10", 160, 2, {"ld", "st"}),
+    ],
+)
+def test_the_matmuls_other_tiles_have_no_conflicts(built, entry, block, splits, ops):
+    sizes = {"k": 128, "a_pitch": 128, "b_pitch": 128, "a": 8192, "b": 2**20, "batch": 0}
+    launch = {"block": block, "args": PLAIN | sizes}
+    trace = trace_launch(built[0].load_kernel(f"matmul_{entry}"), launch, grid=(1, splits))
+    accesses = [each for each in trace.accesses if not each.op.startswith("cp.async")]
+    assert {each.op for each in accesses} == ops
+    assert all(each.wavefronts == each.ideal for each in accesses)

@@ -5,9 +5,10 @@ it is also the box of a tensor map. Accesses are declared for row-major operands
 ones make the same accesses.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from math import gcd, prod
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,15 +25,16 @@ from swizgen.kernels.matmul.common import (
     K_MAJOR,
     OUTER_EXTENTS,
     PITCHED,
-    PLAIN,
     REDUCE_PARAMETERS,
+    TILE_GRID,
+    Kernel,
     access,
     cases_of,
     make_call,
     reference,
 )
-from swizgen.kernels.matmul.cost import Candidate
-from swizgen.kernels.plan import Family, Plan
+from swizgen.kernels.matmul.cost import HEIGHT_STEP, Split, Traits
+from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.layout.dtypes import DType, parse_dtype
 from swizgen.layout.tma import Mode, tma_layout
 
@@ -43,6 +45,7 @@ MMA_MIN_ARCH = 80
 _DIM = 64  # of a square tile. Each warp computes one tile of the result
 _MMA_TILES = (2, 2)  # in a block tile, along M and along N
 _MMA_SLOTS = 3  # K-slices in shared memory
+_WORKSPACE_SPLITS = Split(), Split(fill=1), Split(fill=2)
 _MMA_THREADS, _MMA_STAGES = WARP * prod(_MMA_TILES), _MMA_SLOTS * sum(_MMA_TILES)
 
 
@@ -69,29 +72,30 @@ def _mma_tile(description: Description) -> Description:
     )
 
 
-def _mma_candidate() -> Candidate:
+def _mma_kernel() -> Kernel:
     height, width = (_DIM * count for count in _MMA_TILES)
     launch = LaunchSpec(
         f"mma_{height}x{width}",
-        (),
+        TILE_GRID,
         _MMA_THREADS,
         K_MAJOR | {"aligned": "is_aligned"},
         stages=_MMA_STAGES,
         min_blocks_per_sm=2,
         min_arch=MMA_MIN_ARCH,
+        pdl=True,
     )
-    return Candidate(launch, height, width, _DIM, resident=2, max_cluster=1)
+    return Kernel(launch, Traits(height, width, _DIM, resident=2))
 
 
 def plan_mma(family: Family, description: Description) -> Plan:
-    dtype, candidate = description.element, _mma_candidate()
-    parameters = {"mma_kernel": candidate.launch.kernel, "block_tile": _MMA_TILES}
-    parameters |= {"slots": _MMA_SLOTS, **REDUCE_PARAMETERS}
+    dtype, kernel = description.element, _mma_kernel()
+    parameters = {"mma_kernel": kernel.launch.kernel, "block_tile": _MMA_TILES, **REDUCE_PARAMETERS}
+    parameters["slots"] = _MMA_SLOTS
     # The shapes are just below and above a vector, a tile and a block tile, and wrap the pipeline.
     shapes = [(1, 1, 1), (8, 8, 8), (128, 128, 64), (136, 120, 456), (127, 257, 63)]
     shapes += [(3, 136, 1001), (1096, 264, 40), (5, 8, 0)]
     cases = *cases_of(shapes), *cases_of(shapes[3:6], BATCHES), *EMPTY_CASES
-    call = make_call(dtype, [candidate])
+    call = make_call(dtype, [kernel], _WORKSPACE_SPLITS)
     return Plan(family, "mma", _mma_tile(description), parameters, cases, dtype, reference, call)
 
 
@@ -102,23 +106,22 @@ _MAX_TILES_N = 4  # across a block tile, for wgmma's largest N of 256
 _WGMMA_STAGES = (
     28  # all that fit: four K-slices of the largest block tile, and two for each consumer
 )
-_ROW_BYTES = 2 * _DIM
 _MAX_EXTENT = 2**30  # so that TMA's coordinates fit in an int, even a little past the edge
 
 
-def _tensor_maps(a_box: tuple[str, str] = (str(_DIM), str(_DIM))) -> tuple[TensorMapSpec, ...]:
-    """An operand that is broadcast has a map of one matrix."""
-    square = str(_DIM), str(_DIM)
+def _tensor_maps(boxes: Mapping[str, tuple[str, str]] = {}) -> tuple[TensorMapSpec, ...]:
+    """By default a box is a tile. An operand that is broadcast has a map of one matrix."""
+    boxes = dict.fromkeys(("a", "b", "out"), (str(_DIM), str(_DIM))) | dict(boxes)
     inputs = (
         TensorMapSpec(
             x,
             (f"{x}_batch_stride ? matrices : 1", OUTER_EXTENTS[x], INNER_EXTENTS[x]),
             (f"{x}_batch_stride ? {x}_batch_stride : {x}_pitch", f"{x}_pitch"),
-            box,
+            boxes[x],
         )
-        for x, box in (("a", a_box), ("b", square))
+        for x in "ab"
     )
-    return (*inputs, TensorMapSpec("out", ("matrices", "m", "n"), ("m * n", "n"), square))
+    return (*inputs, TensorMapSpec("out", ("matrices", "m", "n"), ("m * n", "n"), boxes["out"]))
 
 
 class _Persistent(NamedTuple):
@@ -133,7 +136,7 @@ class _Persistent(NamedTuple):
         return f"wgmma_{self.tiles_m * _DIM}x{_MAX_TILES_N * _DIM}{suffix}"
 
     @property
-    def candidate(self) -> Candidate:
+    def kernel(self) -> Kernel:
         """The grid fills the GPU, unless the result has too few tiles."""
         rows = f"matrices * {ceil_div_text('m', self.tiles_m * self.cluster * _DIM)}"
         most = f"{rows} * {ceil_div_text('n', _DIM)}"
@@ -150,46 +153,71 @@ class _Persistent(NamedTuple):
             pdl=True,
             tensor_maps=_tensor_maps(),
         )
-        return Candidate(launch, self.tiles_m * _DIM, _MAX_TILES_N * _DIM, _DIM, 1, 1, False)
+        sizes = self.tiles_m * _DIM, _MAX_TILES_N * _DIM, _DIM
+        traits = Traits(*sizes, resident=1, paired=self.cluster - 1, adapts_width=1, takes_tma=1)
+        return Kernel(launch, traits)
 
 
 class _Swapped(NamedTuple):
-    """A swapped kernel has one block tile, and a consumer warpgroup for each tile across it."""
+    """A swapped kernel has a consumer warpgroup for each tile across, and adapts its height."""
 
-    height: int
+    max_height: int
     consumers: int
+    resident: int  # blocks on an SM, which limits the registers and the shared memory
 
     @property
     def name(self) -> str:
-        return f"wgmma_swapped_{self.height}x{self.consumers * _DIM}"
+        return f"wgmma_swapped_{self.max_height}x{self.consumers * _DIM}"
 
     @property
-    def candidate(self) -> Candidate:
-        """The launch gives the block its share of the SM's shared memory, and it fills that with slots."""
-        width, narrow = self.consumers * _DIM, gcd(self.height, _DIM)
-        a_box = f"a_by_columns ? {_DIM} : {self.height}", f"a_by_columns ? {narrow} : {_DIM}"
+    def kernel(self) -> Kernel:
+        a_cols = f"a_by_columns && height <= {_DIM // 2} ? height : {_DIM}"
+        boxes = {
+            "a": (f"(a_by_columns ? {_DIM} : height) / cluster_n", a_cols),
+            "b": (f"{_DIM} / cluster_m", str(_DIM)),
+            "out": ("height", str(_DIM)),
+        }
         launch = LaunchSpec(
             self.name,
-            (),
+            ("count_m", "splits", "matrices * count_n"),
             _WARPGROUP * self.consumers + WARP,
             K_MAJOR,
-            shared_bytes="(228 / resident - 2) / 2 * 2048 - (resident == 1) * 2048",
-            cluster_y="cluster",
-            min_blocks_per_sm=2 if self.height <= 128 else 1,
+            stages=_WGMMA_STAGES // self.resident,
+            cluster_dims=("cluster_m", "cluster_k", "cluster_n"),
+            min_blocks_per_sm=self.resident,
             pdl=True,
-            tensor_maps=_tensor_maps(a_box),
+            tensor_maps=_tensor_maps(boxes),
         )
-        return Candidate(launch, self.height, width, _DIM, 1)
+        sizes = self.max_height, self.consumers * _DIM, _DIM, self.resident
+        return Kernel(launch, Traits(*sizes, max_cluster=8, adapts_height=1, takes_tma=1))
 
 
 _PERSISTENT = _Persistent(1), _Persistent(2), _Persistent(2, cluster=2)
-_SWAPPED = tuple(_Swapped(h, 1) for h in (16, 32, 64, 96, 128, 192)) + tuple(
-    _Swapped(h, 2) for h in (16, 32, 64, 96, 128, 160, 192, 256)
+_SWAPPED = (
+    _Swapped(128, 1, 2),
+    _Swapped(32, 2, 3),
+    _Swapped(128, 2, 2),
+    _Swapped(256, 2, 1),
+    _Swapped(192, 3, 1),
+    _Swapped(96, 5, 1),
+)
+_SPLITS = (
+    *_WORKSPACE_SPLITS,
+    *(Split(cluster_k=size) for size in (2, 4, 8)),
+    Split(cluster_k=4, fill=1),
+    Split(cluster_m=2),
+    *(Split(cluster_n=2, cluster_k=size) for size in (1, 2)),
+    *(
+        Split(cluster_m, cluster_k, cluster_n, fill)
+        for cluster_m, cluster_n in ((2, 2), (4, 1))
+        for cluster_k, fill in ((1, 0), (2, 0), (1, 1))
+    ),
 )
 
 _TERMS = {
     **{
-        f"{x}_suits_tma": f"({x}_skew | ({x}_pitch | {x}_batch_stride) % 8) == 0 && {x}_pitch >= {extent}"
+        f"{x}_suits_tma": f"{x}_skew == 0 && ({x}_pitch | {x}_batch_stride) % 8 == 0"
+        f" && {x}_pitch >= {extent}"
         for x, extent in INNER_EXTENTS.items()
     },
     "out_suits_tma": "out_skew == 0 && n % 8 == 0",
@@ -215,6 +243,13 @@ def _wgmma_tile(description: Description) -> Description:
         access(
             "write result", "stmatrix.x4", "warp * 16 + lane % 16", "n + lane / 16 * 8", n=by_16
         ),
+        access(
+            "write swapped result",
+            "stmatrix.x4.trans",
+            "m + lane / 16 * 8 + lane % 8",
+            "warp * 16 + lane / 8 % 2 * 8",
+            m=by_16,
+        ),
         *(replace(each, name=f"mma: {each.name}") for each in mma.accesses),
     )
     return replace(mma, stages=_WGMMA_STAGES, accesses=accesses)
@@ -238,16 +273,19 @@ def _other_tiles(dtype: DType) -> dict[str, Description]:
 
 def plan_wgmma(family: Family, description: Description) -> Plan:
     mma, dtype = plan_mma(family, description), description.element
-    widths = {*range(_DIM, _MAX_TILES_N * _DIM + 1, _DIM), *(each.height for each in _SWAPPED)}
-    parameters = {**mma.parameters, "max_tiles_n": _MAX_TILES_N, "wgmma_widths": sorted(widths)}
-    parameters |= {"persistent": _PERSISTENT, "swapped": _SWAPPED}
-    candidates = [*(each.candidate for each in (*_PERSISTENT, *_SWAPPED)), _mma_candidate()]
-    call = replace(make_call(dtype, candidates, _TERMS), reasons=_REASONS, mapped=("a", "b", "out"))
+    widths = range(HEIGHT_STEP, _MAX_TILES_N * _DIM + 1, HEIGHT_STEP)
+    parameters = {**mma.parameters, "max_tiles_n": _MAX_TILES_N, "wgmma_widths": widths}
+    parameters |= {"persistent": _PERSISTENT, "swapped": _SWAPPED, "height_step": HEIGHT_STEP}
+    kernels = [*(each.kernel for each in (*_PERSISTENT, *_SWAPPED)), _mma_kernel()]
+    call = replace(
+        make_call(dtype, kernels, _SPLITS, _TERMS), reasons=_REASONS, mapped=("a", "b", "out")
+    )
 
-    # On an H100 these reach each variant with block tiles of each width, in one wave and in more.
-    shapes = [(40, 13000, 72), (56, 30000, 8), (1104, 528, 592), (1100, 1032, 457)]
-    large = [(8, 34000, 8), (1168, 2064, 16), (1040, 6032, 80), (1160, 2056, 72), (1160, 6024, 136)]
-    cases = *mma.cases, *cases_of(shapes, (PLAIN, PITCHED)), *cases_of(large, (PLAIN,))
+    # On an H100 these reach each kernel, and each kind of cluster.
+    large = [(1360, 2240, 192), (200, 18208, 8), (184, 17232, 32)]
+    rest = [(8, 16, 784), (216, 568, 456), (16, 24, 18440), (8, 16, 19696)]
+    rest += [(16, 24, 776), (16, 128, 200), (8, 16, 8), (536, 6400, 1088)]
+    cases = *mma.cases, *cases_of(large, (PITCHED,)), *map(Case, (*large, *rest))
     tile, others = _wgmma_tile(description), _other_tiles(dtype)
     return Plan(
         family, "wgmma", tile, parameters, cases, dtype, reference, call, other_tiles=others

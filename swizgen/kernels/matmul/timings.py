@@ -1,0 +1,90 @@
+"""The cost model's constants. `python -m benchmarks.calibrate` measures and rewrites them.
+
+A time is in picoseconds, a rate in femtoseconds an element or a byte on one SM, and the rest are
+percentages.
+"""
+
+from typing import NamedTuple
+
+
+class KernelTimes(NamedTuple):
+    start_time: int  # of a launch
+    wave_time: int  # of a block's prologue and epilogue
+    slice_time: int  # for which a K-slice keeps the SM busy, whatever its size
+    stall_time: int  # for which it waits, while the SM's other blocks may run
+    math_rate: int  # for each result, in each K-slice
+    load_rate: int  # for each element of a K-slice
+    store_rate: int  # for each result
+    unaligned_rate: int  # for each element that is loaded, if they cannot move as vectors
+
+
+KERNEL_TIMES = {
+    "mma_128x128": KernelTimes(323000, 2230000, 29300, 3210000, 21900, 8000, 54200, 13000),
+    "multiply": KernelTimes(21200, 2710000, 15400, 1070000, 4870, 14000, 52100, 47500),
+    "simt_16x128": KernelTimes(707000, 2100000, 20200, 552000, 112000, 14000, 34800, 46700),
+    "simt_16x32": KernelTimes(640000, 1290000, 20400, 198000, 340000, 14000, 465000, 34300),
+    "simt_32x128": KernelTimes(858000, 2410000, 19800, 1300000, 72700, 14000, 39900, 49100),
+    "simt_32x32": KernelTimes(594000, 1240000, 20000, 406000, 302000, 14000, 192000, 32600),
+    "simt_128x32": KernelTimes(1910000, 1630000, 19700, 1280000, 86200, 14000, 35200, 46800),
+    "simt_4x128": KernelTimes(482000, 483000, 21900, 291000, 220000, 14000, 804000, 49500),
+    "simt_4x32": KernelTimes(692000, 732000, 21100, 201000, 338000, 14000, 2830000, 31700),
+    "simt_64x128": KernelTimes(3310000, 1490000, 20000, 745000, 153000, 14000, 9730, 34800),
+    "simt_64x64": KernelTimes(1210000, 1240000, 20000, 658000, 140000, 14000, 60400, 38300),
+    "simt_8x128": KernelTimes(793000, 1120000, 20500, 295000, 179000, 14000, 206000, 80500),
+    "simt_8x32": KernelTimes(819000, 880000, 20900, 195000, 355000, 14000, 1240000, 35500),
+    "wgmma_128x256": KernelTimes(1720000, 1090000, 156000, 156000, 10300, 8000, 17600, 20000),
+    "wgmma_128x256_paired": KernelTimes(2630000, 612000, 87500, 87500, 10600, 8000, 16400, 20000),
+    "wgmma_64x256": KernelTimes(1500000, 634000, 24100, 24100, 47900, 8000, 7280, 20000),
+    "wgmma_swapped_128x128": KernelTimes(355000, 1370000, 22300, 20200, 23500, 21700, 30600, 20000),
+    "wgmma_swapped_32x128": KernelTimes(70300, 970000, 27000, 75200, 20000, 22800, 66300, 20000),
+    "wgmma_swapped_128x64": KernelTimes(413000, 1190000, 119000, 21400, 10900, 8000, 73300, 20000),
+    "wgmma_swapped_192x192": KernelTimes(404000, 2060000, 1380, 64600, 16800, 18800, 51100, 20000),
+    "wgmma_swapped_256x128": KernelTimes(225000, 1900000, 1120, 131000, 13300, 13100, 62400, 20000),
+    "wgmma_swapped_96x320": KernelTimes(147000, 2980000, 172000, 187000, 7360, 12000, 56100, 20000),
+}
+
+# What the kernels share, by the size of their elements.
+SHARED_TIMES = {
+    2: {
+        "crowding": 2,
+        "reread_rate": 560,
+        "crowded_reduce_time": 2330000,
+        "l2_rate": 25500,
+        "dram_rate": 37500,
+        "split_sectors": 177,
+        "split_lines": 141,
+        "memory_overlap": 36,
+        "overlap": 29,
+        "split_store_rate": 19000,
+        "multicast_time": 269000,
+        "cluster_time": 937000,
+        "rank_time": 76600,
+        "cluster_rate": 68100,
+        "reduce_time": 1190000,
+        "part_time": 217000,
+        "workspace_rate": 143000,
+        "cached_bytes": 2920000,
+        "partly_cached_bytes": 51500000,
+    },
+    4: {
+        "crowding": 0,
+        "reread_rate": 992,
+        "crowded_reduce_time": 607000,
+        "l2_rate": 17000,
+        "dram_rate": 37800,
+        "split_sectors": 252,
+        "split_lines": 192,
+        "memory_overlap": 17,
+        "overlap": 29,
+        "split_store_rate": 2430,
+        "multicast_time": 150000,
+        "cluster_time": 848000,
+        "rank_time": 10300,
+        "cluster_rate": 27500,
+        "reduce_time": 1580000,
+        "part_time": 271000,
+        "workspace_rate": 41700,
+        "cached_bytes": 31800000,
+        "partly_cached_bytes": 13400000,
+    },
+}
