@@ -9,6 +9,7 @@ for name in (
     "small",
     "model",
     "tensor_cores",
+    "shapes",
     "compute",
     "emitted",
     "copies",

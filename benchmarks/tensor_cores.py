@@ -3,29 +3,22 @@
 from collections.abc import Callable
 from functools import partial
 from statistics import geometric_mean
-from typing import NamedTuple
+from typing import Any
 
 import torch
 
 from benchmarks.compute import figures, row
 from benchmarks.markers import rewrite, table
+from benchmarks.problems import Problem, capture_graph
 from swizgen import ops
+from swizgen.description.reader import read_description
+from swizgen.emit.build import build
+from swizgen.emit.targets import render_files
 from swizgen.runtime.device import ROUNDS, current_device, median_seconds
+from swizgen.validation.launchers import import_triton
 
 SUSTAINED_SECONDS = 0.3  # long enough for the clock to settle at what the power limit allows
 GRAPHED = 10
-
-
-class Problem(NamedTuple):
-    """The default is a linear layer: A is row-major, and the weights B are column-major."""
-
-    title: str
-    m: int
-    n: int
-    k: int
-    a_by_columns: bool = False
-    b_by_columns: bool = True
-    dtype: torch.dtype = torch.bfloat16
 
 
 CUBES = [
@@ -55,25 +48,17 @@ HARD = [
     Problem("Rows that split sectors", 1024, 1024, 4104),
     Problem("GPT-2's 50,257 logits", 4096, 50257, 768),
     Problem("Nothing aligned", 4095, 4097, 4099),
+    Problem("Small, and nothing aligned", 3, 169, 329),
 ]
 
 
-def capture_graph(call: Callable[[], object], count: int) -> Callable[[], None]:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(count):
-            call()
-    return graph.replay
-
-
-def measure(problem: Problem, sustained: bool = False) -> tuple[list[str], float]:
+def measure(
+    problem: Problem, sustained: bool = False, matmul: Callable[..., Any] = ops.matmul
+) -> tuple[list[str], float]:
     """Return a row of a table, and the throughput relative to cuBLAS's, both called from Python."""
-    title, m, n, k, a_by_columns, b_by_columns, dtype = problem
-    normal = partial(torch.randn, device="cuda", dtype=dtype)
-    a = normal(k, m).T if a_by_columns else normal(m, k)
-    b = normal(n, k).T if b_by_columns else normal(k, n)
-    out, exact = normal(m, n), a.double() @ b.double()
-    calls = [partial(ops.matmul, a, b, out), partial(torch.matmul, a, b, out=out)]
+    title, (a, b, out) = problem.title, problem.random_arrays()
+    exact = a.double() @ b.double()
+    calls = [partial(matmul, a, b, out), partial(torch.matmul, a, b, out=out)]
     errors = [(call().double() - exact).norm().item() for call in calls]
     if not errors[0] < 10 * errors[1]:
         raise SystemExit(f"{title} gave a wrong result.")
@@ -87,15 +72,22 @@ def measure(problem: Problem, sustained: bool = False) -> tuple[list[str], float
     for count, rounds in runs:
         graphs = median_seconds(device, [capture_graph(call, count) for call in calls], rounds)
         ratios.append(graphs[1] / graphs[0])
-    cells = [title, "\N{MULTIPLICATION SIGN}".join(map(str, (m, n, k)))]
-    cells += [f"`{ops.explain_matmul(a, b, out).kernel}`"]
-    cells += [f"{2e-12 * m * n * k / seconds:.0f}" for seconds in (ours, theirs)]
+    kernel = f"`{ops.explain_matmul(a, b, out).kernel}`" if matmul is ops.matmul else "Gluon"
+    cells = [title, problem.shape, kernel]
+    cells += [f"{1e-12 * problem.flops / seconds:.0f}" for seconds in (ours, theirs)]
     cells += [f"**{ratios[0]:.3f}**", *(f"{ratio:.3f}" for ratio in ratios[1:])]
     return [*cells, f"{errors[0] / errors[1]:.2f}"], ratios[0]
 
 
-def figures_for(problems: list[Problem], sustained: bool = False) -> tuple[str, float]:
-    lines, ratios = zip(*(measure(each, sustained) for each in problems), strict=True)
+def measure_gluon(problem: Problem) -> tuple[list[str], float]:
+    built = build(read_description(kernel="matmul", dtype="bf16"))
+    [(name, text)] = render_files(built, "triton", current_device().arch).items()
+    with import_triton(name.removesuffix(".py"), text) as module:
+        return measure(problem, True, module.matmul)
+
+
+def figures_for(rows: list[tuple[list[str], float]], sustained: bool = False) -> tuple[str, float]:
+    lines, ratios = zip(*rows, strict=True)
     header = ["", "M, N and K", "kernel", "swizgen, TFLOP/s", "cuBLAS, TFLOP/s", "swizgen ÷ cuBLAS"]
     header += ["in a graph", "sustained"] if sustained else ["in a graph"]
     return table([*header, "error ÷ cuBLAS's"], lines), geometric_mean(ratios)
@@ -103,8 +95,11 @@ def figures_for(problems: list[Problem], sustained: bool = False) -> tuple[str, 
 
 def main() -> None:
     torch.manual_seed(0)
-    (cubes, _), (transformers, mean) = figures_for(CUBES, True), figures_for(TRANSFORMERS)
-    hard, _ = figures_for(HARD)
+    cubes, _ = figures_for(
+        [*(measure(each, True) for each in CUBES), measure_gluon(CUBES[0])], True
+    )
+    transformers, mean = figures_for(list(map(measure, TRANSFORMERS)))
+    hard, _ = figures_for(list(map(measure, HARD)))
     sizes = ("4096x4096x4096", "8192x8192x8192")
     portable = [row(size, kernel="matmul", dtype="f16", design="mma", size=size) for size in sizes]
     summary = f"As a geometric mean, swizgen has **{mean:.3f}** times the throughput of cuBLAS."
