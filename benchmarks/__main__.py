@@ -9,7 +9,7 @@ for name in (
     "small",
     "model",
     "tensor_cores",
-    "shapes",
+    "random_matmuls",
     "compute",
     "emitted",
     "copies",

@@ -2,7 +2,7 @@
 
     python -m benchmarks.calibrate bfloat16 bfloat16.jsonl
 
-These shapes are never those of `benchmarks.shapes`, which judges the result.
+These shapes are never those of `benchmarks.random_matmuls`, which judges the result.
 """
 
 import argparse

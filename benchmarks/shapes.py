@@ -1,117 +1,105 @@
-"""Times the matmul against cuBLAS on random shapes, and rewrites its tables in the docs."""
+"""The problems that the permute benchmarks time."""
 
-import os
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable
-from functools import partial
-from itertools import cycle, islice
-from statistics import geometric_mean, median
+import math
+import random
 from typing import NamedTuple
 
-import torch
 
-from benchmarks.markers import rewrite, table
-from benchmarks.problems import Problem, capture_graph, random_problems
-from swizgen import ops
-from swizgen.arithmetic import ceil_div
-from swizgen.runtime.device import current_device, median_seconds
+class Case(NamedTuple):
+    size: int  # bytes in an element
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
 
-SEED, COUNT = 2027, 64  # the cost model is fitted to shapes from another seed
-DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
-GRAPH_SECONDS, MAX_GRAPHED = 1e-3, 20
-COLD_BYTES = 150 << 20  # of operands to go through, before any is used again: three times L2
-ROUNDS = 5
+    @property
+    def problem(self) -> str:
+        shape = "\N{MULTIPLICATION SIGN}".join(map(str, self.shape))
+        return f"{shape}, ({','.join(map(str, self.axes))})"
 
-FIRST_CALL = """
-import sys, time, torch
-a = torch.ones(int(sys.argv[2]), int(sys.argv[3]), device="cuda", dtype=eval(sys.argv[1]))
-start = time.perf_counter()
-from swizgen import ops
-ops.matmul(a, a.T)
-print(time.perf_counter() - start)
-"""
+    def __str__(self) -> str:
+        return f"{self.size} B, {self.problem}"
 
 
-class Result(NamedTuple):
-    """Throughputs and the error are ratios to cuBLAS's."""
+CASES = [
+    Case(4, (8192, 8192), (1, 0)),
+    Case(4, (16384, 16384), (1, 0)),
+    Case(2, (16384, 16384), (1, 0)),
+    Case(1, (16384, 16384), (1, 0)),
+    Case(8, (8192, 8192), (1, 0)),
+    Case(4, (8191, 8193), (1, 0)),
+    Case(2, (16383, 16385), (1, 0)),
+    Case(1, (16383, 16385), (1, 0)),
+    Case(2, (50257, 4096), (1, 0)),
+    Case(4, (16777216, 3), (1, 0)),
+    Case(4, (3, 16777216), (1, 0)),
+    Case(2, (256, 256, 56, 56), (0, 2, 3, 1)),
+    Case(2, (1024, 7, 7, 2048), (0, 3, 1, 2)),
+    Case(1, (128, 1080, 960, 3), (0, 3, 1, 2)),
+    Case(2, (16, 4096, 32, 128), (0, 2, 1, 3)),
+    Case(2, (16, 4096, 32, 128), (0, 2, 3, 1)),
+    Case(4, (96, 96, 96, 96), (3, 2, 1, 0)),
+    Case(4, (32, 15, 15, 32, 15, 15), (5, 3, 1, 4, 0, 2)),
+]
 
-    problem: Problem
-    kernel: str | None
-    cublas_seconds: float
-    graphed: float
-    cold: float
-    eager: float
-    error: float
+# Permutes that models make, of 1 to 50 MB.
+SMALL = {
+    "GPT-2, split heads": Case(2, (1, 1024, 12, 64), (0, 2, 1, 3)),
+    "Llama, split heads": Case(2, (1, 1536, 32, 128), (0, 2, 1, 3)),
+    "Llama, merge heads": Case(2, (1, 32, 4096, 128), (0, 2, 1, 3)),
+    "BERT, keys transposed": Case(2, (8, 512, 12, 64), (0, 2, 3, 1)),
+    "ViT, packed QKV": Case(2, (8, 197, 3, 12, 64), (2, 0, 3, 1, 4)),
+    "ViT, keys transposed": Case(2, (16, 197, 12, 64), (0, 2, 3, 1)),
+    "ViT, patches of 16": Case(2, (32, 3, 14, 16, 14, 16), (0, 2, 4, 1, 3, 5)),
+    "CLIP, patches of 14": Case(2, (8, 3, 24, 14, 24, 14), (0, 2, 4, 1, 3, 5)),
+    "Swin, windows": Case(2, (8, 8, 7, 8, 7, 96), (0, 1, 3, 2, 4, 5)),
+    "Swin, heads": Case(2, (256, 49, 3, 32), (0, 2, 1, 3)),
+    "1080p frames to planes": Case(1, (2, 1080, 1920, 3), (0, 3, 1, 2)),
+    "720p planes to a frame": Case(1, (1, 3, 720, 1280), (0, 2, 3, 1)),
+    "ImageNet batch to planes": Case(1, (32, 224, 224, 3), (0, 3, 1, 2)),
+    "Inception batch to planes": Case(1, (16, 299, 299, 3), (0, 3, 1, 2)),
+    "Float images to channels last": Case(4, (8, 3, 256, 256), (0, 2, 3, 1)),
+    "ResNet stage 1 to channels last": Case(2, (16, 256, 56, 56), (0, 2, 3, 1)),
+    "ResNet stage 3 to channels last": Case(2, (16, 1024, 14, 14), (0, 2, 3, 1)),
+    "ResNet stage 4 to channels first": Case(2, (32, 7, 7, 2048), (0, 3, 1, 2)),
+    "Pixel shuffle": Case(2, (1, 64, 2, 2, 180, 320), (0, 1, 4, 2, 5, 3)),
+    "YOLOv8 head": Case(4, (2, 84, 8400), (0, 2, 1)),
+    "Whisper spectrograms": Case(4, (4, 128, 3000), (0, 2, 1)),
+    "Convolution weights": Case(4, (512, 512, 3, 3), (0, 2, 3, 1)),
+    "Linear weights": Case(2, (3072, 768), (1, 0)),
+    "int8 weights": Case(1, (4096, 11008), (1, 0)),
+    "Point cloud": Case(4, (16, 16384, 3), (0, 2, 1)),
+}
 
-
-def measure(problem: Problem) -> Result:
-    a, b, out = problem.random_arrays()
-    exact, found = a.double() @ b.double(), ops.matmul(a, b, out).clone()
-    error = torch.dist(found.double(), exact) / torch.dist((a @ b).double(), exact)
-    if not (error < 10 and torch.equal(found, ops.matmul(a, b, out.fill_(torch.nan)))):
-        raise SystemExit(f"{problem} gave a wrong result, or two different ones.")
-    del exact, found
-
-    def compare(operands: list[tuple[torch.Tensor, torch.Tensor]], count: int) -> list[float]:
-        def graph(matmul: Callable[..., object]) -> Callable[[], None]:
-            pairs = cycle(operands)
-            return capture_graph(lambda: matmul(*next(pairs), out=out), count)
-
-        graphs = [graph(ops.matmul), graph(torch.matmul)]
-        return [seconds / count for seconds in median_seconds(current_device(), graphs, ROUNDS)]
-
-    calls = [partial(matmul, a, b, out=out) for matmul in (ops.matmul, torch.matmul)]
-    eager = median_seconds(current_device(), calls, 3)
-    warm = cold = compare([(a, b)], min(int(GRAPH_SECONDS / min(eager)) + 1, MAX_GRAPHED))
-    if (copies := ceil_div(COLD_BYTES, a.nbytes + b.nbytes)) > 1:
-        cold = compare([(a.clone(), b.clone()) for _ in range(copies)], copies)
-    ratios = (theirs / ours for ours, theirs in (warm, cold, eager))
-    return Result(problem, ops.explain_matmul(a, b, out).kernel, warm[1], *ratios, error.item())
-
-
-def first_call_seconds(dtype: torch.dtype, side: int, k: int) -> float:
-    """Return the time to import `ops` and make one call, with nothing in the cache."""
-    with tempfile.TemporaryDirectory() as cache:
-        command = [sys.executable, "-c", FIRST_CALL, str(dtype), str(side), str(k)]
-        environment = os.environ | {"SWIZGEN_CACHE_DIR": cache}
-        return float(subprocess.check_output(command, env=environment))
-
-
-def summary_row(name: str, results: list[Result]) -> list[str]:
-    cells = [f"`{name}`"]
-    for field in ("graphed", "cold", "eager"):
-        ratios = [getattr(each, field) for each in results]
-        cells.append(f"**{geometric_mean(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})")
-    errors = [each.error for each in results]
-    first = max(first_call_seconds(DTYPES[name], *size) for size in ((4096, 4096), (256, 65536)))
-    return [*cells, f"{median(errors):.2f}, at most {max(errors):.2f}", f"{first:.1f} s"]
-
-
-def main() -> None:
-    torch.manual_seed(0)
-    summaries, slowest = [], []
-    for name, dtype in DTYPES.items():
-        results = list(map(measure, islice(random_problems(SEED, dtype), COUNT)))
-        summaries.append(summary_row(name, results))
-        for each in sorted(results, key=lambda result: result.graphed)[:4]:
-            order = "column-major" if each.problem.b_by_columns else "row-major"
-            figures = f"{each.cublas_seconds * 1e6:,.1f}", f"{each.graphed:.2f}", f"{each.cold:.2f}"
-            slowest.append([f"`{name}`", each.problem.shape, order, f"`{each.kernel}`", *figures])
-    ways = ["in a graph", "in a graph, from DRAM"]
-    rewrite(
-        {
-            "shapes device": f"One {current_device().name}, with PyTorch {torch.__version__}.",
-            "shapes": table(
-                ["", *ways, "from Python", "error ÷ cuBLAS's", "first call"], summaries
-            ),
-            "shapes slowest": table(
-                ["", "M, N and K", "B", "kernel", "cuBLAS, µs", *ways], slowest
-            ),
-        }
-    )
+# The type, the type converted to, a scale, the shape and the axes.
+FUSED = [
+    ("float32", "float32", None, (2**28,), (0,)),
+    ("uint8", "uint8", None, (2**29 + 3,), (0,)),
+    ("float32", "bfloat16", None, (2**28,), (0,)),
+    ("float32", "float16", None, (16384, 8192), (1, 0)),
+    ("float16", "float32", None, (16384, 8192), (1, 0)),
+    ("float32", "bfloat16", 0.5, (16383, 8193), (1, 0)),
+    ("bfloat16", "float8_e4m3fn", 0.5, (16384, 16384), (1, 0)),
+    ("uint8", "float32", 1 / 255, (64, 1080, 960, 3), (0, 3, 1, 2)),
+    ("uint8", "float16", 1 / 255, (64, 1080, 960, 3), (0, 3, 1, 2)),
+    ("float32", "float16", 0.125, (8, 4096, 32, 128), (0, 2, 1, 3)),
+]
 
 
-if __name__ == "__main__":
-    main()
+def random_case(rng: random.Random) -> Case:
+    """Return a case of about 200 to 500 MB, of rank 2 to 6, in any order but its own.
+
+    The logarithm of the size is shared out at random among the axes. In half the cases the longer
+    ones are then rounded to multiples of 16.
+    """
+    size, rank = rng.choice([1, 2, 4, 8]), rng.randint(2, 6)
+    elements, rounded = rng.uniform(2e8, 5e8) / size, rng.random() < 0.5
+    shares = [rng.uniform(0.1, 1) for _ in range(rank)]
+    shape = [max(round(elements ** (share / sum(shares))), 2) for share in shares]
+    longest = shape.index(max(shape))
+    shape = [round(n / 16) * 16 if rounded and n > 16 else n for n in shape]
+    shape[longest] = round(shape[longest] * elements / math.prod(shape))
+    if rounded:
+        shape[longest] += -shape[longest] % 16
+    axes = list(range(rank))
+    while axes == sorted(axes):
+        rng.shuffle(axes)
+    return Case(size, tuple(shape), tuple(axes))

@@ -139,7 +139,8 @@ class Call:
     scratch: Operand | None = None  # passed from launch to launch; its extents are numbers
     max_workspace_bytes: int = 0  # of memory that a caller may lend, for the call to run faster
     flops: str = "0"
-    terms: Mapping[str, str] = field(default_factory=dict)  # named expressions, in order
+    # Named expressions, in order. One with a number's name replaces it, for the kernels too.
+    terms: Mapping[str, str] = field(default_factory=dict)
     reasons: Mapping[str, str] = field(default_factory=dict)  # what it means that a term is zero
     search: Search | None = None  # after the terms
     mapped: tuple[str, ...] = ()  # matrices that get a tensor map

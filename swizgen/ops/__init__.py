@@ -75,7 +75,7 @@ def matmul(
     float16 and bfloat16 use the tensor cores, and are rounded once. float32 is in full fp32.
     `bias` is added to each row, and then `relu` clamps negative values to zero, in the same kernel.
     """
-    library, (x, y, written, axes) = _backend_for(a, "a"), _as_matrices(a, b, out)
+    library, (x, y, written, axes) = _backend_for(a, "a"), _as_matrices(a, b, out, bias)
     product = library.call("matmul", (x, y, bias), (bool(relu),), written)
     result: ArrayT = out if out is not None else product.squeeze(axes) if axes else product
     return result
@@ -83,21 +83,31 @@ def matmul(
 
 def explain_matmul(a: Any, b: Any, out: Any = None) -> "Choice":
     """Return the kernel that `matmul` launches for these arrays, and why. It runs nothing."""
-    library, (a, b, out, _) = _backend_for(a, "a"), _as_matrices(a, b, out)
+    library, (a, b, out, _) = _backend_for(a, "a"), _as_matrices(a, b, out, None)
     choice: Choice = library.explain("matmul", (a, b, None), (False,), out)
     return choice
 
 
-def _as_matrices(a: Any, b: Any, out: Any) -> tuple[Any, Any, Any, tuple[int, ...]]:
+def _as_matrices(a: Any, b: Any, out: Any, bias: Any) -> tuple[Any, Any, Any, tuple[int, ...]]:
     """Return views in which a vector is a matrix, and the axes that the result gains by that."""
     axes: tuple[int, ...] = ()
-    if getattr(b, "ndim", None) == 1:
+    is_vector = getattr(b, "ndim", None) == 1
+    if is_vector and bias is None and a.ndim > 1 and _can_swap(a, b):
+        a, b = b, a.swapaxes(-1, -2)  # the kernels are far faster on one row than on one column
+    elif is_vector:
         b, axes = b[:, None], (-1,)
         out = out[..., None] if hasattr(out, "ndim") else out
     if a.ndim == 1:
         a, axes = a[None], (-2, *axes)
         out = out[..., None, :] if getattr(out, "ndim", 0) else out
     return a, b, out, axes
+
+
+def _can_swap(a: Any, b: Any) -> bool:
+    """Say whether they fit together. If not, the error must name them as they were given."""
+    return bool(
+        a.shape[-1] == b.shape[0] and a.dtype == b.dtype and _backend_for(a) is _backend_for(b, "b")
+    )
 
 
 def convolve2d(x: ArrayT, w: ArrayT, out: ArrayT | None = None) -> ArrayT:

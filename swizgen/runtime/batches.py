@@ -64,16 +64,8 @@ def pitch_of(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, bool] | 
 
 
 def product_numbers(count: int, m: int, n: int, k: int, a: Matrices, b: Matrices) -> dict[str, int]:
-    """Return the kernel's arguments for `count` products.
-
-    Where all have the same B, and the rows of A run on from each to the next, they become one.
-    """
-    can_stack = count > 1 and b.batch_stride == 0 and not a.by_columns
-    if can_stack and m == 1 and a.batch_stride:
-        a = a._replace(pitch=a.batch_stride)
-    if count < 2 or (can_stack and a.batch_stride == m * a.pitch):
-        count, m, a = 1, count * m, a._replace(batch_stride=0)
-    numbers = {"batch": count, "m": m, "n": n, "k": k}
+    """Return the call's numbers for `count` products. A launcher takes a batch of 0 as one."""
+    numbers = {"batch": count, "m": m if count else 0, "n": n, "k": k}
     for name, matrices in (("a", a), ("b", b)):
         numbers |= {f"{name}_{field}": value for field, value in matrices._asdict().items()}
     return numbers

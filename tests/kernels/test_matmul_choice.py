@@ -80,14 +80,14 @@ def test_a_batch_of_none_is_one_product_unless_it_has_strides(dtype):
     assert not choose(dtype, (8, 8, 8), batch=0, a_batch_stride=64)["kernel"]
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(problems())
 def test_every_candidate_covers_the_result_with_a_launch_that_the_gpu_allows(problem):
     dtype, numbers = problem
     call, (m, n, k) = PLANS[dtype].call, (numbers[name] for name in "mnk")
     candidates = list(call.search.candidates(call.with_terms(numbers)))
     assert candidates
-    for each in candidates[:: len(candidates) // 12 + 1]:
+    for each in candidates:
         (spec, launch), *reduce = call.launches_at(each)
         assert each["count_m"] * each["height"] >= m and each["height"] <= each["max_height"]
         assert each["count_n"] * each["max_width"] >= n
@@ -95,7 +95,7 @@ def test_every_candidate_covers_the_result_with_a_launch_that_the_gpu_allows(pro
         cluster = launch.cluster_dims or (spec.cluster,)
         assert not any(size % step for size, step in zip(launch.grid, cluster, strict=False))
         assert prod(cluster) <= (8 if numbers["clusters"] else 1)
-        assert max(launch.grid[1:], default=0) < 2**16
+        assert launch.grid[0] < 2**31 and max(launch.grid[1:], default=0) < 2**16
         assert all(rows % 8 == 0 and 0 < rows <= 256 for *_, rows, _ in launch.tensor_maps)
         needed = 4 * each["parts"] * each["matrices"] * m * n * len(reduce)
         assert needed <= launch.workspace_bytes <= min(numbers["workspace_bytes"], 2**26)
@@ -107,12 +107,13 @@ def test_every_candidate_covers_the_result_with_a_launch_that_the_gpu_allows(pro
 def test_the_launcher_ops_and_c_arithmetic_agree(problem):
     dtype, numbers = problem
     call = PLANS[dtype].call
-    found = getattr(generated, f"matmul_{dtype}").launches(**numbers)
+    given = {name: numbers[name] for name in call.free_variables if name in numbers}
+    found = getattr(generated, f"matmul_{dtype}").launches(**given)
     expected = [(x.entry, prod(x.grid), x.threads) for _, x in call.select_launches(numbers)]
     assert [each[:3] for each in found] == expected
     candidates = list(call.search.candidates(call.with_terms(numbers)))
     arrays = {name: np.int64([each[name] for each in candidates]) for name in candidates[0]}
-    for name, text in call.search.terms.items():
+    for name, text in call.search.terms.items():  # `evaluate` refuses what C leaves undefined
         assert np.array_equal(evaluate(call.parse(text), arrays), arrays[name])
 
 

@@ -46,6 +46,14 @@ def test_results_and_gradients_are_those_of_torch_matmul(torch, integers, shapes
     assert all(torch.equal(x.double(), y) for x, y in zip(ours, theirs, strict=True))
 
 
+def test_a_matrix_times_a_vector_is_computed_as_one_row(torch, integers):
+    a, x = integers(3, 40, 72).requires_grad_(), integers(72).requires_grad_()
+    assert ops.explain_matmul(a, x) == ops.explain_matmul(x, a.mT)
+    found, expected = ops.matmul(a, x), a @ x
+    gradients = (torch.autograd.grad(each.sum(), (a, x)) for each in (found, expected))
+    assert torch.equal(found, expected) and all(map(torch.equal, *gradients))
+
+
 @pytest.mark.parametrize("shapes", SHAPES, ids=str)
 def test_cupy_writes_the_same_into_out(cupy, shapes):
     a, b = (np.arange(prod(shape), dtype="float32").reshape(shape) % 7 for shape in shapes)

@@ -9,18 +9,22 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 from swizgen.runtime.batches import broadcast_batch, require_product
+from tests.runtime.candidates import plan_of
 
+CALL = plan_of("f32").call
 SHAPES = mutually_broadcastable_shapes(signature="(m,k),(k,n)->(m,n)", max_dims=3, max_side=3)
 
 
 def describe(a, b):
-    return require_product(a.shape, a.strides, b.shape, b.strides, a.itemsize)
+    """Return the result's leading axes, and the numbers as the launcher passes them on."""
+    batch, numbers = require_product(a.shape, a.strides, b.shape, b.strides, a.itemsize)
+    return batch, CALL.with_terms(numbers | {"a_skew": 0, "b_skew": 0, "sms": 1, "clusters": 0})
 
 
 def as_the_kernel_reads(array, name, numbers, rows, cols):
     steps = [numbers[f"{name}_pitch"], 1][:: -1 if numbers[f"{name}_by_columns"] else 1]
     strides = [step * array.itemsize for step in (numbers[f"{name}_batch_stride"], *steps)]
-    shape = numbers["batch"], numbers[rows], numbers[cols]
+    shape = numbers["matrices"], numbers[rows], numbers[cols]
     return np.lib.stride_tricks.as_strided(array, shape, strides)
 
 
@@ -55,7 +59,7 @@ def test_the_numbers_give_numpys_product_or_are_refused(shapes, rng):
 )
 def test_rows_that_run_on_under_one_b_are_one_product(a, batch, m):
     _, numbers = describe(a, np.ones((8, 2)))
-    assert (numbers["batch"], numbers["m"]) == (batch, m)
+    assert (numbers["matrices"], numbers["m"]) == (batch, m)
 
 
 def test_axes_that_do_not_broadcast_are_named():

@@ -70,6 +70,13 @@ def make_call(
         for x, extent in INNER_EXTENTS.items()
     )
     shared_terms = {
+        "stacks": "batch > 1 && !b_batch_stride && !a_by_columns"
+        " && (m == 1 ? a_batch_stride > 0 : a_batch_stride == m * a_pitch)"
+        " // Under one B, matrices whose rows run on are one matrix.",
+        "a_pitch": "stacks && m == 1 ? a_batch_stride : a_pitch",
+        "a_batch_stride": "stacks ? 0 : a_batch_stride",
+        "m": "stacks ? batch * m : m",
+        "batch": "stacks ? 1 : batch",
         "matrices": "batch || a_batch_stride || b_batch_stride ? batch : 1",
         "is_aligned": f"({' | '.join(remainders)}) == 0",
         **operand_terms(dtype.bytes, SHARED_TIMES[dtype.bytes]),
@@ -99,7 +106,7 @@ def make_call(
         baselines={"PyTorch": reference},  # like CuPy, it calls cuBLAS with TF32 off
         uses_cublas=True,
         flops="2 * m * n * k",
-        inspectable=True,
+        inspectable=dtype.bits == 16,
     )
 
 

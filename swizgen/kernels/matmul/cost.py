@@ -27,7 +27,7 @@ class Traits(NamedTuple):
     max_height: int  # of its block tile
     max_width: int
     depth: int  # of its K-slices
-    resident: int  # blocks on an SM
+    blocks_per_sm: int
     max_cluster: int = 1  # blocks, if a launch can set its clusters
     paired: int = 0  # it is compiled for clusters of two, which share B
     adapts_height: int = 0
@@ -103,12 +103,12 @@ def _grid_terms(kernels: Collection[Traits]) -> dict[str, str]:
         "is_possible": f"parts_bytes <= min(workspace_bytes, {MAX_WORKSPACE_BYTES})"
         " && (!fill || parts > 1) && cluster_k <= max(slices, 1)"
         f" && (!adapts_height || matrices * least_n <= {_MAX_GRID_Z})",
-        "room": f"{_round_up('least * parts', 'usable')} / (matrices * splits)"
+        "capacity": f"{_round_up('least * parts', 'usable')} / (matrices * splits)"
         " // Block tiles that adapt shrink until they fill the last wave.",
-        "most_m": "max(room / least_n / sharing_b * sharing_b, least_m)",
+        "most_m": "max(capacity / least_n / sharing_b * sharing_b, least_m)",
         "lowest": _round_up(ceil_div("m", "most_m"), HEIGHT_STEP),
         "count_m": f"adapts_height ? {_round_up(ceil_div('m', 'lowest'), 'sharing_b')} : least_m",
-        "count_n": f"adapts_width ? min(room / least_m, {ceil_div('n', WIDTH_STEP)}) : least_n",
+        "count_n": f"adapts_width ? min(capacity / least_m, {ceil_div('n', WIDTH_STEP)}) : least_n",
         "share": ceil_div("m", "count_m"),
         "height": f"adapts_height ? {_round_up('share', HEIGHT_STEP)} : max_height",
     }
@@ -118,7 +118,7 @@ def cost_terms(times: Mapping[str, object]) -> dict[str, str]:
     """Return the terms of a candidate's time."""
     terms = {
         "per_sm": ceil_div("matrices * count_m * count_n * splits", "usable"),
-        "waves": ceil_div("per_sm", "resident"),
+        "waves": ceil_div("per_sm", "blocks_per_sm"),
         "steps_across": ceil_div(f"{ceil_div('n', WIDTH_STEP)} * per_sm", "count_n"),
         "width": f"adapts_width ? steps_across * {WIDTH_STEP} / per_sm : max_width",
         "loaded": "(min(height, m) + min(width, n)) * depth",
@@ -126,13 +126,14 @@ def cost_terms(times: Mapping[str, object]) -> dict[str, str]:
         "load_time": "loaded * load_rate / 1000",
         "copy_time": "is_aligned ? 0 : loaded * unaligned_rate / 1000",
         "step_time": "per_sm * (max(math_time, load_time) + copy_time) + waves * stall_time",
-        "crowding": "resident > per_sm ? (cluster_size > 1) * {crowding} : 0"
+        "crowding": "blocks_per_sm > per_sm ? (cluster_size > 1) * {crowding} : 0"
         " // Clusters may share an SM while others are idle.",
         "sm_time": f"{ceil_div('slices', 'splits')} * step_time * (100 + crowding) / 100 + 1",
         "l2_reads": "m * count_n / cluster_n * a_weight + n * count_m / sharing_b * b_weight",
         "l2_time": "l2_reads / 100 * matrices * k / sms * {l2_rate} / 1000",
         "rereads": "m * (count_n / cluster_n - 1) + n * (count_m / sharing_b - 1)",
-        "miss_time": "dram_time + rereads * matrices * k / sms * miss_percent * {reread_rate} / 100000",
+        "missed": "rereads * matrices * k / sms * miss_percent / 100",
+        "miss_time": "dram_time + missed * {reread_rate} / 1000",
         "memory_time": _overlap("l2_time", "miss_time", "{memory_overlap}"),
         "loop_time": _overlap("sm_time", "memory_time", "{overlap}"),
         "results": "per_sm * min(height, m) * min(width, n)",
@@ -141,7 +142,7 @@ def cost_terms(times: Mapping[str, object]) -> dict[str, str]:
         "cluster_time": "cluster_k > 1 ? waves * ({cluster_time} + cluster_k * {rank_time})"
         " + results * {cluster_rate} / 1000 : 0",
         "lane_parts": f"parts > {REDUCE_DEPTH} ? parts / {REDUCE_LANES} : parts",
-        "reduce_time": "parts > 1 ? {reduce_time} + (resident > 1) * {crowded_reduce_time}"
+        "reduce_time": "parts > 1 ? {reduce_time} + (blocks_per_sm > 1) * {crowded_reduce_time}"
         " + lane_parts * {part_time}"
         " + parts_bytes / sms * {workspace_rate} / 1000 : 0",
         "cost": "start_time + waves * wave_time + loop_time + store_time"

@@ -43,7 +43,7 @@ _THREADS = _DIM**2 // prod(_THREAD_TILE)
 _SQUARE = 32  # the side of the small kernels' tile
 _MAX_SHARED_BYTES = 64 << 10  # sm_75 has no more
 _MAX_SLOTS = 4
-_RESIDENT = 3  # blocks on an SM, which limits the registers
+_BLOCKS_PER_SM = 3  # which limits the registers
 
 
 class _Shape(NamedTuple):
@@ -82,10 +82,12 @@ class _Shape(NamedTuple):
             K_MAJOR,
             shared_bytes=str(max(self.slots * self.slot_bytes, sums)),
             cluster_dims=("1", "cluster_k", "1"),
-            min_blocks_per_sm=_RESIDENT,
+            min_blocks_per_sm=_BLOCKS_PER_SM,
             pdl=True,
         )
-        return Kernel(launch, Traits(self.height, self.width, self.depth, _RESIDENT, max_cluster=8))
+        return Kernel(
+            launch, Traits(self.height, self.width, self.depth, _BLOCKS_PER_SM, max_cluster=8)
+        )
 
 
 def _tiled_bytes(rows: int, cols: int) -> int:
@@ -124,7 +126,7 @@ def plan_simt(family: Family, description: Description) -> Plan:
     launch = LaunchSpec(
         "multiply", TILE_GRID, _THREADS, template_args, min_blocks_per_sm=2, pdl=True
     )
-    large = Kernel(launch, Traits(_DIM, _DIM, _DEPTH, resident=2))
+    large = Kernel(launch, Traits(_DIM, _DIM, _DEPTH, blocks_per_sm=2))
     call = make_call(dtype, [large, *(each.kernel for each in _SMALL)], _SPLITS)
 
     # The shapes are just below and above a vector, a K-slice and a block tile.

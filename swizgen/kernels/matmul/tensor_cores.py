@@ -84,7 +84,7 @@ def _mma_kernel() -> Kernel:
         min_arch=MMA_MIN_ARCH,
         pdl=True,
     )
-    return Kernel(launch, Traits(height, width, _DIM, resident=2))
+    return Kernel(launch, Traits(height, width, _DIM, blocks_per_sm=2))
 
 
 def plan_mma(family: Family, description: Description) -> Plan:
@@ -154,7 +154,9 @@ class _Persistent(NamedTuple):
             tensor_maps=_tensor_maps(),
         )
         sizes = self.tiles_m * _DIM, _MAX_TILES_N * _DIM, _DIM
-        traits = Traits(*sizes, resident=1, paired=self.cluster - 1, adapts_width=1, takes_tma=1)
+        traits = Traits(
+            *sizes, blocks_per_sm=1, paired=self.cluster - 1, adapts_width=1, takes_tma=1
+        )
         return Kernel(launch, traits)
 
 
@@ -163,7 +165,7 @@ class _Swapped(NamedTuple):
 
     max_height: int
     consumers: int
-    resident: int  # blocks on an SM, which limits the registers and the shared memory
+    blocks_per_sm: int  # which limits the registers and the shared memory
 
     @property
     def name(self) -> str:
@@ -182,13 +184,13 @@ class _Swapped(NamedTuple):
             ("count_m", "splits", "matrices * count_n"),
             _WARPGROUP * self.consumers + WARP,
             K_MAJOR,
-            stages=_WGMMA_STAGES // self.resident,
+            stages=_WGMMA_STAGES // self.blocks_per_sm,
             cluster_dims=("cluster_m", "cluster_k", "cluster_n"),
-            min_blocks_per_sm=self.resident,
+            min_blocks_per_sm=self.blocks_per_sm,
             pdl=True,
             tensor_maps=_tensor_maps(boxes),
         )
-        sizes = self.max_height, self.consumers * _DIM, _DIM, self.resident
+        sizes = self.max_height, self.consumers * _DIM, _DIM, self.blocks_per_sm
         return Kernel(launch, Traits(*sizes, max_cluster=8, adapts_height=1, takes_tma=1))
 
 

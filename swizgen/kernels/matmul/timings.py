@@ -1,4 +1,4 @@
-"""The cost model's constants. `python -m benchmarks.calibrate` measures and rewrites them.
+"""The cost model's constants, which `python -m benchmarks.fit` rewrites.
 
 A time is in picoseconds, a rate in femtoseconds an element or a byte on one SM, and the rest are
 percentages.
@@ -32,15 +32,15 @@ KERNEL_TIMES = {
     "simt_64x64": KernelTimes(1210000, 1240000, 20000, 658000, 140000, 14000, 60400, 38300),
     "simt_8x128": KernelTimes(793000, 1120000, 20500, 295000, 179000, 14000, 206000, 80500),
     "simt_8x32": KernelTimes(819000, 880000, 20900, 195000, 355000, 14000, 1240000, 35500),
-    "wgmma_128x256": KernelTimes(1720000, 1090000, 156000, 156000, 10300, 8000, 17600, 20000),
-    "wgmma_128x256_paired": KernelTimes(2630000, 612000, 87500, 87500, 10600, 8000, 16400, 20000),
-    "wgmma_64x256": KernelTimes(1500000, 634000, 24100, 24100, 47900, 8000, 7280, 20000),
-    "wgmma_swapped_128x128": KernelTimes(355000, 1370000, 22300, 20200, 23500, 21700, 30600, 20000),
-    "wgmma_swapped_32x128": KernelTimes(70300, 970000, 27000, 75200, 20000, 22800, 66300, 20000),
-    "wgmma_swapped_128x64": KernelTimes(413000, 1190000, 119000, 21400, 10900, 8000, 73300, 20000),
-    "wgmma_swapped_192x192": KernelTimes(404000, 2060000, 1380, 64600, 16800, 18800, 51100, 20000),
-    "wgmma_swapped_256x128": KernelTimes(225000, 1900000, 1120, 131000, 13300, 13100, 62400, 20000),
-    "wgmma_swapped_96x320": KernelTimes(147000, 2980000, 172000, 187000, 7360, 12000, 56100, 20000),
+    "wgmma_128x256": KernelTimes(1720000, 1090000, 156000, 156000, 10300, 8000, 17600, 1),
+    "wgmma_128x256_paired": KernelTimes(2630000, 612000, 87500, 87500, 10600, 8000, 16400, 1),
+    "wgmma_64x256": KernelTimes(1500000, 634000, 24100, 24100, 47900, 8000, 7280, 1),
+    "wgmma_swapped_128x128": KernelTimes(355000, 1370000, 22300, 20200, 23500, 21700, 30600, 1),
+    "wgmma_swapped_32x128": KernelTimes(70300, 970000, 27000, 75200, 20000, 22800, 66300, 1),
+    "wgmma_swapped_128x64": KernelTimes(413000, 1190000, 119000, 21400, 10900, 8000, 73300, 1),
+    "wgmma_swapped_192x192": KernelTimes(404000, 2060000, 1380, 64600, 16800, 18800, 51100, 1),
+    "wgmma_swapped_256x128": KernelTimes(225000, 1900000, 1120, 131000, 13300, 13100, 62400, 1),
+    "wgmma_swapped_96x320": KernelTimes(147000, 2980000, 172000, 187000, 7360, 12000, 56100, 1),
 }
 
 # What the kernels share, by the size of their elements.
