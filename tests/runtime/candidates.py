@@ -19,13 +19,14 @@ from swizgen.validation.kernels import numpy_dtype
 # come in several waves. K wraps every pipeline, and the last shape is not aligned.
 PROBLEMS = [(2, 296, 328, 1608, 132), (1, 24, 200, 584, 40), (1, 552, 456, 136, 10)]
 PROBLEMS += [(1, 8, 8, 8, 132), (1, 67, 131, 301, 132)]
+ORDERS = list(product((0, 1), repeat=2))  # whether A, and B, are column-major
 
 
 def plan_of(dtype):
     return load_family("matmul").plan(read_description(dtype=dtype), None)
 
 
-def run_every_candidate(dtype, kernel, problems=PROBLEMS):
+def run_every_candidate(dtype, kernel, problems=PROBLEMS, repeats=1, orders=ORDERS):
     """Check each against small integers, which are exact, and return their terms."""
     import cupy
 
@@ -45,8 +46,8 @@ def run_every_candidate(dtype, kernel, problems=PROBLEMS):
         return values, array.swapaxes(1, 2) if by_columns else array
 
     with cupy.cuda.using_allocator(lambda size: cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)):
-        for (batch, m, n, k, sms), *orders in product(problems, (0, 1), (0, 1)):
-            (x, a), (y, b) = operand(orders[0], batch, m, k), operand(orders[1], batch, k, n)
+        for (batch, m, n, k, sms), order in product(problems, orders):
+            (x, a), (y, b) = operand(order[0], batch, m, k), operand(order[1], batch, k, n)
             z, bias = operand(0, 1, 1, n)
             expected = np.maximum(x @ y + z, 0).astype(kind)
             _, numbers = require_product(a.shape, a.strides, b.shape, b.strides, kind.itemsize)
@@ -57,8 +58,8 @@ def run_every_candidate(dtype, kernel, problems=PROBLEMS):
                 out = cupy.asarray(np.full(expected.shape, np.nan, kind))
                 workspace = cupy.asarray(np.full(each["parts_bytes"] // 4, np.nan, np.float32))
                 addresses = [array.data.ptr for array in (a, b, bias, out)]
-                for launch in call.launches_at(each):
-                    bind_call(plan, *launch, 0)(0, *addresses, workspace=workspace.data.ptr)
+                for bound in [bind_call(plan, *x, 0) for x in call.launches_at(each)] * repeats:
+                    bound(0, *addresses, workspace=workspace.data.ptr)
                 described = {name: each[name] for name in (*numbers, *call.search.results)}
                 assert np.array_equal(out.get(), expected), described
                 ran.append(each)

@@ -51,6 +51,13 @@ def test_every_size_of_block_tile_is_exact(dtype, spec):
         assert {x["width"] for x in run_every_candidate(dtype, spec.kernel, problems)} == set(sizes)
 
 
+@pytest.mark.parametrize(("dtype", "spec"), [x for x in KERNELS if "bf16_wgmma_swapped_32" in x.id])
+def test_no_block_exits_while_its_cluster_still_signals_it(dtype, spec):
+    """Thousands of short blocks come and go, while memory is saturated."""
+    ran = run_every_candidate(dtype, spec.kernel, [(20, 4, 14168, 352, 132)], 3000, [(0, 1)])
+    assert any(each["cluster_m"] * each["cluster_n"] > 1 for each in ran)
+
+
 @pytest.mark.parametrize("check", ["memcheck", "racecheck"])
 @pytest.mark.parametrize(("dtype", "spec"), [x for x in KERNELS if not x.id.startswith("f16")])
 def test_compute_sanitizer_is_clean(dtype, spec, check):

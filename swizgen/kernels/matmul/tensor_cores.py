@@ -284,9 +284,16 @@ def plan_wgmma(family: Family, description: Description) -> Plan:
     )
 
     # On an H100 these reach each kernel, and each kind of cluster.
-    large = [(1360, 2240, 192), (200, 18208, 8), (184, 17232, 32)]
-    rest = [(8, 16, 784), (216, 568, 456), (16, 24, 18440), (8, 16, 19696)]
-    rest += [(16, 24, 776), (16, 128, 200), (8, 16, 8), (536, 6400, 1088)]
+    large = [(368, 13064, 8), (1192, 2328, 256), (272, 11640, 8)]
+    rest = [(8, 16, 936), (384, 296, 544), (16, 24, 18440), (8, 16, 19696)]
+    rest += [
+        (8, 16, 8928),
+        (16, 128, 200),
+        (160, 8568, 352),
+        (752, 2184, 528),
+        (8, 16, 8),
+        (160, 17544, 184),
+    ]
     cases = *mma.cases, *cases_of(large, (PITCHED,)), *map(Case, (*large, *rest))
     tile, others = _wgmma_tile(description), _other_tiles(dtype)
     return Plan(
