@@ -85,6 +85,9 @@ def _grid_terms(kernels: Collection[Traits]) -> dict[str, str]:
     allowed = ["min(min(matrices, sms), min(m, n)) > 0", "cluster_size <= max_cluster"]
     if any(each.takes_tma for each in kernels):
         allowed += ["takes_tma == use_tma", "!(fill && adapts_width)"]
+        # On an H100 a pair loses up to 3% on a short K, unless rows straddle lines, as most do in
+        # the random shapes that the model is fitted to.
+        allowed.append("(!paired || k >= 2048 || (a_pitch | b_pitch) % 64)")
     elif any(each.max_cluster > 1 for each in kernels):
         allowed.append("(clusters || cluster_size == 1)")
     return {
