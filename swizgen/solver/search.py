@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from swizgen.arch import LINE
+from swizgen.arch import INACTIVE, LINE
 from swizgen.arithmetic import ceil_log2, is_power_of_two, round_up
 from swizgen.banks.report import request_wavefronts
 from swizgen.banks.requests import Requests, Workload
@@ -18,7 +18,6 @@ from swizgen.layout.gf2 import OFFSET_BITS
 from swizgen.layout.layout import Layout, padded, row_major, slabs
 from swizgen.layout.tile import MAX_BYTES
 from swizgen.solver import maps
-from swizgen.solver.addresses import count_addresses
 from swizgen.solver.cost import Budget, CostModel, PatternCache
 from swizgen.solver.maps import Candidate
 from swizgen.solver.padding import find_best_padding
@@ -30,6 +29,7 @@ _PITCHED, _SLABBED = 1, 4
 _TERM = 2  # instructions: a shift, then a mask and an XOR in one
 _ANY_COST = 2**54
 _PLACED_LANES = 2**23  # past this many lanes times placements, the less likely ones are left out
+_MAX_ITERATIONS = 256  # a longer loop is not unrolled
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,18 @@ def _list_placements(workload: Workload) -> Iterator[Placement]:
     for pad in sorted(pitch - tile.cols for pitch in pitches - {tile.cols}):
         if tile.dtype.bytes_in(pad * tile.rows) <= most_extra:
             yield Placement(padded(tile, pad), _PITCHED, distinct=True)
+
+
+def _count_addresses(layout: Layout, requests: Requests) -> int:
+    """Return how many addresses the first warp must compute for the iterations of its loops.
+
+    Iterations share one if they are a constant apart in every lane, as an immediate adds that.
+    """
+    indices = requests.indices[requests.warps == requests.warps[0]][:_MAX_ITERATIONS]
+    active = indices != INACTIVE
+    offsets = layout.on(requests.tile).offsets_at(np.where(active, indices, 0))
+    first = offsets[np.arange(len(offsets)), active.argmax(axis=1)]
+    return len({row.tobytes() for row in np.where(active, offsets - first[:, None], 0)})
 
 
 @dataclass(frozen=True, order=True)
@@ -154,7 +166,7 @@ class Search:
             _, space, found = self._named
             tied = map(space.to_layout, maps.tied_cute_swizzles(self._model(space), found))
             self.best = min(
-                tied, key=lambda x: sum(w * count_addresses(x, each) for w, each in self._weighted)
+                tied, key=lambda x: sum(w * _count_addresses(x, each) for w, each in self._weighted)
             )
 
     def run_paddings(self) -> None:
