@@ -117,8 +117,8 @@ def explain_call(
     skews.append(library.address(out) % VECTOR_BYTES if out is not None and is_direct else 0)
     variables = bound.variables(skews, library.device(inputs[0] if out is None else out))
     copies = tuple(copied if is_direct else [*copied, "out"])
-    for spec, launch in bound.call.select_launches(variables):
-        terms = bound.call.with_terms(variables)
+    terms = bound.call.with_terms(variables)
+    for spec, launch in bound.call.launches_at(terms):
         reasons = tuple(reason for name, reason in bound.call.reasons.items() if not terms[name])
         sizes = prod(launch.grid), spec.block, spec.cluster * prod(launch.cluster_dims)
         split = prod(launch.grid[1:2]), launch.workspace_bytes
