@@ -171,11 +171,15 @@ class Call:
         return (*sizes, *pitches, *self.options, *self.optional_numbers)
 
     @cached_property
+    def batch_numbers(self) -> tuple[str, ...]:
+        strides = [f"{operand.name}_batch_stride" for operand in self.inputs if operand.batched]
+        return ("batch", *strides) if strides else ()
+
+    @cached_property
     def optional_numbers(self) -> tuple[str, ...]:
         """These come last, and a program that leaves them zero has no batch and no workspace."""
-        strides = [f"{operand.name}_batch_stride" for operand in self.inputs if operand.batched]
-        batch = ("batch", *strides) if strides else ()
-        return (*batch, "workspace", "workspace_bytes") if self.max_workspace_bytes else batch
+        workspace = ("workspace", "workspace_bytes") if self.max_workspace_bytes else ()
+        return (*self.batch_numbers, *workspace)
 
     @cached_property
     def free_variables(self) -> tuple[str, ...]:
