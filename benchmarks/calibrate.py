@@ -17,10 +17,9 @@ import torch
 
 from benchmarks.problems import Problem, random_problems
 from swizgen.kernels.plan import Plan
-from swizgen.ops.calls import plan_for
+from swizgen.ops.calls import device_variables, plan_for
 from swizgen.ops.loader import bind_call
 from swizgen.runtime.batches import require_product
-from swizgen.runtime.driver import context_of
 
 SEED = 1
 MAX_FLOPS = {2: 6e11, 4: 5e10}  # by element size. Larger problems take long, and have no close call
@@ -38,9 +37,7 @@ def tuning_problems(dtype: torch.dtype) -> Iterator[Problem]:
 def variables_of(plan: Plan, a: torch.Tensor, b: torch.Tensor) -> dict[str, int]:
     strides = [tuple(stride * x.itemsize for stride in x.stride()) for x in (a, b)]
     _, numbers = require_product(tuple(a.shape), strides[0], tuple(b.shape), strides[1], a.itemsize)
-    context, skews = context_of(0), {f"{each.name}_skew": 0 for each in plan.call.arrays}
-    gpu = {"sms": context.sms, "sm_90a": context.arch == "sm_90", "clusters": context.has_clusters}
-    return numbers | skews | gpu | {"workspace_bytes": plan.call.max_workspace_bytes}
+    return numbers | device_variables(plan.call, 0)
 
 
 def microseconds(stream: Any, call: Callable[[], object], estimate: float) -> float:

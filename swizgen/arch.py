@@ -50,6 +50,7 @@ class ArchSpec(NamedTuple):
     """This is one row of the table of architectures."""
 
     shared_kib: int  # the most that a block can have
+    resident: tuple[int, int] | None  # the most threads and blocks that an SM holds, if known
     ptx_version: str  # the first that can target it
     constant_bank: ConstantBank
     features: frozenset[str] = frozenset()
@@ -85,28 +86,21 @@ _BLACKWELL_BANK = ConstantBank(
 _HOPPER = frozenset({"stmatrix", "tma"})
 
 ARCHITECTURES = {
-    75: ArchSpec(64, "6.3", _TURING_BANK),
-    80: ArchSpec(163, "7.0", _TURING_BANK),
-    86: ArchSpec(99, "7.1", _TURING_BANK),
-    87: ArchSpec(163, "7.4", _TURING_BANK),
-    88: ArchSpec(99, "9.0", _TURING_BANK),
-    89: ArchSpec(99, "7.8", _TURING_BANK),
-    90: ArchSpec(227, "7.8", _HOPPER_BANK, _HOPPER | {"wgmma"}, shared_base=1024),
-    100: ArchSpec(227, "8.6", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
-    101: ArchSpec(227, "8.6", _BLACKWELL_BANK, _HOPPER, shared_base=1024),  # sm_110, in CUDA 12
-    103: ArchSpec(227, "8.8", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
-    107: ArchSpec(227, "9.4", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
-    110: ArchSpec(227, "9.0", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
-    120: ArchSpec(99, "8.7", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
-    121: ArchSpec(99, "8.8", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
-}
-
-# These are the most threads and the most blocks that an SM holds at once.
-RESIDENT = {
-    75: (1024, 16),
-    **dict.fromkeys((80, 90, 100, 103), (2048, 32)),
-    **dict.fromkeys((86, 87, 88), (1536, 16)),
-    **dict.fromkeys((89, 101, 110, 120, 121), (1536, 24)),
+    75: ArchSpec(64, (1024, 16), "6.3", _TURING_BANK),
+    80: ArchSpec(163, (2048, 32), "7.0", _TURING_BANK),
+    86: ArchSpec(99, (1536, 16), "7.1", _TURING_BANK),
+    87: ArchSpec(163, (1536, 16), "7.4", _TURING_BANK),
+    88: ArchSpec(99, (1536, 16), "9.0", _TURING_BANK),
+    89: ArchSpec(99, (1536, 24), "7.8", _TURING_BANK),
+    90: ArchSpec(227, (2048, 32), "7.8", _HOPPER_BANK, _HOPPER | {"wgmma"}, shared_base=1024),
+    100: ArchSpec(227, (2048, 32), "8.6", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
+    # This is CUDA 12's name for sm_110.
+    101: ArchSpec(227, (1536, 24), "8.6", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
+    103: ArchSpec(227, (2048, 32), "8.8", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
+    107: ArchSpec(227, None, "9.4", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
+    110: ArchSpec(227, (1536, 24), "9.0", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
+    120: ArchSpec(99, (1536, 24), "8.7", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
+    121: ArchSpec(99, (1536, 24), "8.8", _BLACKWELL_BANK, _HOPPER, shared_base=1024),
 }
 
 _PARTITIONS, _PARTITION_REGISTERS = 4, 2**14  # a warp takes all of its registers from one
@@ -174,13 +168,14 @@ def count_resident_blocks(arch: int, threads: int, registers: int, shared_bytes:
     >>> count_resident_blocks(90, 256, 40, 4096), count_resident_blocks(90, 1024, 72, 0)
     (6, 0)
     """
-    if arch not in RESIDENT:
+    spec = ARCHITECTURES.get(arch)
+    if spec is None or spec.resident is None:
         return None
-    (most_threads, most_blocks), warps = RESIDENT[arch], ceil_div(threads, WARP)
+    (most_threads, most_blocks), warps = spec.resident, ceil_div(threads, WARP)
     reserved, unit = (_RESERVED_BYTES, 128) if arch >= _AMPERE else (0, 256)
     warp_registers = round_up(max(registers, 1) * WARP, _REGISTER_UNIT)
     by_registers = _PARTITION_REGISTERS // warp_registers * _PARTITIONS // warps
-    capacity = find_spec(arch).shared_kib * 1024 + reserved
+    capacity = spec.shared_kib * 1024 + reserved
     by_memory = capacity // round_up(max(shared_bytes + reserved, 1), unit)
     return min(most_blocks, most_threads // WARP // warps, by_registers, by_memory)
 

@@ -1,3 +1,5 @@
+"""`bench`: a kernel's time in each layout, beside its baselines."""
+
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace

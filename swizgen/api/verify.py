@@ -1,3 +1,5 @@
+"""`verify`: emitted layouts and kernels, checked on a GPU."""
+
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -214,19 +216,13 @@ def _make_probes(device: Device, built: Build, target: str) -> dict[str, Callabl
         assert gluon is not None
         probes[target] = partial(probe_gluon, name, module[f"{name}.py"], layout, gluon)
     else:
-        header = render_files(built if target == "cuda" else bare, target, device.arch)[
-            f"{name}.cuh"
-        ]
-        probes[target] = partial(probe_cuda, device, name, header, layout)
+        files = render_files(built if target == "cuda" else bare, target, device.arch)
+        probes[target] = partial(probe_cuda, device, name, files[f"{name}.cuh"], layout)
     if _is_for_tma(built) and not _why_no_tma(device, built):
         aligned = _align_for_tma(built)
         assert aligned.tensor_map is not None
-        loaded = (
-            built.name,
-            render_cuda_files(aligned)[f"{built.name}.cuh"],
-            aligned.layout,
-            aligned.tensor_map,
-        )
+        header = render_cuda_files(aligned)[f"{built.name}.cuh"]
+        loaded = built.name, header, aligned.layout, aligned.tensor_map
         probes["tma"] = partial(probe_tma, device, *loaded)
     return probes
 
@@ -237,13 +233,11 @@ def _is_for_tma(built: Build) -> bool:
 
 def _align_for_tma(built: Build) -> Build:
     """Return a build that is aligned for TMA, since only its header has the TMA functions."""
+    if built.tensor_map:
+        return built
     assert built.proof.tensor_map is not None
     layout = replace(built.layout, address_alignment=built.proof.tensor_map.alignment)
-    return (
-        built
-        if built.tensor_map
-        else replace(built, tile_proof=replace(built.proof, layout=layout))
-    )
+    return replace(built, tile_proof=replace(built.proof, layout=layout))
 
 
 def _why_no_tma(device: Device, built: Build) -> str | None:

@@ -130,9 +130,8 @@ def _padding(result: Solution) -> str:
         return "TMA and the tensor cores have no lanes to count. They rule out padding."
     if result.padding is None:
         return "No padding is possible: vectors run across the ends of rows."
-    if weighted_wavefronts(result.padding.accesses) >= weighted_wavefronts(
-        result.row_major.accesses
-    ):
+    padded, plain = (weighted_wavefronts(x.accesses) for x in (result.padding, result.row_major))
+    if padded >= plain:
         return "No padding does better than row-major."
     layout = result.padding.layout
     share = layout.extra_bytes / (layout.bytes - layout.extra_bytes)

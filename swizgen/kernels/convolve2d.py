@@ -16,7 +16,7 @@ from swizgen.description.access import Access
 from swizgen.description.model import Description
 from swizgen.description.walks import row_walk
 from swizgen.errors import InputError
-from swizgen.kernels.call import Call, LaunchSpec, Operand
+from swizgen.kernels.call import Call, LaunchSpec, Operand, ceil_div_text
 from swizgen.kernels.plan import Case, Family, Plan
 from swizgen.layout.tile import Tile
 from swizgen.text import format_shape
@@ -34,10 +34,8 @@ def plan(description: Description, design: str | None) -> Plan:
     filter_h, filter_w = dims
     thread_rows = _FEWER_ROWS if filter_h * filter_w >= _MANY_TAPS else _THREAD_ROWS
     height, width, halo = HEIGHT, WARP * _V, round_up(filter_w // 2, _V)
-    tile, threads = (
-        Tile(dtype, (height + filter_h - 1, width + 2 * halo)),
-        height // thread_rows * WARP,
-    )
+    tile = Tile(dtype, (height + filter_h - 1, width + 2 * halo))
+    threads = height // thread_rows * WARP
     window = Access(
         "window",
         parse_op("ld"),
@@ -46,7 +44,7 @@ def plan(description: Description, design: str | None) -> Plan:
         loop={"y": range(thread_rows + filter_h - 1), "x": range(1 + 2 * halo // _V)},
     )
     images = ("*batch", "height", "width")
-    blocks = f"batch * ((height + {height - 1}) / {height}) * ((width + {width - 1}) / {width})"
+    blocks = f"batch * {ceil_div_text('height', height)} * {ceil_div_text('width', width)}"
     aligned = f"(x_skew | out_skew | width % {_V}) == 0"
     call = Call(
         'out = scipy.signal.convolve2d(x, w, mode="same"), for each image of x',

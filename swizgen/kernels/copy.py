@@ -11,12 +11,8 @@ from swizgen.kernels.strided.designs import COPY_THREADS, Copy
 from swizgen.kernels.strided.problem import Types
 from swizgen.layout.dtypes import BITS
 
-_WIDTHS = {
-    "vector": VECTOR_BYTES,
-    "4-wide": 4,
-    "2-wide": 2,
-    "scalar": 1,
-}  # elements, up to 16 bytes
+# The elements that a thread copies, up to 16 bytes.
+_WIDTHS = {"vector": VECTOR_BYTES, "4-wide": 4, "2-wide": 2, "scalar": 1}
 
 
 def plan(description: Description, design: str | None) -> Plan:

@@ -149,6 +149,17 @@ def result_shape(call: Call, shapes: Sequence[Shape | None]) -> tuple[Shape, dic
     return shape_of(call.out.pattern, sizes), sizes
 
 
+def device_variables(call: Call, device: int, skews: Sequence[int] = ()) -> dict[str, int]:
+    """Return a call's variables for the GPU and its memory. With no `skews`, arrays are aligned."""
+    context, names = context_of(device), [f"{each.name}_skew" for each in call.arrays]
+    return dict(zip(names, skews or [0] * len(names), strict=True)) | {
+        "sms": context.sms,
+        "sm_90a": int(f"{context.arch}a" == HOPPER.name),
+        "clusters": context.has_clusters,
+        "workspace_bytes": call.max_workspace_bytes,
+    }
+
+
 @cache
 def _plan(family: str, design: str | None, dtype: str) -> Plan:
     names = [ARRAY_NAMES[each] for each in load_family(family).dtypes]
@@ -231,11 +242,8 @@ class _BoundCall:
 
     def variables(self, skews: Sequence[int], device: int) -> dict[str, int]:
         """Return every variable of the call's expressions. Raise if the GPU has no kernel."""
-        context, names = context_of(device), (f"{each.name}_skew" for each in self.call.arrays)
-        _require_support(self.plan.family.name, self.plan.dtype, context.arch)
-        gpu = {"sms": context.sms, "sm_90a": int(f"{context.arch}a" == HOPPER.name)}
-        gpu |= {"clusters": context.has_clusters, "workspace_bytes": self.call.max_workspace_bytes}
-        return self.numbers | dict(zip(names, skews, strict=True)) | gpu
+        _require_support(self.plan.family.name, self.plan.dtype, context_of(device).arch)
+        return self.numbers | device_variables(self.call, device, skews)
 
     def _kernels(self, skews: tuple[int, ...], device: int) -> list[BoundKernel]:
         selected = self.call.select_launches(self.variables(skews, device))

@@ -10,9 +10,9 @@ import numpy as np
 
 from swizgen.description.reader import read_description
 from swizgen.kernels.plan import load_family
+from swizgen.ops.calls import device_variables
 from swizgen.ops.loader import bind_call
 from swizgen.runtime.batches import require_product
-from swizgen.runtime.driver import context_of
 from swizgen.validation.kernels import numpy_dtype
 
 # The batch, m, n and k, and how many SMs the model is told of. With few, block tiles are large and
@@ -31,13 +31,9 @@ def run_every_candidate(dtype, kernel, problems=PROBLEMS, repeats=1, orders=ORDE
     import cupy
 
     plan, rng, ran = plan_of(dtype), np.random.default_rng(0), []
-    call, kind, context = plan.call, numpy_dtype(plan.dtype), context_of(0)
+    call, kind, gpu = plan.call, numpy_dtype(plan.dtype), device_variables(plan.call, 0)
     number = [spec.kernel for spec in call.launches].index(kernel) + 1
-    gpu = {
-        "sm_90a": context.arch == "sm_90" and "wgmma" in kernel,
-        "clusters": context.has_clusters,
-    }
-    gpu |= {f"{each.name}_skew": 0 for each in call.arrays}
+    gpu["sm_90a"] &= "wgmma" in kernel  # or the mma kernel would never be a candidate
 
     def operand(by_columns, batch, rows, cols):
         values = rng.integers(-4, 5, (batch, rows, cols)).astype(np.float32)
@@ -51,7 +47,7 @@ def run_every_candidate(dtype, kernel, problems=PROBLEMS, repeats=1, orders=ORDE
             z, bias = operand(0, 1, 1, n)
             expected = np.maximum(x @ y + z, 0).astype(kind)
             _, numbers = require_product(a.shape, a.strides, b.shape, b.strides, kind.itemsize)
-            numbers |= gpu | {"sms": sms, "relu": 1, "workspace_bytes": call.max_workspace_bytes}
+            numbers |= gpu | {"sms": sms, "relu": 1}
             for each in call.search.candidates(call.with_terms(numbers)):
                 if each["kernel"] != number:
                     continue

@@ -248,10 +248,8 @@ def _make_box(problem: Problem, full_axes: list[Axis]) -> Box:
     reads = list(takewhile(full_axes.__contains__, source_axes))
     writes = list(takewhile(full_axes.__contains__, target_axes))
     read_axes, write_axes = source_axes[: len(reads) + 1], target_axes[: len(writes) + 1]
-    read_split, write_split = (
-        read_axes[len(reads) :],
-        write_axes[len(writes) :],
-    )  # each may be empty
+    # Each of these has one axis, or none.
+    read_split, write_split = read_axes[len(reads) :], write_axes[len(writes) :]
     read_runs = [axis for axis in full_axes if axis not in reads]
     write_runs = [axis for axis in full_axes if axis not in writes]
     if read_split != write_split:

@@ -59,10 +59,8 @@ def box_terms(box: Box, threads: int, shared_bytes: int) -> list[float]:
 
 def order_terms(box: Box, order: Sequence[GridAxis]) -> list[float]:
     """Return what costs memory time in this order of the blocks."""
-    (source_axes, target_axes), (source, target, *_) = (
-        box.problem.contiguous_axes(),
-        box.problem.types,
-    )
+    source_axes, target_axes = box.problem.contiguous_axes()
+    source, target, *_ = box.problem.types
     running = _covered(box, order, _IN_FLIGHT_BYTES / box.mean_bytes)
     cached = _covered(box, order, min(L2_RUNS / box.read_count, _L2_BYTES / box.mean_bytes))
     read, reread = (source.bytes * _contiguous(source_axes, each) for each in (running, cached))
