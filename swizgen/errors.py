@@ -43,8 +43,8 @@ def missing_extra_error(what: str, extra: str | None = None) -> UnavailableError
     """Return an error for something that an extra installs. By default that is cuda13."""
     if sys.platform == "darwin":
         return UnavailableError("this needs NVIDIA's libraries, which do not exist for macOS.")
-    fix = f'Install swizgen\'s extra, as with pip install ".[{extra or "cuda13"}]" in its checkout'
-    other = "" if extra else "; or cuda12, to match the CUDA of PyTorch, or else of nvidia-smi"
+    fix = f"Install swizgen again, with [{extra or 'cuda13'}] after its wheel or its folder"
+    other = "" if extra else "; or [cuda12], to match the CUDA of PyTorch, or else of nvidia-smi"
     return UnavailableError(f"{what} is not installed.\n{fix}{other}.")
 
 

@@ -1,5 +1,9 @@
 """Each target against the hardware."""
 
+import os
+import re
+import sys
+
 import numpy as np
 import pytest
 
@@ -259,6 +263,16 @@ def test_the_gluon_matmul_is_repeatable_and_as_accurate_as_cublas(torch):
         found = module.matmul(a, b)
         assert all(torch.equal(module.matmul(a, b), found) for _ in range(10))
     assert (found - exact).norm() <= 1.5 * (a @ b - exact).norm()
+
+
+@pytest.mark.usefixtures("_wgmma")
+@pytest.mark.parametrize("check", ["memcheck", "racecheck"])
+def test_the_gluon_matmul_is_clean_under_compute_sanitizer(check):
+    sanitizer = tool("compute-sanitizer"), "--tool", check, "--error-exitcode=1"
+    exact_allocations = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    program = sys.executable, "-m", "tests.runtime.gluon_matmul"
+    output = run(*sanitizer, *program, cwd=ROOT, env=exact_allocations)
+    assert "6 are exact" in output and re.search(": 0 (errors|hazards)", output)
 
 
 @pytest.mark.usefixtures("_wgmma")
