@@ -1,10 +1,10 @@
-"""Tables in docs/, each between two comments of which the first has its name."""
+"""Tables in the manual, each between two comments of which the first has its name."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parent.parent / "docs" / "reference"
 
 
 def rewrite(tables: Mapping[str, str], file: str = "performance.md") -> None:

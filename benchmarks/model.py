@@ -51,7 +51,7 @@ def train(model: nn.Module, x: Tensor) -> Tensor:
 
 
 def main() -> None:
-    # It goes wrong on gradients of one shape with two sets of strides. See docs/ops.md.
+    # It goes wrong on gradients of one shape with two sets of strides: see docs/use-the-kernels.md.
     torch.backends.cuda.enable_cudnn_sdp(False)
     models, rows = [Block(each).cuda() for each in (contiguous, ops.permute)], []
     for title, step, batch, wrap in [

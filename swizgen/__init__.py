@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from swizgen.record.report import Recording
     from swizgen.trace.report import Trace, Traces
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Analysis",

@@ -10,7 +10,10 @@ import pytest
 
 from tests.support import ROOT, run, tool
 
-MANUAL = (ROOT / "docs" / "commands.md").read_text("utf-8")
+MANUAL = "".join(
+    (ROOT / "docs" / page).read_text("utf-8")
+    for page in ("swizzle-a-tile.md", "reference/commands.md")
+)
 
 
 def put_on_path(folder, monkeypatch, name, script):
@@ -74,3 +77,21 @@ def test_a_recipe_emits_and_compiles_only_when_it_must(tmp_path, monkeypatch, ge
     if generator == "Unix Makefiles":
         (folder / "gen" / "keys.stamp").unlink()
     assert [build(), build()] == [(1, True, "512"), (0, False, "512")]
+
+
+def test_the_cmake_recipe_links_a_transpose_into_a_cpp_program(tmp_path, monkeypatch):
+    tool("nvcc")
+    script = f"PYTHONPATH='{ROOT}' exec {shlex.quote(sys.executable)} -m swizgen \"$@\""
+    put_on_path(tmp_path, monkeypatch, "swizgen", script)
+    (tmp_path / "CMakeLists.txt").write_text("".join(re.findall("(?s)```cmake\n(.*?)```", MANUAL)))
+    (tmp_path / "transpose_f16.toml").write_text(re.search("(?s)```toml\n(.*?)```", MANUAL)[1])
+    (tmp_path / "keys.toml").write_text('dtype = "f32"\nshape = [8, 32]')
+    (tmp_path / "main.cpp").write_text(
+        '#include <cstdio>\n#include "keys.cuh"\n#include "transpose_f16.cuh"\n'
+        "int main(int count, char** words) {\n"
+        "  if (count > 1) return transpose_f16::launch(words[0], words[1], 1, 1, nullptr);\n"
+        '  printf("%d", keys::size);\n}'
+    )
+    run(tool("cmake"), "-S", tmp_path, "-B", build := tmp_path / "build")
+    run(tool("cmake"), "--build", build)
+    assert run(build / "main") == "256"

@@ -16,7 +16,7 @@ import swizgen
 from swizgen.cli.commands import app
 from tests.support import ROOT, python, run, tool
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language):
@@ -118,7 +118,7 @@ def test_every_example_is_emitted_with_an_optimal_layout(path):
 
 
 def test_the_targets_shown_side_by_side_are_what_is_emitted():
-    page = (ROOT / "docs" / "targets.md").read_text("utf-8")
+    page = (ROOT / "docs" / "reference" / "targets.md").read_text("utf-8")
     rows = re.findall(r"(?m)^\| `(\w+)` \| `(tile\S+)` \| (.*) \|$", page)
     assert len(rows) == 5
     for target, file, shown in rows:
@@ -126,7 +126,7 @@ def test_the_targets_shown_side_by_side_are_what_is_emitted():
         assert [line for line in shown.split("`")[1::2] if line not in Path(file).read_text()] == []
 
 
-def test_the_readme_quotes_the_header_that_it_emits():
+def test_the_manual_quotes_the_header_that_it_emits():
     [block] = blocks("cuda")
     emit_as_on_the_page_of(block)
     path, quoted = block.removeprefix("// ").split("\n", 1)
@@ -134,7 +134,7 @@ def test_the_readme_quotes_the_header_that_it_emits():
 
 
 def test_the_walk_through_quotes_the_source_as_it_is():
-    page = (ROOT / "docs" / "families.md").read_text("utf-8")
+    page = (ROOT / "docs" / "reference" / "families.md").read_text("utf-8")
     paths = "swizgen/kernels/sum.py", "templates/cuda/sum.cu.j2", "swizgen/ops/__init__.py"
     source = "".join((ROOT / path).read_text() for path in (*paths, "swizgen/ops/operators.py"))
     quoted = "".join(re.findall(r"(?s)```text\n(.*?)```", page)).splitlines()

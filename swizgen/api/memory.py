@@ -26,6 +26,9 @@ class PlacedArray:
             raise AttributeError(name)
         return getattr(self.result, name)
 
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self.result)})
+
     def __str__(self) -> str:
         return str(self.result)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import json
 import os
@@ -37,6 +38,7 @@ def main() -> None:
     # Imports, above all SymPy's, make many objects that live to the end. Scanning them for garbage,
     # as they arrive and again at exit, would take a third of a command's time.
     gc.set_threshold(200_000)
+    atexit.register(_silence_triton)  # first, so that it runs last
     if isinstance(sys.stdout, TextIOWrapper):  # a name may have letters that its encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     if sys.platform != "win32":  # stop quietly, as other tools do, if `head` closes the pipe
@@ -47,11 +49,20 @@ def main() -> None:
     except OSError as error:
         status = _report_failed_write(error)
     finally:
-        if "triton" not in sys.modules:  # its bindings would report the frozen objects as leaks
-            gc.freeze()
+        gc.freeze()
     if status < 0:  # a signal ended the command that was recorded, so it ends this too
         _die_of(-status)
     sys.exit(status)
+
+
+def _silence_triton() -> None:
+    """Hide the list of leaked objects that Triton's bindings print as the interpreter ends."""
+    if "triton" in sys.modules:
+        _discard(2)
+
+
+def _discard(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
 def _die_of(number: int) -> None:
@@ -84,7 +95,7 @@ def _report_failed_write(error: OSError) -> int:
         print_error(f"cannot write the output: {error.strerror}.")
     # Python would flush both streams again at exit, fail again, and change the status to 120.
     for descriptor in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        _discard(descriptor)
     return swizgen.InputError.exit_status
 
 
@@ -97,8 +108,8 @@ def _command(
     if operand == "command":
         file = click.Argument(["command"], nargs=-1, metavar="-- COMMAND...")
         about = (
-            "The exit status is that of COMMAND. The report goes to standard error; or with --json "
-            "it is the last line of standard output, after what COMMAND prints."
+            "If COMMAND fails, its exit status is swizgen's. The report goes to standard error; or "
+            "with --json it is the last line of standard output, after what COMMAND prints."
         )
     elif operand == "file":
         file = click.Argument(["file"])

@@ -35,7 +35,8 @@ TILE: Panel = {
         "PRESET",
         "How warps access the tile: rows, columns, fill (cp.async), fill.columns, ldmatrix, "
         "stmatrix, a fragment such as mma.m16n8k16.a, tma, wgmma or tcgen05, as in columns:st:8 or "
-        "fill:source_pitch=4096; or OP=LAYOUT, with a thread layout of Triton's or CuTe's. "
+        "fill:source_pitch=4096; or OP[:transposed]=LAYOUT, with a thread layout of Triton's, or "
+        "all that CuTe prints of a TiledCopy. "
         "By default rows and columns.",
         repeats=True,
     ),
@@ -48,7 +49,9 @@ TILE: Panel = {
         "swizzled is the solver's layout, and padded the best padding.",
     ),
     "chunk": Flag("--chunk", "TC", "What must move whole: bytes, or a type such as float4."),
-    "swizzle_size": Flag("--swizzle-size", "BYTES", "Use the chunk formula, on such segments."),
+    "swizzle_size": Flag(
+        "--swizzle-size", "BYTES", "Use the chunk formula on such segments, and not the solver."
+    ),
     "vector_axis": Flag(
         "--vector-axis", "AXIS", "The axis that vectors run along: 0 for a column-major tile."
     ),
@@ -88,12 +91,16 @@ BY_ARRAY: Panel = {
         repeats=True,
     ),
     "check": Flag("--check", None, "Exit 1 on any conflict, or any access that is unknown."),
+    "max_excess": Flag(
+        "--max-excess", "N", "As --check, but allow each kernel N wavefronts over its ideal."
+    ),
 }
 LAUNCH: Panel = {
     "kernel": Flag(
         "--kernel",
         "NAME",
-        "A name such as 'reduce<256>', a symbol, a number from the list, or a pattern.",
+        "A name such as 'reduce<256>', a symbol, a number from the list, or a pattern for the "
+        "whole name, such as 'flash_*'.",
     ),
     "all_kernels": Flag("--all", None, "Every kernel, or every one that --kernel matches."),
     "launch": Flag("--launch", "FILE.json", "Take sizes and arguments from `record -o`."),
@@ -101,8 +108,9 @@ LAUNCH: Panel = {
     "args": Flag(
         "--arg",
         "NAME=VALUE",
-        "An argument, by name or position from 0. For Triton also a pointer's type, as Q=*fp16, "
-        "a constexpr, num_warps, num_stages, num_ctas, or an autotuner's config=N.",
+        "An argument, by name or, as in a binary, by position from 0. For Triton also a "
+        "pointer's type, as Q=*fp16; a constexpr, as Python; num_warps, num_stages, num_ctas, or "
+        "an autotuner's config=N.",
         repeats=True,
     ),
     "inputs": Flag(

@@ -95,6 +95,10 @@ def solution_lines(result: Solution) -> Iterator[Line]:
         if (given.op, given.bytes) != (solved.op, solved.bytes):
             old, new = (f"{x.op} of {pluralize(x.bytes, 'byte')}" for x in (given, solved))
             yield text(f"{given.name} is {old} in the given layout, and {new} in the solved one.")
+    if result.given and result.given.proof.proved and result.given.wavefronts is not None:
+        given_cost, solved_cost = (weighted_wavefronts(x.accesses) for x in (result.given, result))
+        if given_cost <= solved_cost and result.given.layout.bytes <= result.layout.bytes:
+            yield text("The given layout takes no more wavefronts or memory, so keep it.")
     yield text(_padding(result))
     if not result.optimal:
         yield text(

@@ -1,4 +1,4 @@
-"""Array functions for CuPy and PyTorch. docs/ops.md describes them."""
+"""Array functions for CuPy and PyTorch. docs/reference/ops.md describes them."""
 
 import sys
 from collections.abc import Sequence
