@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from math import prod
@@ -13,7 +14,7 @@ import numpy as np
 from swizgen.arch import VECTOR_BYTES, WITH_TCGEN05, find_spec
 from swizgen.arithmetic import Array
 from swizgen.banks.model import INSTRUCTIONS
-from swizgen.description.access_table import CompilerAccess
+from swizgen.description.access_table import MAX_ACCESSES, CompilerAccess
 from swizgen.description.lowering import Choice, matrix_forms
 from swizgen.description.values import sanitize_name
 from swizgen.errors import InputError, error_context
@@ -24,14 +25,16 @@ from swizgen.layout.triton_threads import find_aliases, read_distributed
 from swizgen.text import format_first, format_shape, split_outside_brackets
 
 MAX_BUFFERS = 256
+_MAX_LAYOUTS = 256  # different thread layouts
+_MAX_LINES = 2**18
 _MAX_LINE = 2**16  # characters
 _MAX_WRAPPED = 64  # lines of one operation
-_MAX_ELEMENTS = 2**24  # in all buffers and thread layouts, each counted once
+_MAX_ELEMENTS = 2**24  # in all buffers, reshapes and accesses
 
 _VALUE = r"%[\w.$#-]+"
 _OPERATION = re.compile(r"\s*+(?:(%[^=(]*+)=\s*+)?\"?([a-z_]\w*+\.[\w.]+)\"?(.*)")
-_TYPE = re.compile(r"(memdesc|tensor|->\s*)<((?:\d{1,9}x)+)(!tt\.ptr<[^>]*>|\w+), ")
-_LOCATION = re.compile(r" loc\((?:[^()]++|\([^()]*+\))*+\)")
+_TYPE = re.compile(r"(memdesc|tensor|->\s*)<((?:\d{1,9}x)+)(!tt\.ptr<[^<>]*>|\w+),\s*")
+_LOCATION = re.compile(r"(?:^#\w+ =)? loc\((?:[^()]++|\([^()]*+\))*+\)")
 _BRACKET = re.compile("[<>]")
 _TYPES = {"i1": "i8", "f8E4M3FNUZ": "f8e4m3", "f8E5M2FNUZ": "f8e5m2"}
 
@@ -42,6 +45,7 @@ _VIEWS = (
     "memdesc_trans",
     "memdesc_reshape",
 )
+_LANE_OPS = {"local_load": "ld", "local_store": "st", "async_copy_global_to_local": "cp.async"}
 _UNITS = {
     "async_tma_copy_global_to_local": "tma",
     "async_tma_copy_local_to_global": "tma",
@@ -62,6 +66,11 @@ class _Type(NamedTuple):
     element: str
     encoding: str
     is_shared: bool
+
+    @property
+    def dtype(self) -> DType:
+        is_pointer = self.element.startswith("!")
+        return parse_dtype("u64" if is_pointer else _TYPES.get(self.element, self.element))
 
 
 @dataclass(eq=False)
@@ -110,8 +119,11 @@ class Module(NamedTuple):
 
 
 def read_ttgir(text: str) -> Module:
-    reader = _Reader(text)
-    for number, line in _list_statements(text):
+    if text.count("\n") > _MAX_LINES:
+        raise InputError(f"is longer than the limit of {_MAX_LINES:,} lines.")
+    statements = list(_list_statements(text))
+    reader = _Reader("\n".join(line for _, line in statements))
+    for number, line in statements:
         with error_context(f"line {number}"):
             reader.read_line(line, number)
     if reader.regions:
@@ -170,7 +182,7 @@ class _Reader:
         self.captured: list[_View | None] = []  # by the last warp_specialize
         self.layouts: dict[tuple[str, tuple[int, ...]], ThreadLayout] = {}
         self.regions: list[_Region] = []
-        self.elements = 0
+        self.elements = self.accesses = 0
         self.left_out: list[str] = []
         self.scratch = Counter[str]()
 
@@ -180,10 +192,14 @@ class _Reader:
             region = self.regions.pop()
         if re.match(r"partition\d+\(", line):
             self.views.update(zip(re.findall(f"({_VALUE}):", line), self.captured, strict=False))
-        if match := _OPERATION.match(line):
+        elif re.match(r"#\w+\s*=\s*#", line) and not find_aliases(line):
+            raise InputError("this definition is cut short, or has other text after it.")
+        elif match := _OPERATION.match(line):
             results = _list_results(match[1] or "", line.count(",") + 1)
             region = _Region(match[2].partition(".")[2], results, [])
             self._read_operation(region, match[3], number)
+        elif "memdesc<" in line and not line.startswith(("}", "^")):
+            self.left_out.append(f"Line {number}: no operation is recognized, so none is counted.")
         if line.endswith("{"):  # an `else` goes on with the region that it closes
             self.regions.append(region or _Region("", [], []))
 
@@ -194,7 +210,7 @@ class _Reader:
         for result in results:
             self.views.pop(result, None)
             self.constants.pop(result, None)
-        if op == "constant" and (constant := re.match(r"\s*(\d{1,9}) : i\d+\s*$", rest)):
+        if op == "constant" and (constant := re.match(r"\s*(-?\d{1,20}) : i\d+\s*$", rest)):
             self.constants.update(dict.fromkeys(results, int(constant[1])))
         elif op in _WITH_SCRATCH:
             self.scratch[op] += 1
@@ -211,10 +227,12 @@ class _Reader:
             self.captured = views
         elif op == "warp_group_dot_wait":
             self.views.update(zip(results, views, strict=False))
-        elif op == "local_alloc" and results and types and types[-1].is_shared:
+        elif op == "local_alloc":
+            if not (results and types and types[-1].is_shared):
+                raise InputError("expected a result, and a type as in !ttg.memdesc<8x8xf32, ...>.")
             view = self.views[results[0]] = self._allocate(results[0], types[-1])
-            if len(types) > 1:
-                self._add_access("st", op, number, view, types[0], rest)
+            if operands:
+                self._add_access("st", op, number, view, types, rest)
         elif op in _VIEWS and results and types and views and views[0]:
             self.views[results[0]] = self._derive(op, views[0], rest, types[-1], number)
         elif not _MOVES_NO_DATA.fullmatch(op):
@@ -240,16 +258,13 @@ class _Reader:
         self, op: str, number: int, views: list[_View | None], types: list[_Type], rest: str
     ) -> None:
         found = [view for view in views if view]
-        tensor = next((each for each in types if not each.is_memory), None)
-        kind = {"local_load": "ld", "local_store": "st", "async_copy_global_to_local": "cp.async"}
-        if op in kind and found and tensor:
-            self._add_access(kind[op], op, number, found[0], tensor, rest)
+        if op in _LANE_OPS and found:
+            self._add_access(_LANE_OPS[op], op, number, found[0], types, rest)
             return
-        if op in kind and found:
-            raise InputError(f"the tensor of this {op} has no layout.")
+        # Barriers are arrays of i64, and do not have to be followed.
         typed = sum(each.is_shared and each.element != "i64" for each in types)
         followed = sum(view.buffer.dtype.name != "i64" for view in found)
-        if (op in kind and any(x.is_shared for x in types)) or (op in _UNITS and followed < typed):
+        if op in _LANE_OPS or (op in _UNITS and followed < typed):
             self.left_out.append(f"Line {number}: {op} is of a buffer that was not followed.")
         if op in _UNITS:
             operands = views[:2] if _UNITS[op] != "tma" else views
@@ -289,6 +304,8 @@ class _Reader:
     def _allocate(self, value: str, kind: _Type) -> _View:
         if len(self.buffers) == MAX_BUFFERS:
             raise InputError(f"there are more than the limit of {MAX_BUFFERS} buffers.")
+        if re.fullmatch(r"#\w+", kind.encoding):
+            raise InputError(f"{kind.encoding:.60} is not defined. Paste its definition too.")
         has_stages = len(kind.shape) > _find_rank(kind.encoding)
         stages, shape = (kind.shape[0], kind.shape[1:]) if has_stages else (1, kind.shape)
         count = prod(shape)
@@ -301,52 +318,49 @@ class _Reader:
         base = name = sanitize_name(re.sub(r"^%(?=\d)", "buffer", value))
         while any(each.name.lower() == name.lower() for each in self.buffers):
             name = f"{base}_{len(self.buffers)}" if name == base else f"{name}0"
-        element = "u64" if kind.element.startswith("!") else _TYPES.get(kind.element, kind.element)
-        self.buffers.append(_Buffer(name, parse_dtype(element), shape, stages, kind.encoding))
+        self.buffers.append(_Buffer(name, kind.dtype, shape, stages, kind.encoding))
         indices = np.arange(count, dtype=np.int32).reshape(shape)
         return _View(self.buffers[-1], np.broadcast_to(indices, kind.shape))
 
     def _derive(self, op: str, view: _View, rest: str, result: _Type, number: int) -> _View | None:
         """Return a view of a view. An index that is not a constant counts as 0."""
-        listed = re.search(r"\[([^\]]*)\]|array<i32: ([^>]*)>", rest)
+        if op == "memdesc_reshape":  # the only one that may copy the indices
+            self._spend(view.indices.size)
+        listed = re.search(r"\[([^][]*)\]|array<i32: ([^<>]*)>", rest)
         words = re.findall(r"[^\s,]+", listed[1] or listed[2] or "") if listed else []
-        numbers = [
-            int(x) if re.fullmatch(r"\d{1,9}", x) else self.constants.get(x, 0) for x in words
-        ]
-        indices = view.indices
-        try:
-            if op == "memdesc_trans":
-                indices = indices.transpose(numbers)
-            elif op == "memdesc_reshape" and indices.size <= MAX_VALUES:
-                indices = indices.reshape(result.shape)
-            else:
-                dropped = indices.ndim - len(result.shape)
-                kept = zip(numbers[dropped:], result.shape, strict=False)
-                key: tuple[Any, ...] = *numbers[:dropped], *(slice(x, x + n) for x, n in kept)
-                indices = indices[key]
-        except (IndexError, ValueError):
-            indices = np.zeros(0)
-        if indices.shape != result.shape:
-            self.left_out.append(f"Line {number}: this {op} of {view.buffer.name} is not followed.")
-            return None
-        return _View(view.buffer, indices)
+        with suppress(IndexError, OverflowError, ValueError):
+            numbers = [self.constants.get(x, 0) if x[0] == "%" else int(x) for x in words]
+            indices = _apply_view(op, view.indices, numbers, result.shape)
+            if indices.shape == result.shape:
+                return _View(view.buffer, indices)
+        self.left_out.append(f"Line {number}: this {op} of {view.buffer.name} is not followed.")
+        return None
 
     def _add_access(
-        self, kind: str, op: str, number: int, view: _View, tensor: _Type, rest: str
+        self, kind: str, op: str, number: int, view: _View, types: list[_Type], rest: str
     ) -> None:
+        self.accesses += 1
+        if self.accesses > MAX_ACCESSES:
+            raise InputError(f"there are more than the limit of {MAX_ACCESSES:,} accesses.")
+        if not (tensor := next((each for each in types if not each.is_memory), None)):
+            raise InputError(f"the tensor of this {op} has no layout, or no fixed shape.")
         buffer, key = view.buffer, (tensor.encoding, tensor.shape)
         if tensor.shape != view.indices.shape:
             shapes = format_shape(tensor.shape), format_shape(view.indices.shape)
             raise InputError(f"a tensor of {shapes[0]} does not match a buffer of {shapes[1]}.")
+        if kind != "cp.async" and tensor.dtype.bits != buffer.dtype.bits:
+            names = tensor.dtype.name, buffer.dtype.name
+            raise InputError(f"a tensor of {names[0]} does not match a buffer of {names[1]}.")
         if key not in self.layouts:
+            if len(self.layouts) == _MAX_LAYOUTS:
+                raise InputError(f"there are more than the limit of {_MAX_LAYOUTS} thread layouts.")
             self.layouts[key] = read_distributed(tensor.encoding, tensor.shape, {}, self.aliases)
         held = self.layouts[key].coordinates
         self._spend(held.size // held.shape[-1])
         if (held >= tensor.shape).any():
             raise InputError(f"the sides of {format_shape(tensor.shape)} are not powers of two.")
-        position = np.stack(
-            np.unravel_index(view.indices[*np.moveaxis(held, -1, 0)], buffer.shape), -1
-        )
+        indices = view.indices[*np.moveaxis(held, -1, 0)]
+        position = np.stack(np.unravel_index(indices, buffer.shape), axis=-1)
         most, shape = VECTOR_BYTES, list(buffer.shape)
         if (axis := buffer.padded_axis) is not None:
             position[..., axis] += position[..., axis] // 8 * 8
@@ -375,6 +389,20 @@ class _Reader:
             raise InputError(f"buffers and accesses pass the limit of {_MAX_ELEMENTS:,} elements.")
 
 
+def _apply_view(op: str, indices: Array, numbers: list[int], shape: tuple[int, ...]) -> Array:
+    """Reshape, transpose, index or slice `indices`. `numbers` are the order or the offsets."""
+    if op == "memdesc_reshape":
+        return indices.reshape(shape)
+    if len(numbers) != (1 if op == "memdesc_index" else indices.ndim) or min(numbers) < 0:
+        raise IndexError
+    if op == "memdesc_trans":
+        return indices.transpose(numbers)
+    dropped = indices.ndim - len(shape)
+    kept = (slice(start, start + n) for start, n in zip(numbers[dropped:], shape, strict=False))
+    key: tuple[Any, ...] = *numbers[:dropped], *kept
+    return np.asarray(indices[key])
+
+
 def _list_results(text: str, most: int) -> list[str]:
     """Return the names that an operation defines. `%x:2` defines `%x#0` and `%x#1`."""
     found = re.findall(rf"({_VALUE})(?::(\d{{1,9}}))?", text)
@@ -384,7 +412,7 @@ def _list_results(text: str, most: int) -> list[str]:
 
 def _find_rank(encoding: str) -> int:
     """Return how many axes a shared layout has. A buffer with one more has stages."""
-    if axes := re.search(r"\b(?:order = |offset = \[)\[([^\]]*)\]", encoding):
+    if axes := re.search(r"\b(?:order = |offset = \[)\[([^][]*)\]", encoding):
         return axes[1].count(",") + 1
     return int(rank[1]) if (rank := re.search(r"\brank = (\d)", encoding)) else 2
 

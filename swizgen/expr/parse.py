@@ -48,10 +48,14 @@ def parse(text: str, scope: Scope) -> Expr:
     return expr
 
 
-def strip_comments(text: str) -> str:
-    """Return `text` on one line, without comments. Refuse a `//` that may be Python's division."""
+def check_length(text: str) -> None:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"the text is longer than the limit of {MAX_CHARACTERS:,} characters.")
+
+
+def strip_comments(text: str) -> str:
+    """Return `text` on one line, without comments. Refuse a `//` that may be Python's division."""
+    check_length(text)
     text = re.sub(r"\\(\r\n?|\n)", "", text)
     for comment in _COMMENT.finditer(text):
         if comment["open"] is not None:

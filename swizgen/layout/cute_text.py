@@ -281,7 +281,7 @@ def read_strides(match: re.Match[str]) -> Strides:
 
 def _read_modes(match: re.Match[str]) -> list[Any]:
     def read_tuple(text: str) -> Any:
-        if text.count("(") > _MAX_BRACKETS:
+        if text.count("(") > _MAX_BRACKETS or re.search(r"\b_\d+_", text):  # _6_4 is not 64
             raise ValueError
         text = re.sub(r",\s*\)", ")", text.replace("_", ""))  # Python ends a 1-tuple with a comma
         value = json.loads(text.replace("(", "[").replace(")", "]"))

@@ -9,7 +9,7 @@ import numpy as np
 
 from swizgen.arithmetic import Array, ceil_div
 from swizgen.errors import InputError, error_context
-from swizgen.expr.parse import MAX_CHARACTERS
+from swizgen.expr.parse import check_length
 from swizgen.layout.cute_text import STRIDED, read_strides
 from swizgen.layout.dtypes import parse_dtype
 from swizgen.layout.strides import Strides
@@ -23,6 +23,8 @@ _FIELDS = {
     "ValLayoutSrc": "ValLayoutSrc|TV Layout Src",
     "ValLayoutDst": "ValLayoutDst|TV Layout Dst",
 }
+# What touches a digit is kept in the field, so that 16x64 is refused and not read as 16.
+_FIELD = r"(?:[\d\s_(),:]|(?<=\d).)+"
 _VALUE_TYPE = re.compile(r"(?i)Value ?Type\s*:\s*(?:(\d{1,3})b\b|(\w+))")
 
 
@@ -48,8 +50,7 @@ def read_thread_values(
     >>> layout.coordinates[3].tolist()
     [[0, 3], [1, 3]]
     """
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"the text is longer than the limit of {MAX_CHARACTERS:,} characters.")
+    check_length(text)
     if STRIDED.fullmatch(text):
         values, atom = _read_two_modes(text), None
         if thread_tile is None and values.cosize != prod(shape):
@@ -77,11 +78,13 @@ def _read_two_modes(text: str) -> Strides:
 def _read_tiled_copy(text: str) -> tuple[Strides, list[Strides], CopyAtom]:
     fields = {}
     for name, label in _FIELDS.items():
-        if not (found := re.search(rf"(?:{label})\s*:([\d\s_(),:]+)", text)):
+        if not (found := re.findall(rf"(?:{label})\s*:({_FIELD})", text)):
             raise InputError(f"{name} is missing. Paste all that CuTe prints of the TiledCopy.")
-        fields[name] = found[1].strip()
+        if len(found) > 1:
+            raise InputError(f"{name} is given twice. Paste one TiledCopy for each access.")
+        fields[name] = found[0].strip()
     with error_context("Tiler_MN"):
-        modes = fields.pop("Tiler_MN").removeprefix("(").removesuffix(")")
+        modes = re.sub(r"(?s)^\((.*)\)$", r"\1", fields.pop("Tiler_MN"))
         tiler = [_read_tiler_mode(each) for each in split_outside_brackets(modes)]
     layouts = []
     for name, field in fields.items():
@@ -104,10 +107,12 @@ def _read_tiler_mode(text: str) -> Strides:
 
 def _tile(values: Strides, tiler: list[Strides], shape: Sequence[int]) -> ThreadLayout:
     """Apply `values` to each copy of the tiler, as CuTe's `zipped_divide` and `compose` do."""
+    if not 1 <= len(tiler) <= len(shape):
+        raise InputError(f"it is over {len(tiler)} axes, and the tile is {format_shape(shape)}.")
     if len(tiler) == 1 and prod(shape[:-1]) == 1:
         tiler = [Strides.row_major([1])] * (len(shape) - 1) + tiler
     sides = [each.size for each in tiler]
-    if len(tiler) > len(shape) or values.cosize > prod(sides) or not tiler:
+    if values.cosize > prod(sides):
         raise InputError(
             f"it reaches {values.cosize:,} elements of {format_shape(sides)}, "
             f"in a {format_shape(shape)} tile. They do not fit."

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from swizgen.arithmetic import ceil_log2
+import numpy as np
+
+from swizgen.arithmetic import Array, ceil_log2
 from swizgen.errors import InputError
 from swizgen.expr.tree import Const, Expr, Op
 
@@ -55,6 +57,14 @@ def max_xor(start: int, vectors: Iterable[int]) -> int:
     for pivot in echelon_basis(vectors):
         start = max(start, start ^ pivot)
     return start
+
+
+def all_xors(vectors: Array) -> Array:
+    """Return every XOR of the rows of `vectors`. Row k has those that the bits of k pick."""
+    result = np.zeros((1 << len(vectors), *vectors.shape[1:]), vectors.dtype)
+    for bit, vector in enumerate(vectors):
+        np.bitwise_xor(result[: 1 << bit], vector, out=result[1 << bit : 2 << bit])
+    return result
 
 
 def _eliminate(bases: Sequence[int]) -> list[tuple[int, int]]:

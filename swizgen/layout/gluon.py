@@ -36,6 +36,9 @@ PARAMETERS: dict[str, dict[str, Any]] = {
 }
 _MAX_PAIRS = 8
 
+# The arguments that spread any layout over a cluster, in lower case and without underscores.
+CLUSTER_ARGUMENTS = ("cgalayout", "ctaspercga", "ctasplitnum", "ctaorder")
+
 
 @dataclass(frozen=True)
 class GluonLayout:
@@ -194,6 +197,13 @@ def _check_order(order: list[int], tile: Tile) -> list[int]:
             f"order is {by_rows} for rows or {by_rows[::-1]} for columns, not {order!r:.60}."
         )
     return order
+
+
+def require_one_block(key: str, written: str, value: object) -> None:
+    """Refuse one of CLUSTER_ARGUMENTS, unless its value keeps the layout within one block."""
+    is_ones = isinstance(value, list) and all(each == 1 for each in value)
+    if not (key == "ctaorder" or value in (None, []) or (is_ones and key != "cgalayout")):
+        raise InputError(f"{written} is for a cluster, which is not supported.")
 
 
 def _require_lists(name: str, lists: list[Any], length: int) -> list[list[int]]:

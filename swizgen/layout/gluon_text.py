@@ -3,14 +3,24 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from swizgen.arithmetic import ceil_log2, is_power_of_two
 from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.expr.evaluate import evaluate_constant
-from swizgen.layout.gluon import LINEAR, NVMMA, PADDED, PARAMETERS, SWIZZLED, GluonLayout
+from swizgen.layout.gluon import (
+    CLUSTER_ARGUMENTS,
+    LINEAR,
+    NVMMA,
+    PADDED,
+    PARAMETERS,
+    SWIZZLED,
+    GluonLayout,
+    require_one_block,
+)
 from swizgen.layout.layout import Layout
-from swizgen.layout.tile import MAX_RANK, Tile
+from swizgen.layout.tile import Tile
 from swizgen.layout.tma import PATTERN_ROWS, Mode, tma_layout
 from swizgen.text import format_shape, split_outside_brackets
 
@@ -19,10 +29,6 @@ _KINDS |= {"swizzled_shared": SWIZZLED, "shared": SWIZZLED, "nvmma_shared": NVMM
 _KINDS |= {"shared_linear": LINEAR, "padded_shared": PADDED}
 _ALIASES = {"swizzlingbytewidth": "swizzle_byte_width"}
 _ALIASES |= {"offset": "offset_bases", "block": "block_bases"}
-# Other arguments, and the values at which they change nothing.
-_ONES = [[1] * rank for rank in range(1, MAX_RANK + 1)]
-_IGNORED: dict[str, list[Any]] = {"hasleadingoffset": [False], "cgalayout": [[]]}
-_IGNORED |= {"ctaspercga": _ONES, "ctasplitnum": _ONES}
 
 _CALL = re.compile(
     rf"(?is)(?:#?\w+\s*=\s*)?#?(?:\w+\.)*?({'|'.join(map(re.escape, _KINDS))})"
@@ -32,6 +38,8 @@ _BARE = re.compile(
     r"(?is)(?:triton|gluon)\s*:(.*)|((?:vec|per_?phase|max_?phase)\s*[=:](?!=).*)"
     r"|(\d+\s*,\s*\d+\s*,\s*\d+)"
 )
+_NUMBERS = r"\[[\d\s,]*\]"
+_LIST = re.compile(rf"{_NUMBERS}|\[(?:[\s,]*{_NUMBERS})+\s*\]")  # of numbers, or of such lists
 _ON_SUBTILE = re.compile(r"(?is)(.*)\son\s+(\d{1,10})\s*x\s*(\d{1,10})")
 
 
@@ -74,7 +82,7 @@ def _move_into_braces(text: str) -> str:
     '#ttg.padded_shared<{[[32,4]], order = [1, 0]}>'
     """
     if padded := re.search(r"<\s*\[([\d\s:+,]*)\]\s*\{", text):
-        pairs = re.sub(r"(\d+)\s*:\s*\+(\d+)", r"[\1,\2]", padded[1])
+        pairs = re.sub(r"\b(\d+)\s*:\s*\+(\d+)", r"[\1,\2]", padded[1])
         return text.replace(padded[0], f"<{{[{pairs}], ")
     return re.sub(r"\}(,\s*alignment\s*=\s*\d+)\s*>$", r"\1}>", text)
 
@@ -84,12 +92,13 @@ def _name_order(text: str) -> str:
     bases = re.search(r"\boffset(?:_bases)? ?= ?(\[[\d\[\], ]*\]),", text)
     if not bases or not re.search(r"PaddedSharedLayout\(|padded_shared", text):
         return text
-    steps = [
-        (x.index(max(x)), sum(x)) for x in _read_value(bases[1], {}) if isinstance(x, list) and x
-    ]
+    listed = _read_value(bases[1], {})
+    vectors = [basis for basis in listed if isinstance(basis, list) and any(basis)]
+    steps = [(axis, step) for basis in vectors for axis, step in enumerate(basis) if step]
     order = [*dict.fromkeys(axis for axis, _ in steps)]
     bits = {axis: sum(axis == each for each, _ in steps) for axis in sorted(order)}
-    if steps != [(axis, 1 << bit) for axis in order for bit in range(bits[axis])]:
+    identity = [(axis, 1 << bit) for axis in order for bit in range(bits[axis])]
+    if steps != identity or not len(steps) == len(vectors) == len(listed):
         raise InputError("a padded layout is read only with the bases of with_identity_for.")
     shape = "" if "shape" in text else f" shape={[1 << count for count in bits.values()]},"
     text = re.sub(
@@ -99,7 +108,7 @@ def _name_order(text: str) -> str:
 
 
 def _rewrite_leading_offset(text: str, tile: Tile) -> str:
-    """Older IR has hasLeadingOffset in place of nvmma_shared."""
+    """Rewrite the hasLeadingOffset of older IR as the NVMMASharedLayout that replaced it."""
     phases = re.search(r"maxPhase = ([248]), order = \[(\d).*hasLeadingOffset = true", text)
     if not phases:
         return text
@@ -128,10 +137,11 @@ def _read_arguments(kind: str, text: str, constants: Mapping[str, int]) -> dict[
         keyword = re.fullmatch(r"(?s)(\w+)\s*[=:](?!=)(.*)", part)
         value = _read_value((keyword[2] if keyword else part).strip(), constants)
         key = keyword[1].replace("_", "").lower() if keyword else ""
-        if key == "ctaorder" or value in _IGNORED.get(key, ()):
+        if keyword and key in CLUSTER_ARGUMENTS:
+            require_one_block(key, keyword[1], value)
             continue
-        if key in ("cgalayout", "ctaspercga", "ctasplitnum"):
-            raise InputError(f"{keyword and keyword[1]} is for a cluster, which is not supported.")
+        if key == "hasleadingoffset" and not value:
+            continue
         if keyword and names.get(key) not in defaults:
             raise unknown_name_error("argument", keyword[1], defaults)
         if not keyword and position >= len(defaults):
@@ -153,9 +163,7 @@ def _read_value(text: str, constants: Mapping[str, int]) -> Any:
     if not re.match(r"\[|\(.*,", text, re.DOTALL):
         return evaluate_constant(text, constants)
     lists = re.sub(r",\s*\]", "]", text.replace("(", "[").replace(")", "]"))
-    try:
-        if re.fullmatch(r"[\d\s,\[\]]*", lists) and not re.search(r"(\[\s*){3}", lists):
+    if _LIST.fullmatch(lists):
+        with suppress(ValueError):
             return json.loads(lists)
-    except (ValueError, RecursionError):
-        pass
     raise InputError(f"expected a list of numbers, found {text!r:.60}.")

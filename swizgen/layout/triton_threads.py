@@ -12,7 +12,10 @@ from swizgen.arch import WARP
 from swizgen.arithmetic import ceil_log2, is_power_of_two
 from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.expr.evaluate import evaluate_constant
-from swizgen.expr.parse import MAX_CHARACTERS
+from swizgen.expr.parse import check_length
+from swizgen.layout.gf2 import all_xors, echelon_basis
+from swizgen.layout.gluon import CLUSTER_ARGUMENTS, require_one_block
+from swizgen.layout.strides import Strides
 from swizgen.layout.threads import Factor, ThreadLayout, check_size, fragment
 from swizgen.text import format_shape
 
@@ -57,7 +60,11 @@ class _Call(NamedTuple):
 
 def find_aliases(text: str) -> dict[str, str]:
     """Return what each `#name = #attribute` line of some IR stands for."""
-    return dict(_DEFINITION.findall(text))
+    aliases: dict[str, str] = {}
+    for name, attribute in _DEFINITION.findall(text):
+        if aliases.setdefault(name, attribute) != attribute:
+            raise InputError(f"#{name:.40} has two definitions. Give one module's IR at a time.")
+    return aliases
 
 
 def read_distributed(
@@ -69,16 +76,15 @@ def read_distributed(
     >>> read_distributed(text, [128], {}, {}).coordinates[1].tolist()
     [[2], [3], [66], [67]]
     """  # noqa: E501
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"the text is longer than the limit of {MAX_CHARACTERS:,} characters.")
+    check_length(text)
     own = find_aliases(text)
-    rest = re.sub(r"(?m)#\s.*", "", _DEFINITION.sub("", text)).strip() or "".join(
-        f"#{name}" for name in [*own][-1:]
-    )
+    rest = re.sub(r"#\s.*", "", _DEFINITION.sub("", text)).strip()  # without Python's comments
+    if own and not rest:
+        rest = f"#{[*own][-1]}"
     rest = re.sub(r"^#?\w+\s*(:\s*[\w.]+\s*)?=\s*", "", rest)  # as in `L: gl.constexpr = `
     call = _Reader(constants, {**aliases, **own}).read(rest, _MAX_DEPTH)
     rank = _rank(call)
-    if rank != len(shape) and (rank > len(shape) or prod(shape[:-rank]) > 1 or not rank):
+    if rank != len(shape) and (rank > len(shape) or prod(shape[:-rank]) > 1):
         raise InputError(f"this layout has rank {rank}, and the tile is {format_shape(shape)}.")
     return _convert(call, tuple(shape[-rank:])).with_rank(len(shape))
 
@@ -90,6 +96,10 @@ class _Reader:
         self.constants, self.aliases = constants, aliases
 
     def read(self, text: str, depth: int) -> _Call:
+        if stray := re.search(r"[^\s!-~]", text):
+            raise InputError(f"{stray[0]!a} has no meaning here. Type the layout in plain ASCII.")
+        if number := re.search(r"\b\d\w{70}", text):  # Python may refuse even to print it
+            raise InputError(f"{number[0]:.20}... does not fit in 64 bits.")
         python = re.sub(r"\}\s*>", ")", re.sub(r"<\s*\{", "(", text))
         python = re.sub(r"#(\w+)\b(?!\.)", r'"\1"', python).replace("#", "")
         try:
@@ -125,12 +135,12 @@ class _Reader:
         nodes = dict(zip(parameters, call.args, strict=False))
         for keyword in call.keywords:
             key = str(keyword.arg).replace("_", "").lower()
-            if key in ("cgalayout", "ctaspercga", "ctasplitnum"):
-                if ast.unparse(keyword.value).strip("[1, ]") not in ("", "None") or (
-                    key == "cgalayout" and "1" in ast.unparse(keyword.value)
-                ):
-                    raise InputError(f"{keyword.arg} is for a cluster, which is not supported.")
-            elif key not in ("ctaorder", "versionminor"):
+            if key in CLUSTER_ARGUMENTS:
+                if ast.unparse(keyword.value) != "None":
+                    with error_context(str(keyword.arg)):
+                        value = self._read_nested(keyword.value, 2 if key == "cgalayout" else 1)
+                    require_one_block(key, str(keyword.arg), value)
+            elif key != "versionminor":
                 if keyword.arg not in names:
                     raise unknown_name_error("argument", keyword.arg, names)
                 if nodes.setdefault(names[keyword.arg], keyword.value) is not keyword.value:
@@ -166,9 +176,10 @@ class _Reader:
 
 def _rank(call: _Call) -> int:
     if "parent" in call.arguments:
-        return _rank(call.arguments["parent"]) - (call.kind == _SLICE)
-    lanes = call.arguments.get("lane_bases")
-    rank = len(lanes[0] if lanes else call.arguments.get("warps_per_cta", ()))
+        rank = _rank(call.arguments["parent"]) - (call.kind == _SLICE)
+    else:
+        lanes = call.arguments.get("lane_bases")
+        rank = len(lanes[0] if lanes else call.arguments.get("warps_per_cta", ()))
     if not 1 <= rank <= _MAX_RANK:
         raise InputError(f"{call.kind}: a layout has 1 to {_MAX_RANK} axes, not {rank}.")
     return rank
@@ -215,7 +226,7 @@ def _linear(
     lane_bases: list[list[int]],
     warp_bases: list[list[int]],
     block_bases: list[list[int]],
-    shape: list[int],  # which the bases also give
+    shape: list[int],  # empty in the IR, since the bases also give it
 ) -> ThreadLayout:
     rank, every = len(tile_shape), [*reg_bases, *lane_bases, *warp_bases]
     if block_bases:
@@ -225,19 +236,19 @@ def _linear(
     if any(len(basis) != rank for basis in every):
         raise InputError(f"each basis must have {rank} coordinates.")
     check_size(WARP << min(len(warp_bases), 32), 1 << min(len(reg_bases), 32))
-
-    def span(bases: list[list[int]]) -> Any:
-        points = np.zeros((1, rank), np.int32)
-        for basis in np.array(bases, np.int32):
-            points = np.concatenate([points, points ^ basis])
-        return points
-
     sides = tuple(1 << max(column).bit_length() for column in zip(*every, strict=True))
+    held = 2 ** len(echelon_basis(map(Strides.row_major(sides).offset, every)))
+    if held != prod(sides) or shape not in ([], [*sides]):
+        raise InputError(
+            f"the bases reach {held:,} elements of {format_shape(sides)}, "
+            f"and must reach each element of {format_shape(shape or sides):.60}."
+        )
     # More registers repeat the pattern, first along the axes that the registers already step along.
     stepped = (axis for basis in reg_bases for axis, step in enumerate(basis) if step)
     order = dict.fromkeys([*stepped, *reversed(range(rank))])
-    layout = ThreadLayout(span(lane_bases + warp_bases)[:, None] ^ span(reg_bases), sides)
-    return layout.cover(tile_shape, order)
+    threads = all_xors(np.array(lane_bases + warp_bases, np.int32))
+    registers = all_xors(np.array(reg_bases, np.int32).reshape(-1, rank))
+    return ThreadLayout(threads[:, None] ^ registers, sides).cover(tile_shape, order)
 
 
 def _accumulator(
@@ -277,10 +288,14 @@ def _read_mma(
     _check_sizes(rank, warps_per_cta=warps_per_cta)
     if version not in (2, 3):
         raise InputError(f"the version is 2 for mma.sync or 3 for wgmma, not {version}.")
+    if version == 2 and prod(instr_shape[:-2]) != 1:
+        raise InputError(
+            f"in version 2, instr_shape has no K, as in [16, 8], unlike {instr_shape!r:.60}."
+        )
     sides = instr_shape[:2] if version == 3 else instr_shape[-2:]
     if rank < 2 or len(sides) < 2 or sides[0] not in (8, 16) or sides[1] % 8 or not sides[1]:
         raise InputError(
-            f"instr_shape has M = 8 or 16 and N a multiple of 8, unlike {instr_shape}."
+            f"instr_shape has M = 8 or 16 and N a multiple of 8, unlike {instr_shape!r:.60}."
         )
     return sides[0], sides[1], range(rank) if version == 3 else range(rank)[::-1]
 

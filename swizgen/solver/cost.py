@@ -17,7 +17,7 @@ from swizgen.arch import BANKS, INACTIVE, WARP, WORD
 from swizgen.arithmetic import Array, ceil_log2
 from swizgen.banks.model import lanes_per_phase
 from swizgen.banks.requests import Requests, batches, deduplicate
-from swizgen.layout.gf2 import IDENTITY, echelon_basis
+from swizgen.layout.gf2 import IDENTITY, all_xors, echelon_basis
 from swizgen.layout.layout import row_major
 from swizgen.layout.strides import Strides
 from swizgen.solver.space import SearchSpace
@@ -295,14 +295,6 @@ def walsh_hadamard(values: Array) -> Array:
         np.add(result[::2], result[1::2], out=spare[:half])
         np.subtract(result[::2], result[1::2], out=spare[half:])
         result, spare = spare, result
-    return result
-
-
-def all_xors(vectors: Array) -> Array:
-    """Return every XOR of the rows of `vectors`. Row k has those that the bits of k pick."""
-    result = np.zeros((1 << len(vectors), *vectors.shape[1:]), vectors.dtype)
-    for bit, vector in enumerate(vectors):
-        np.bitwise_xor(result[: 1 << bit], vector, out=result[1 << bit : 2 << bit])
     return result
 
 

@@ -16,8 +16,8 @@ from typing import Protocol
 import numpy as np
 
 from swizgen.arithmetic import Array, ceil_log2
-from swizgen.layout.gf2 import independent_bits
-from swizgen.solver.cost import SCALE, CostModel, all_xors, walsh_hadamard
+from swizgen.layout.gf2 import all_xors, independent_bits
+from swizgen.solver.cost import SCALE, CostModel, walsh_hadamard
 from swizgen.solver.space import BankMap, SearchSpace
 
 # Choices that a beam tries for each bit: to get a first answer, to improve on it, and to prove it.

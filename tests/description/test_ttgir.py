@@ -1,11 +1,12 @@
 """Buffers in Triton's IR. tests/layout/test_triton_threads.py holds them to compiled kernels."""
 
+import time
 from pathlib import Path
 
 import pytest
 
 import swizgen
-from swizgen.description.reader import read_description
+from swizgen.description.reader import read_description, read_input
 from tests.support import EXAMPLES
 
 HERE = Path(__file__).parent
@@ -94,6 +95,17 @@ BRANCH = """%chosen = scf.if %flag -> ({0}) {{
             "local is of a buffer that was not followed",
         ),
         ("    tt.return\n  }\n}", "", "a part of it is missing"),
+        ("[16, 0]", "[-16, 0]", "this memdesc_subslice of tile is not followed"),
+        ("[16, 0]", "[16000000000, 0]", "this memdesc_subslice of tile is not followed"),
+        ("[16, 0]", "[16]", "this memdesc_subslice of tile is not followed"),
+        ("constant 1 :", "constant -1 :", "this memdesc_index of tile is not followed"),
+        ("%rows = ", "%rows ", "Line 28: no operation is recognized"),
+        ("local_load %half :", "local_load %hal //", "Line 28: local_load is of a buffer that"),
+        ("}>\n#down", "}> // along the rows\n#down", None),
+        ("[1, 4], threads", "[1, 4],\n    threads", None),
+        ("xf32, #", "xf32,#", None),
+        ("module ", '// target = "hip:gfx942"\nmodule ', None),
+        ("    %rows = ", '#loc9 = loc("a.py":1:1)\n    %rows = ', None),
         ("%half = ttg.memdesc_subslice %last#1", BRANCH.format(STAGE, "%last#1"), None),
         (" : !ttg.memdesc<32x32xf32,", "\n        : !ttg.memdesc<32x32xf32,\n", None),
     ],
@@ -122,11 +134,50 @@ def test_a_buffer_is_followed_only_where_it_is_the_same_on_every_path(tmp_path, 
             "line 28: the tensor of this local_load has no layout",
         ),
         ("ttg.local_", "ttg.other_", "has no shared buffer"),
+        ("#smem = ", "#down = #ttg.blocked<{}>\n#smem = ", "#down has two definitions"),
+        ("}>\n#down", "}> rows\n#down", "line 1: this definition is cut short"),
+        ("#shared = ", "#other = ", "line 14: #shared is not defined"),
+        ("64x64xf16", "?x64xf16", "line 15: expected a result, and a type"),
+        ("(tensor<32x32xf32, #across>)", "(tensor<32x32xf32>)", "line 23: .* has no layout"),
+        ("tensor<16x32xf32", "tensor<16x32xf16", "line 28: a tensor of f16 does not match"),
     ],
 )
 def test_bad_ir_names_the_place_and_the_cause(tmp_path, old, new, message):
     with pytest.raises(swizgen.InputError, match=f"edited.ttgir: .*{message}"):
         swizgen.analyze(edited(tmp_path, old, new))
+
+
+LARGE = "!ttg.memdesc<1024x2048xi8, #shared, #smem>"
+LOAD = f"%x = ttg.local_load %first : {STAGE} -> tensor<32x32xf32, "
+LAYOUTS_OF_ONE_KIND = (
+    f"#ttg.nvidia_mma<{{2, [1, 1], [16, 8], versionMinor = {k}}}>" for k in range(300)
+)
+
+
+@pytest.mark.parametrize(
+    ("lines", "limit"),
+    [
+        (
+            [f"%a = ttg.local_alloc : {LARGE}", *[f"%b = ttg.memdesc_reshape %a : {LARGE}"] * 99],
+            "16,777,216 elements",
+        ),
+        ([f"{LOAD}#across>"] * 2000, "1,024 accesses"),
+        ([f"{LOAD}{layout}>" for layout in LAYOUTS_OF_ONE_KIND], "256 thread layouts"),
+        ([""] * 300_000, "262,144 lines"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_work_that_a_file_can_ask_for_is_limited(tmp_path, lines, limit):
+    with pytest.raises(swizgen.InputError, match=rf"edited\.ttgir: .*limit of {limit}"):
+        swizgen.analyze(edited(tmp_path, "tt.return", "\n".join(lines)))
+
+
+def test_brackets_that_are_never_closed_take_linear_time(tmp_path):
+    junk = ["[" * 60_000, "tensor<1x!tt.ptr<" * 3500] * 4
+    lines = [f"%x = ttg.memdesc_index %tile {each} : {STAGE}" for each in junk]
+    path, start = edited(tmp_path, "tt.return", "\n".join(lines)), time.process_time()
+    assert read_input(path).is_partial
+    assert time.process_time() - start < 3
 
 
 def test_line_ends_and_encodings_change_nothing(tmp_path):
