@@ -34,6 +34,7 @@ LAYOUTS = [
     "#ttg.nvmma_shared<{swizzlingByteWidth = 128, transposed = false, elementBitWidth = 16}>",
     "PaddedSharedLayout.with_identity_for([[64, 8]], [16, 64], [1, 0])",
 ]
+PADDED = "#ttg.padded_shared<[32:+1] {{offset = {}, block = []}}>"
 ODD = [*"()[]<>{},:;?*/\\-_^'\"#=.0 \n\r\0\xa0\u0131\u212a\u0663\u2028\ud800", "9" * 30, "//", "/*"]
 
 VALUES = st.recursive(
@@ -175,6 +176,10 @@ def test_comments_and_long_lines_are_read_as_c_reads_them(text, same):
         ({"layout": "SharedL\u0131nearLayout(offset_bases=[])"}, "plain ASCII"),
         ({"layout": "1 o " * 20000}, "longer than the limit"),
         ({"layout": "(32,32):(-32,1)"}, "stride cannot be negative"),
+        ({"layout": "(_32,_32):(_3_2,_1)"}, "is not SHAPE:STRIDE"),
+        ({"layout": PADDED.format("[[0, [1]], 3]")}, "expected a list of numbers"),
+        ({"layout": PADDED.format("[[0, 1], [1, 1]]")}, "only with the bases of with_identity_for"),
+        ({"access": [{"op": "ld", "at": {"warp": 0, "lane": 0}}]}, r"at\[0\]: expected a number"),
         ({"layout": "pad:"}, "something must follow"),
         ({"layout": "pad:010"}, "octal"),
         ({"layout": "bogus"}, "Choose from: row-major"),
@@ -195,6 +200,45 @@ def test_comments_and_long_lines_are_read_as_c_reads_them(text, same):
 def test_what_was_once_misread_or_crashed_is_refused_with_its_cause(flags, cause):
     with pytest.raises(InputError, match=cause):
         swizgen.analyze(**SQUARE, **flags)
+
+
+BLOCKED, COPY = THREAD_LAYOUTS[0], THREAD_LAYOUTS[-1]
+LINEAR = "DistributedLinearLayout([], [[0, 1], [0, 2], [0, 4], [0, 8], {}], [], [], {})"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (BLOCKED.replace("8]", "0x" + "f" * 5000 + "]"), "does not fit in 64 bits"),
+        (BLOCKED.replace(",", "\ud800"), "plain ASCII"),
+        (BLOCKED.replace("}", ", CTAsPerCGA = [11, 1]}"), "CTAsPerCGA is for a cluster"),
+        (f"#a = {BLOCKED}\n#a = {BLOCKED.replace('1, 8', '1, 4')}", "#a has two definitions"),
+        (LINEAR.format([2, 0], []), "reach 32 elements of 4x16"),
+        (LINEAR.format([1, 0], [4, 16]), "must reach each element of 4x16"),
+        ("NVMMADistributedLayout([2, 0], [1, 1], [16, 8, 16])", "instr_shape has no K"),
+        ("SliceLayout(0, SliceLayout(0, BlockedLayout([1], [32], [1], [0])))", "axes, not 0"),
+        (f"{COPY} {COPY}", "Tiler_MN is given twice"),
+        (COPY.replace("_64)", "_64x2)"), "Tiler_MN: expected a size"),
+        (COPY.replace("_64)", "_64,?)"), "Tiler_MN: .* is not SHAPE:STRIDE"),
+        (COPY.replace("_64)", "_64,_1)"), "it is over 3 axes"),
+    ],
+    ids=lambda text: ascii(text)[1:25],
+)
+def test_a_thread_layout_that_means_nothing_is_refused_with_its_cause(text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_description(dtype="f16", tile=TILE.shape, access={"op": "st", "thread_layout": text})
+
+
+@pytest.mark.parametrize(
+    "access",
+    [["rows"] * 600, {"op": "ld", "index": "lane", "loop": {"i": 600_000}}],
+    ids=["accesses", "requests"],
+)
+def test_arrays_share_the_limits_of_a_block(access):
+    arrays = {"array": [{"name": name, "access": access} for name in "ab"], **SQUARE}
+    assert read_description(arrays, array="b").accesses
+    with pytest.raises(InputError, match="array b: the arrays so far pass the limit"):
+        read_description(arrays)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def check_tile(
         with error_context(places.get(key, key)):
             return reader(given[key], *context) if key in given else None
 
-    constants = read("constants", _read_constants) or {}
+    constants = read("constants", read_constants) or {}
     description = Description(
         dtype=read("dtype", values.dtype),
         shape=read("shape", values.shape, constants),
@@ -103,8 +103,8 @@ def keep_extents(
     return dict(given)
 
 
-def _read_constants(table: object) -> dict[str, int]:
-    """Each constant may use those before it."""
+def read_constants(table: object) -> dict[str, int]:
+    """Evaluate a table of constants, each of which may use those before it."""
     constants: dict[str, int] = {}
     for name, value in values.table(table).items():
         with error_context(values.variable(name, constants)):

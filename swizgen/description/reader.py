@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from swizgen.description import values
+from swizgen.description.access import MAX_REQUESTS, request_count
+from swizgen.description.access_table import MAX_ACCESSES
 from swizgen.description.arrays import read_arrays
 from swizgen.description.checking import (
     KERNEL_KEYS,
@@ -18,6 +20,7 @@ from swizgen.description.checking import (
     LAYOUT_KEYS,
     check_tile,
     keep_extents,
+    read_constants,
 )
 from swizgen.description.model import ArrayDescription, Description, MemoryDescription
 from swizgen.description.ttgir import Module, read_ttgir
@@ -142,6 +145,8 @@ def _read_memory(
     prefix = f"{path}: " if path else ""
     with error_context(f"{prefix}name"):
         name = check_name(values.text(overrides.pop("name", given.pop("name", "shared"))))
+    with error_context(f"{prefix}constants"):
+        given["constants"] = read_constants(overrides.pop("constants", given.get("constants", {})))
     with error_context(f"{prefix}array"):
         if stray := [key for key in KERNEL_KEYS if key in given | overrides]:
             raise InputError(f"swizgen's own kernels have their own arrays. Leave out {stray[0]}.")
@@ -157,12 +162,29 @@ def _read_memory(
         alias, place = tuple(table.pop("alias", ())), f"{prefix}array {key}: "
         tile = _read_tile(table | {"name": f"{name}_{key}"}, overrides, place, path, module)
         arrays.append(ArrayDescription(key, tile, alias))
+        with error_context(f"{prefix}array {key}"):
+            _check_totals([each.description for each in arrays])
     if module is None:
         return MemoryDescription(name, tuple(arrays), path)
-    notes = *module.left_out, *module.notes
     return MemoryDescription(
-        name, tuple(arrays), path, True, module.arch, bool(module.left_out), notes
+        name,
+        tuple(arrays),
+        path,
+        is_ir=True,
+        arch=module.arch,
+        is_partial=bool(module.left_out),
+        notes=(*module.left_out, *module.notes),
     )
+
+
+def _check_totals(tiles: Sequence[Description]) -> None:
+    """Hold a block's arrays together to the limits of one. Accesses count at their narrowest."""
+    requests = [request_count(x.narrow(1), tile.threads) for tile in tiles for x in tile.accesses]
+    if len(requests) > MAX_ACCESSES or sum(requests) > MAX_REQUESTS:
+        raise InputError(
+            f"the arrays so far pass the limit of {MAX_ACCESSES:,} accesses or {MAX_REQUESTS:,} "
+            "requests for a block. Take one at a time, with --array."
+        )
 
 
 def _read_tile(

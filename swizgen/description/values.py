@@ -109,7 +109,7 @@ def normalize_keys(
 
 def as_list(given: Any) -> list[Any]:
     """Read one value, several, or None."""
-    if isinstance(given, Iterable) and not isinstance(given, str):
+    if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
         return list(given)
     return [] if given is None else [given]
 
