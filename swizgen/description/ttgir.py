@@ -150,8 +150,7 @@ def _list_statements(text: str) -> Iterator[tuple[int, str]]:
             raise InputError(f"line {number}: it is past the limit of {_MAX_LINE:,} characters.")
         if not (line := _LOCATION.sub("", line).partition("//")[0].strip()):
             continue
-        is_open = parts and parts[-1].endswith((",", "(", ":", "->", "=")) and parts[0][0] != "^"
-        if len(parts) < _MAX_WRAPPED and (is_open or (parts and line.startswith((":", "->", ")")))):
+        if 0 < len(parts) < _MAX_WRAPPED and _continues(parts, line):
             parts.append(line)
             continue
         yield first, " ".join(parts)
@@ -159,8 +158,18 @@ def _list_statements(text: str) -> Iterator[tuple[int, str]]:
     yield first, " ".join(parts)
 
 
+def _continues(parts: list[str], line: str) -> bool:
+    """Say whether `line` is more of the statement that `parts` begin."""
+    if parts[-1].endswith("=") or line.startswith((":", "->", ")")):
+        return True
+    operation = _OPERATION.match(line)
+    is_new = operation and not operation[3].lstrip().startswith("=")  # and not `tt.name = 1`
+    is_block_label = parts[0].startswith("^")
+    return parts[-1].endswith((",", "(", ":", "->")) and not (is_new or is_block_label)
+
+
 class _Region(NamedTuple):
-    """This is an open brace, with the operation that it belongs to."""
+    """A region is an open brace, with the operation that it belongs to."""
 
     op: str
     results: list[str]
@@ -168,7 +177,7 @@ class _Region(NamedTuple):
 
 
 class _Reader:
-    """This follows each descriptor from its allocation, through views, loops and partitions."""
+    """The reader follows each descriptor from its allocation, through views and control flow."""
 
     def __init__(self, text: str) -> None:
         self.aliases = find_aliases(text)
@@ -239,7 +248,7 @@ class _Reader:
             self._read_use(op, number, views, types, rest)
 
     def _read_yield(self, region: _Region, views: list[_View | None], number: int) -> None:
-        """A value is followed only if it is a view of the same buffer on every path."""
+        """Follow a region's results, where each is a view of the same buffer on every path."""
         if region.op == "if" and not region.carried:
             region.carried.extend(views)
             self.views.update(zip(region.results, views, strict=False))

@@ -104,6 +104,8 @@ BRANCH = """%chosen = scf.if %flag -> ({0}) {{
         ("}>\n#down", "}> // along the rows\n#down", None),
         ("[1, 4], threads", "[1, 4],\n    threads", None),
         ("xf32, #", "xf32,#", None),
+        ("32x32>\n    %rows", "32x32>,\n    %rows", None),
+        ("{contiguity", "{a = 1,\n      tt.b = 1, contiguity", None),
         ("module ", '// target = "hip:gfx942"\nmodule ', None),
         ("    %rows = ", '#loc9 = loc("a.py":1:1)\n    %rows = ', None),
         ("%half = ttg.memdesc_subslice %last#1", BRANCH.format(STAGE, "%last#1"), None),
