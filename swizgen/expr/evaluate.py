@@ -12,7 +12,7 @@ import numpy as np
 from swizgen.arithmetic import Array
 from swizgen.errors import InputError
 from swizgen.expr.parse import Scope, parse
-from swizgen.expr.printers import to_c
+from swizgen.expr.printers import launcher_error
 from swizgen.expr.tree import C_TYPES, Cast, Const, Expr, Named, Op, Var
 
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply}
@@ -30,19 +30,27 @@ _ALWAYS_DEFINED: dict[str, Callable[[Array, Array], Array]] = {
     ">=": np.greater_equal,
 }
 
-_OPERATOR_NAMES = {
-    "+": "add",
-    "-": "sub",
-    "*": "mul",
-    "/": "floordiv",
-    "%": "mod",
-    "&": "and_",
-    "|": "or_",
+_SCALAR_FUNCTIONS: dict[str, Callable[..., int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.floordiv,
+    "%": operator.mod,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
+    "!": operator.not_,
+    "min": min,
+    "max": max,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
 }
-_OPERATOR_NAMES |= {"^": "xor", "<<": "lshift", ">>": "rshift", "!": "not_"}
-_OPERATOR_NAMES |= {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
-_SCALAR_FUNCTIONS: dict[str, Callable[..., int]] = {"min": min, "max": max}
-_SCALAR_FUNCTIONS |= {op: getattr(operator, name) for op, name in _OPERATOR_NAMES.items()}
 
 
 class UndefinedError(InputError):
@@ -173,7 +181,7 @@ class _Evaluator:
         return result
 
     def forbid_overflow(self, result: Array, estimate: Array, live: Array) -> None:
-        """A result that wrapped is about 2^width from its floating-point estimate."""
+        """Refuse a signed result that wrapped, and so is about 2^width from its float estimate."""
         if result.dtype.kind == "i":
             wrapped = abs(result - estimate) > np.iinfo(result.dtype).max
             self.forbid(live & wrapped, f"overflows a signed {8 * result.itemsize}-bit integer")
@@ -204,7 +212,6 @@ def evaluate_scalar(expr: Expr, values: Mapping[str, int]) -> int:
             holds = bool(evaluate_scalar(first, values))
             return int(holds if holds == (op == "||") else bool(evaluate_scalar(rest[0], values)))
         if op in _SCALAR_FUNCTIONS and (rest or op == "!"):
-            return int(
-                _SCALAR_FUNCTIONS[op](*[evaluate_scalar(each, values) for each in expr.operands])
-            )
-    raise InputError(f"a launcher cannot compute {to_c(expr)}. Do without casts and intrinsics.")
+            operands = [evaluate_scalar(each, values) for each in expr.operands]
+            return int(_SCALAR_FUNCTIONS[op](*operands))
+    raise launcher_error(expr)

@@ -103,7 +103,7 @@ def _tokenize(text: str) -> list[str]:
 
 
 def _parse_literal(token: str) -> Const:
-    """A literal takes the first type that holds it, among those its base and suffix allow."""
+    """Return a literal in the first type that holds it, among those its base and suffix allow."""
     match = _LITERAL.fullmatch(re.sub("(?<=[0-9a-f])'(?=[0-9a-f])", "", token.lower()))
     if not match:
         raise InputError(f"{token!r:.40} is not a C integer.")
@@ -119,7 +119,7 @@ def _parse_literal(token: str) -> Const:
 
 
 class _Parser:
-    """Precedence climbing over a list of tokens."""
+    """The parser reads a list of tokens by precedence climbing."""
 
     def __init__(self, tokens: list[str], scope: Scope) -> None:
         self.tokens = tokens
@@ -185,14 +185,14 @@ class _Parser:
             self.require(">")
             return Cast(name, self.arguments("a cast", 1)[0])
         if self.accept("("):
-            return self.parenthesised()
+            return self.parenthesized()
         if re.match("[0-9]", self.peek()):
             return _parse_literal(self.take())
         if re.match("[A-Za-z_]", self.peek()):
             return self.name(self.take())
         raise self.expected("a number, a name or '('")
 
-    def parenthesised(self) -> Expr:
+    def parenthesized(self) -> Expr:
         start = self.position
         if self.at_type():
             name = self.type()

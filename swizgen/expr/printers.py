@@ -103,4 +103,8 @@ def to_python(expr: Expr) -> str:
         case Op(op, (left, right)):
             chained = op if op in "+*|" else ""
             return f"{operand(left, chained)} {op.replace('/', '//')} {operand(right)}"
-    raise InputError(f"a launcher cannot compute {to_c(expr)}. Do without casts and intrinsics.")
+    raise launcher_error(expr)
+
+
+def launcher_error(expr: Expr) -> InputError:
+    return InputError(f"a launcher cannot compute {to_c(expr)}. Do without casts and intrinsics.")

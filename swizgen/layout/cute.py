@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from swizgen.arch import LINE
-from swizgen.arithmetic import Array, ceil_log2, is_power_of_two
+from swizgen.arithmetic import Array, ceil_log2, is_power_of_two, trailing_zeros
 from swizgen.errors import InexpressibleError, InputError
 from swizgen.expr.tree import Named
 from swizgen.layout.dtypes import DType
@@ -64,11 +64,12 @@ class CuteLayout:
                 limits.append(1 << step.base)
             else:
                 limits += [extent if stride == 1 else stride for extent, stride in step.modes]
-        return gcd(*limits) & -gcd(*limits) or 1
+        common = gcd(*limits)
+        return 1 << trailing_zeros(common) if common else 1
 
     @property
     def is_sliceable(self) -> bool:
-        """CuTe can slice a composed layout only if it is one swizzle that no mode straddles."""
+        """Say whether CuTe can slice this layout. That takes one swizzle that no mode straddles."""
         match self.steps:
             case (Swizzle(period=period),):
                 ends = (end for n, stride in self.strides.modes for end in (stride, n * stride))
@@ -122,8 +123,8 @@ def to_cute(layout: Layout) -> CuteLayout:
         raise InexpressibleError(
             f"It puts {origin} at offset {first}, and strides and swizzles leave it at 0."
         )
-    opaque_guesses = _from_linear_form, _from_bases, _from_offsets
-    for convert in (_from_structure,) if layout.strides else opaque_guesses:
+    guesses = [_from_linear_form, _from_bases, _from_offsets]
+    for convert in [_from_structure] if layout.strides else guesses:
         with suppress(NotLinearError, InputError):  # a wrong guess may overflow
             candidate = convert(layout)
             if layout.is_same_map(candidate.to_layout(layout.tile)):

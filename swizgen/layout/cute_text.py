@@ -22,7 +22,7 @@ from swizgen.text import format_shape
 
 _MAX_TEXT, _MAX_BRACKETS, _MAX_REORDERINGS = 4000, 200, 2
 _MMA_K_BYTES = 32, 64  # of one tcgen05.mma, dense or sparse
-_MOST_REPEATS = 4  # of that instruction along M or N; a larger second mode is a tile's columns
+_MAX_REPEATS = 4  # of that instruction along M or N; a larger second mode is a tile's columns
 
 _SWIZZLE = r"(?:cute::)?s(?:w|wizzle)?\s*<(?P<numbers>.*)>\s*(?:\{\})?"
 _ON_BYTES = re.compile(r"(?is)bytes?\s*:\s*(sw.*)|(.*>)[\s,:]*\(?(?:(?:on|in)\s+)?bytes?\)?")
@@ -89,7 +89,8 @@ def find_extents(
     strides, stage = _split_stage(printed, dtype, shape)
     if len(strides.axes) > MAX_RANK:
         raise InputError(f"{len(strides.axes)} modes is past the limit of {MAX_RANK} and a stage.")
-    return shape or (1, *strides.shape)[-max(len(strides.axes), 2) :], stage and stage[0]
+    inferred = strides.shape if len(strides.axes) > 1 else (1, *strides.shape)
+    return shape or inferred, stage[0] if stage else None
 
 
 def note_units(text: str, dtype: DType, constants: Mapping[str, int]) -> str | None:
@@ -168,7 +169,7 @@ def _join_operand(modes: list[Any], dtype: DType) -> Strides | None:
         return None
     instruction = _to_strides(list(zip(*modes[0], strict=True)))
     repeats = _to_strides(modes[1:3])
-    if dtype.bytes_in(instruction.shape[1]) not in _MMA_K_BYTES or repeats.shape[0] > _MOST_REPEATS:
+    if dtype.bytes_in(instruction.shape[1]) not in _MMA_K_BYTES or repeats.shape[0] > _MAX_REPEATS:
         return None
     return Strides(
         tuple(coalesce(a + b) for a, b in zip(instruction.axes, repeats.axes, strict=True))
@@ -318,12 +319,8 @@ def _to_strides(modes: list[Any]) -> Strides:
 def _on_tile(cute: CuteLayout, tile: Tile, alignment: int) -> Layout:
     """Convert a layout that was read. An atom is repeated, as `tile_to_shape` does by default."""
     strides = cute.strides
-    if (
-        len(tile.shape) == 2
-        and tile.rows == 1
-        and strides.size >= tile.cols
-        and strides.shape[0] > 1
-    ):
+    is_one_row = tile.shape[:-1] == (1,)
+    if is_one_row and strides.size >= tile.cols and strides.shape[0] > 1:
         strides = Strides((((1, 0),), coalesce(strides.modes)))
     if (rank := len(strides.axes)) != len(tile.shape):
         raise InputError(

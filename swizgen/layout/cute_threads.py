@@ -29,7 +29,7 @@ _VALUE_TYPE = re.compile(r"(?i)Value ?Type\s*:\s*(?:(\d{1,3})b\b|(\w+))")
 
 
 class CopyAtom(NamedTuple):
-    """This is what one instruction of a TiledCopy moves."""
+    """An atom says what one instruction of a TiledCopy moves."""
 
     threads: int
     values: int  # in each thread's registers

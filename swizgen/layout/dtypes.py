@@ -4,12 +4,13 @@ import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from swizgen.arithmetic import ceil_div
 from swizgen.errors import InputError, unknown_name_error
 
 
 @dataclass(frozen=True)
 class DType:
-    """An element type. A layout only cares how wide it is."""
+    """An element type matters to a layout only through its width."""
 
     name: str
     bits: int  # that it takes in shared memory
@@ -21,7 +22,7 @@ class DType:
         return self.bytes_in(1)
 
     def bytes_in(self, elements: int) -> int:
-        return -(-elements * self.bits // 8)
+        return ceil_div(elements * self.bits, 8)
 
     def elements_in(self, size: int) -> int:
         return size * 8 // self.bits
@@ -43,9 +44,8 @@ _ALIASES = {
     DType("f6e3m2", 8, 6): "float6_e3m2fn, float6_e3m2, float_e3m2, fp6_e3m2, f6e3m2fn, "
     "float6e3m2fn, float_e3m2_unpacksmem, e3m2",
     DType("f4e2m1_padded", 8, 4): "float_e2m1_unpacksmem, fp4_padded",
-    DType(
-        "f8e5m2", 8
-    ): "float8_e5m2, float_e5m2, fp8_e5m2, fp8e5m2, e5m2, float8e5m2, float8e5, fp8e5",
+    DType("f8e5m2", 8): "float8_e5m2, float_e5m2, fp8_e5m2, fp8e5m2, e5m2, float8e5m2, "
+    "float8e5, fp8e5",
     DType("f4e2m1", 4): "float4_e2m1, float4_e2m1fn, float_e2m1, fp4_e2m1, fp4e2m1, e2m1, fp4, "
     "f4e2m1fn, float4e2m1fn",
     DType("i64", 64): "int64, s64, long, long long, longlong",

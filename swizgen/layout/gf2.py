@@ -145,7 +145,7 @@ class LinearMap:
 
     @property
     def block(self) -> int:
-        """Each aligned block of so many offsets is permuted within itself."""
+        """Return the size of the aligned blocks of offsets that the map permutes in place."""
         return 1 << max(image ^ 1 << bit for bit, image in enumerate(self.bases)).bit_length()
 
     def then(self, other: "LinearMap") -> "LinearMap":

@@ -76,10 +76,8 @@ class GluonLayout:
         return call if self.subtile == tile.shape else f"{call} on {format_shape(self.subtile)}"
 
     def to_layout(self, tile: Tile) -> Layout:
-        subtile, arguments = (
-            Tile(tile.dtype, self.subtile),
-            {**PARAMETERS[self.kind], **self.arguments},
-        )
+        subtile = Tile(tile.dtype, self.subtile)
+        arguments = {**PARAMETERS[self.kind], **self.arguments}
         if self.kind == PADDED:
             layout = _padded_layout(tile, subtile, **arguments)
         else:
@@ -173,16 +171,14 @@ def _padded_layout(
         or subtile.rows < tile.rows
     ):
         raise InputError(f"the shape {shape!r:.60} is not that of a {tile} tile.")
-    pairs = [
-        (n, pad) for n, pad in _require_lists("interval_padding_pairs", interval_padding_pairs, 2)
-    ]
-    if not 0 < len(dict(pairs)) == len(pairs) <= _MAX_PAIRS:
+    pairs = _require_lists("interval_padding_pairs", interval_padding_pairs, 2)
+    if not 0 < len({interval for interval, _ in pairs}) == len(pairs) <= _MAX_PAIRS:
         raise InputError(f"it takes 1 to {_MAX_PAIRS} pairs, with different intervals.")
     for interval, padding in pairs:
         _require_powers_of_two(interval=interval, padding=padding)
     strides = Strides.in_order(subtile.shape, _check_order(order, subtile))
     index = Named("index", strided(subtile, strides).tree)
-    pairs = [(interval, padding) for interval, padding in pairs if interval <= subtile.elements]
+    pairs = [[interval, padding] for interval, padding in pairs if interval <= subtile.elements]
     slots = subtile.elements + sum(subtile.elements // interval * pad for interval, pad in pairs)
     gaps = (Op("*", (Op(">>", (index, Const(ceil_log2(n)))), Const(pad))) for n, pad in pairs)
     return opaque(tile, fold("+", [index, *gaps]), slots)

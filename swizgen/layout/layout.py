@@ -147,9 +147,8 @@ class Layout:
             if each.dtype.kind not in "iu" or ((each < 0) | (each >= extent)).any():
                 element = ", ".join(str(given[axis]) for axis in tile.axes)
                 raise InputError(f"({element}) is not an element of a {tile} tile.")
-        offsets = evaluate(
-            self.tree, {k: np.array(v, np.int32, ndmin=1) for k, v in values.items()}
-        )
+        as_ints = {axis: np.array(each, np.int32, ndmin=1) for axis, each in values.items()}
+        offsets = evaluate(self.tree, as_ints)
         return offsets if any(each.ndim for each in values.values()) else int(offsets[0])
 
     def offsets(self) -> Array:
@@ -219,9 +218,8 @@ class Layout:
             strides = Strides(view.reorder(self.strides.axes)).coalesce()
             is_by_columns = strides == column_major(tile).strides
             placement = strided(tile, strides, "column-major" if is_by_columns else None)
-            moved = replace(placement, slots=self.slots).with_swizzle(
-                self.swizzle, self.xor_constant
-            )
+            placement = replace(placement, slots=self.slots)
+            moved = placement.with_swizzle(self.swizzle, self.xor_constant)
         return replace(moved, stages=self.stages, address_alignment=self.address_alignment)
 
     def flatten(self) -> "Layout":
@@ -295,9 +293,8 @@ class Layout:
         if self.tree == other.tree or (tile.elements > _BATCH and self._has_same_form(other)):
             return None
         for start in range(0, tile.elements, _BATCH):
-            batch = np.unravel_index(
-                np.arange(start, min(start + _BATCH, tile.elements)), tile.shape
-            )
+            indices = np.arange(start, min(start + _BATCH, tile.elements))
+            batch = np.unravel_index(indices, tile.shape)
             if (differs := self.offset(*batch) != other.offset(*batch)).any():
                 return tile.coordinate(start + differs.argmax())
         return None

@@ -64,9 +64,8 @@ class Affine:
     def __str__(self) -> str:
         def pattern(position: int) -> tuple[list[Symbol], int]:
             sources = (symbol for symbol, image in self.images.items() if image >> position & 1)
-            return sorted(
-                (name, k - position) for name, k in sources
-            ), self.constant >> position & 1
+            distances = sorted((name, bit - position) for name, bit in sources)
+            return distances, self.constant >> position & 1
 
         texts = []
         for (terms, constant), run in groupby(range(self.width), pattern):
@@ -113,9 +112,8 @@ class Affine:
         """Return the largest value, and a point that reaches it."""
         columns = tuple((n, tuple(self.bases({name: n}))) for name, n in extents.items())
         value, point = _maximum(self.constant, columns)
-        return value, {
-            x: (point >> k * OFFSET_BITS) % 2**OFFSET_BITS for k, x in enumerate(extents)
-        }
+        fields = ((point >> k * OFFSET_BITS) % 2**OFFSET_BITS for k in range(len(extents)))
+        return value, dict(zip(extents, fields, strict=True))
 
     def _apply(self, function: Callable[[int], int]) -> "Affine":
         images = {bit: new for bit, image in self.images.items() if (new := function(image))}
@@ -168,7 +166,7 @@ def find_affine(expr: Expr, extents: Extents) -> Affine:
 
 
 class _Interpreter:
-    """Every value is kept between 0 and 2^31, where all of C's integer types agree."""
+    """The interpreter keeps every value between 0 and 2^31, where C's integer types all agree."""
 
     def __init__(self, extents: Extents) -> None:
         self.extents = extents

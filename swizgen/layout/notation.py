@@ -47,16 +47,13 @@ def parse_layout(text: str, tile: Tile, constants: Mapping[str, int], chunk: int
     if placement := _read_placement(text, tile, constants, chunk):
         return placement
     if match := re.fullmatch(r"tma\s*:(.*?)b?(_atom_32b)?", text, re.IGNORECASE):
-        return tma_layout(
-            tile, Mode(evaluate_constant(match[1], constants), 32 if match[2] else 16)
-        )
+        span = evaluate_constant(match[1], constants)
+        return tma_layout(tile, Mode(span, 32 if match[2] else 16))
     if swizzle := read_swizzle(text, tile.dtype, constants):
         return _apply_swizzle(row_major(tile), *swizzle)
     if layout := read_gluon(text, tile, constants) or read_cute(text, tile, constants):
         return layout
-    misspelt = re.match(
-        r"(swi|pad|tma|sla|nvmma|triton)\w*|(row|col|column)[-_ ]maj", text, re.IGNORECASE
-    )
+    misspelt = re.match(r"(?i)(swi|pad|tma|sla|nvmma|triton)\w*|(row|col|column)[-_ ]maj", text)
     is_unknown_name = text.isidentifier() and text not in (*tile.axes, "index", *constants)
     if is_unknown_name or (misspelt and misspelt[0] not in constants):
         raise unknown_name_error("layout", text, _FORMS)

@@ -15,7 +15,7 @@ MAX_VALUES = 2**21  # that all threads hold between them
 
 
 class Factor(NamedTuple):
-    """The next digit of a thread's or a value's number, and the axis that it steps along."""
+    """A factor is the next mode of a thread's or a value's number, and steps along one axis."""
 
     owner: Literal["thread", "value"]
     extent: int

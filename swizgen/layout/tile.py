@@ -91,7 +91,7 @@ class Tile:
         return tuple(map(int, np.unravel_index(index, self.shape)))
 
     def element(self, index: int | np.integer) -> Coordinate:
-        """Return that coordinate as a report gives it: in the tile that was described."""
+        """Return an index's coordinate as a report gives it: in the tile that was described."""
         return self.reorder(self.coordinate(index))
 
     def flat_row(self) -> Expr:

@@ -68,13 +68,14 @@ class Mode(NamedTuple):
 
 
 UNSWIZZLED, ATOM_32B = Mode(0), Mode(128, 32)
-MODES = (*map(Mode, TMA_MODES), ATOM_32B)  # those that swizzle; the last is Blackwell's
+HOPPER_MODES = tuple(map(Mode, TMA_MODES))
+MODES = (*HOPPER_MODES, ATOM_32B)  # all that swizzle; the last is Blackwell's
 _SWIZZLE_ENUM = (UNSWIZZLED, Mode(32), Mode(64), Mode(128), ATOM_32B)  # CUtensorMapSwizzle
 
 
 @dataclass(frozen=True)
 class TensorMap:
-    """Boxes of one size that fill a layout.
+    """A tensor map fills a layout with boxes of one size.
 
     >>> tensor_map = next(tensor_maps(Tile(DType("f16", 16), shape=(512, 128))))
     >>> tensor_map.swizzle, tensor_map.box_dim, tensor_map.boxes
@@ -159,12 +160,15 @@ class TensorMap:
 
     @property
     def overhangs(self) -> bool:
-        """The last slab's boxes overhang if they reach past the end of the contiguous axis."""
+        """Say whether the last slab's boxes reach past the end of the contiguous axis."""
         return bool(self.layout.tile.shape[self.axes[0]] % self.box_shape[self.axes[0]])
 
     @property
     def has_whole_atoms(self) -> bool:
-        """A tensor core reads groups of lines, which with no swizzle are 16 bytes long."""
+        """Say whether the boxes are made of the groups of lines that a tensor core reads.
+
+        With no swizzle, those lines are 16 bytes long.
+        """
         tile, group = self.layout.tile, LINE // self.swizzle_mode.chunk
         lines = tile.elements // tile.shape[self.axes[0]]
         is_grouped = self.box_shape[self.axes[1]] % group == 0 or self.is_in_order
@@ -197,16 +201,16 @@ def tma_layout(tile: Tile, mode: Mode) -> Layout:
     segment, name = tile.dtype.elements_in(mode.span), f"tma:{mode.span}{mode.suffix.lower()}"
     if tile.cols < segment:
         narrower = [each for each in TMA_MODES if tile.dtype.elements_in(each) <= tile.cols]
+        fix = f"\nUse tma:{narrower[0]}." if narrower else ""
         raise InputError(
             f"{name} needs rows of at least {mode.span} bytes, since it stands for boxes that "
-            f"wide, and these have {tile.dtype.bytes_in(tile.cols)}."
-            + "".join(f"\nUse tma:{each}." for each in narrower[:1])
+            f"wide, and these have {tile.dtype.bytes_in(tile.cols)}.{fix}"
         )
     layout = segmented(tile, segment, mode.swizzle(tile.dtype.bits).to_map(), name)
     return replace(layout, address_alignment=mode.alignment)
 
 
-def tensor_maps(tile: Tile, modes: tuple[Mode, ...] = MODES[:-1]) -> Iterator[TensorMap]:
+def tensor_maps(tile: Tile, modes: tuple[Mode, ...] = HOPPER_MODES) -> Iterator[TensorMap]:
     """Yield each way to fill `tile` slab by slab: swizzled and then not, the widest first."""
     dtype, last = tile.dtype, len(tile.shape) - 1
     for mode in modes:
@@ -222,7 +226,9 @@ def tensor_maps(tile: Tile, modes: tuple[Mode, ...] = MODES[:-1]) -> Iterator[Te
 
 def operand_modes(unit: str, dtype: DType) -> tuple[Mode, ...]:
     """Return the modes that a tensor core reads. tcgen05.trans has M or N contiguous."""
-    return (ATOM_32B,) if (unit, dtype.bits) == ("tcgen05.trans", 32) else (*MODES[:-1], UNSWIZZLED)
+    if unit == "tcgen05.trans" and dtype.bits == 32:
+        return (ATOM_32B,)
+    return (*HOPPER_MODES, UNSWIZZLED)
 
 
 def to_tma_mode(layout: Layout) -> int | None:

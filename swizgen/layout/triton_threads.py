@@ -148,10 +148,10 @@ class _Reader:
         arguments = {name: value for name, value in _DEFAULTS.items() if name in parameters}
         for name, node in nodes.items():
             with error_context(name):
-                is_parent = name == "parent"
-                arguments[name] = (
-                    self._read_call(node, depth - 1) if is_parent else self._read_value(name, node)
-                )
+                if name == "parent":
+                    arguments[name] = self._read_call(node, depth - 1)
+                else:
+                    arguments[name] = self._read_value(name, node)
         if missing := [name for name in parameters if name not in arguments]:
             raise InputError(f"{missing[0]} is missing.")
         return arguments
