@@ -20,10 +20,10 @@ _LANES = np.arange(WARP)
 def count_bypassing(targets: Array, sources: Array) -> Array:
     """Return the wavefronts of each `.cg` request: the number of different routes that it uses."""
     routes = _find_routes(find_readers(targets, sources), sources)
-    earlier = _is_earlier_twin(routes) & _is_earlier_twin(sources)  # a source is read once a pass
-    passes = _count_distinct(
-        np.where(routes == INACTIVE, INACTIVE, routes * WARP + earlier.sum(axis=2))
-    )
+    # A pass reads each source once, so a lane that repeats one on its route waits for the next.
+    repeats = (_equals_earlier_lane(routes) & _equals_earlier_lane(sources)).sum(axis=2)
+    keys = np.where(routes == INACTIVE, INACTIVE, routes * WARP + repeats)
+    passes: Array = starts_run(np.sort(keys, axis=1)).sum(axis=1)
     if (fills := has_zero_fill(targets, sources)).any():
         passes[fills] += count_cached(VECTOR_BYTES, targets[fills], sources[fills])
     return passes
@@ -32,7 +32,7 @@ def count_bypassing(targets: Array, sources: Array) -> Array:
 def find_readers(targets: Array, sources: Array) -> Array:
     """Return the targets of the lanes that a `.cg` request reads for: one for each target."""
     readers = np.where(sources == INACTIVE, INACTIVE, targets)
-    return np.where(_is_earlier_twin(readers).any(axis=2), INACTIVE, readers)
+    return np.where(_equals_earlier_lane(readers).any(axis=2), INACTIVE, readers)
 
 
 def has_zero_fill(targets: Array, sources: Array) -> Array:
@@ -44,16 +44,12 @@ def bound_bypassing(addresses: Array) -> Array:
 
     Each line takes a wavefront, or two if its sectors do not all move the same halves.
     """
-    lines = np.where(addresses == INACTIVE, INACTIVE, addresses // LINE)
-    kinds = np.where(
-        addresses == INACTIVE, INACTIVE, 4 * lines + _moved_halves(addresses, addresses)
-    )
-    ordered = np.sort(kinds, axis=1)
-    is_new = (np.diff(ordered, axis=1, prepend=INACTIVE) != 0) & (ordered != INACTIVE)
+    kinds = addresses // LINE * 4 + _moved_halves(addresses, addresses)
+    ordered = np.sort(np.where(addresses == INACTIVE, INACTIVE, kinds), axis=1)
+    is_new = starts_run(ordered)
     # Whole sectors can be split between the other two kinds, so a third kind adds nothing.
     rank = is_new.cumsum(axis=1)
-    starts_line = np.diff(ordered // 4, axis=1, prepend=INACTIVE) != 0
-    first_rank = np.maximum.accumulate(np.where(starts_line, rank, 0), axis=1)
+    first_rank = np.maximum.accumulate(np.where(starts_run(ordered // 4), rank, 0), axis=1)
     return np.asarray((is_new & (rank - first_rank < 2)).sum(axis=1))
 
 
@@ -89,6 +85,11 @@ def explain_cached(size: int, targets: Array, sources: Array) -> str:
     return f"lane {lane} has the source bank or the target bank of {noun} {others}"
 
 
+def starts_run(rows: Array) -> Array:
+    """Mark the first of each run of equal values in sorted rows. INACTIVE is never marked."""
+    return np.asarray(np.diff(rows, prepend=INACTIVE) != 0)
+
+
 def _find_routes(targets: Array, sources: Array) -> Array:
     """Return a number for each lane, which is equal for the lanes that one wavefront serves."""
     lines = sources // LINE << _LINE_BITS | targets // LINE
@@ -118,13 +119,9 @@ def _find_conflicts(size: int, targets: Array, sources: Array) -> Array:
     return conflicts
 
 
-def _is_earlier_twin(rows: Array) -> Array:
+def _equals_earlier_lane(rows: Array) -> Array:
     """Return a requests x lanes x lanes mask: the second lane is earlier, with the same value."""
     return np.asarray((rows[:, :, None] == rows[:, None, :]) & np.tri(WARP, k=-1, dtype=bool))
-
-
-def _count_distinct(rows: Array) -> Array:
-    return np.asarray((np.diff(np.sort(rows, axis=1), axis=1, prepend=INACTIVE) != 0).sum(axis=1))
 
 
 def _format_lanes(mask: Array) -> str:

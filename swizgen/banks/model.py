@@ -12,7 +12,7 @@ import numpy as np
 from swizgen.arch import BANKS, INACTIVE, LINE, VECTOR_BYTES, WARP, WORD
 from swizgen.arithmetic import Array
 from swizgen.banks import copies
-from swizgen.banks.copies import ADDRESS_BITS
+from swizgen.banks.copies import ADDRESS_BITS, starts_run
 from swizgen.errors import InputError, unknown_name_error
 from swizgen.text import join_words
 
@@ -95,6 +95,14 @@ INSTRUCTIONS = {
 }
 
 
+def _sort_modifiers(name: str) -> tuple[str, ...]:
+    opcode, *modifiers = name.split(".")
+    return opcode, *sorted(modifiers)
+
+
+_BY_MODIFIERS = {_sort_modifiers(name): each for name, each in INSTRUCTIONS.items()}
+
+
 def parse_op(text: str) -> Instruction:
     """Return the instruction that `text` names, in any letter case."""
     name = str(text).strip().lower()
@@ -104,8 +112,7 @@ def parse_op(text: str) -> Instruction:
     name = re.sub(r"^wgmma\..*", "wgmma", re.sub(r"^cp\.async\.bulk\.tensor\b.*", "tma", name))
     name = re.sub(r"^tcgen05\.mma\b.*|^umma$", "tcgen05", name).removesuffix(".b16")
     # PTX takes the modifiers of a matrix instruction in any order.
-    same = (known for known in INSTRUCTIONS if _sort_modifiers(known) == _sort_modifiers(name))
-    if not (found := INSTRUCTIONS.get(name) or INSTRUCTIONS.get(next(same, ""))):
+    if not (found := _BY_MODIFIERS.get(_sort_modifiers(name))):
         is_rare = re.search(r"m\d+n\d+|b8", name)
         listed = [
             key
@@ -116,13 +123,8 @@ def parse_op(text: str) -> Instruction:
     return found
 
 
-def _sort_modifiers(name: str) -> list[str]:
-    opcode, *modifiers = name.split(".")
-    return [opcode, *sorted(modifiers)]
-
-
 def hardware_units(instructions: Iterable[Instruction]) -> tuple[str, ...]:
-    """Return the names of those that compute their own addresses, such as "tma" and "wgmma"."""
+    """Return the names of the instructions that have no lanes, such as "tma" and "wgmma"."""
     return tuple(sorted({each.name for each in instructions if not each.lanes}))
 
 
@@ -194,7 +196,7 @@ def count_wavefronts(
     keys = _sorted_keys(instruction, size, addresses)
     counted = keys >= 0
     if instruction.merges:
-        counted &= _starts_run(keys)
+        counted &= starts_run(keys)
     # An aligned vector covers a fixed group of banks, so groups can stand in for banks.
     groups = LINE // max(size, WORD)
     cells = _phase_numbers(keys) * groups + keys % groups
@@ -217,7 +219,7 @@ def count_ideal(
     keys = _sorted_keys(instruction, size, addresses)
     depth = np.ones_like(keys)
     if not instruction.merges:
-        depth += _LANES - np.maximum.accumulate(np.where(_starts_run(keys), _LANES, 0), axis=1)
+        depth += _LANES - np.maximum.accumulate(np.where(starts_run(keys), _LANES, 0), axis=1)
     cost = np.zeros(len(keys) * _MAX_PHASES, np.int64)
     np.maximum.at(cost, _phase_numbers(keys)[keys >= 0], depth[keys >= 0])
     return _sum_phases(instruction, cost.reshape(-1, _MAX_PHASES))
@@ -286,10 +288,6 @@ def _agree(addresses: Array, distance: int) -> Array:
     partners = addresses[:, _LANES ^ distance]
     same = (addresses == partners) | (addresses == INACTIVE) | (partners == INACTIVE)
     return np.asarray(same.all(axis=1))
-
-
-def _starts_run(keys: Array) -> Array:
-    return np.asarray(np.diff(keys, axis=1, prepend=INACTIVE) != 0)
 
 
 def _phase_numbers(keys: Array) -> Array:

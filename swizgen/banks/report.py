@@ -52,6 +52,11 @@ class AccessCost:
     worst: RequestCost | None  # the first request with the most wavefronts over its ideal
     accuracy: Accuracy
 
+    @property
+    def has_weighted_conflict(self) -> bool:
+        """Say whether the solver cares about this access, and it misses its ideal."""
+        return bool(self.weight) and self.wavefronts != self.ideal
+
 
 def count_accesses(
     layout: Layout, accesses: Sequence[Requests], *, one_to_one: bool = True
@@ -124,8 +129,8 @@ def explain_request(layout: Layout, requests: Requests, request: int) -> Request
     indices = requests.indices[request]
     addresses = byte_addresses(layout, requests, indices)
     phase, bank, lanes = find_busiest_bank(instruction, size, addresses)
-    [shared_side] = [wavefronts] = count_wavefronts(instruction, size, addresses[None])
-    reason = None
+    [shared_side] = count_wavefronts(instruction, size, addresses[None])
+    wavefronts, reason = shared_side, None
     if requests.sources is not None:
         sources = requests.sources[request]
         [wavefronts] = count_wavefronts(instruction, size, addresses[None], sources[None])

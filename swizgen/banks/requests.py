@@ -8,6 +8,7 @@ import numpy as np
 
 from swizgen.arch import INACTIVE, MAX_SHARED_BYTES, WARP
 from swizgen.arithmetic import Array
+from swizgen.banks.copies import starts_run
 from swizgen.banks.model import (
     Instruction,
     bound_by_sources,
@@ -69,7 +70,7 @@ class Requests:
     def starts(self) -> Array:
         """Return the indices that lanes start at, sorted, each once."""
         indices = np.sort(self.indices, axis=None)  # far quicker than np.unique, which hashes
-        return np.asarray(indices[np.diff(indices, prepend=INACTIVE) != 0])
+        return np.asarray(indices[starts_run(indices)])
 
     @cached_property
     def source_bound(self) -> int:
@@ -167,7 +168,7 @@ class Workload:
 
     @property
     def units(self) -> tuple[str, ...]:
-        """Return those without lanes, such as "tma". They confine it to the hardware's modes."""
+        """Return the instructions with no lanes, such as "tma", which allow only their modes."""
         return hardware_units(each.instruction for each in self.accesses)
 
     @property
@@ -206,7 +207,7 @@ def check_alignment(requests: Requests) -> Requests:
 
 
 def unify_alignment(accesses: Sequence[Requests]) -> tuple[Requests, ...]:
-    """If one access crosses rows they cannot be padded, so treat alike all others that can be."""
+    """If one access crosses rows, which rules out padding, mark every other that may do so too."""
     if not any(each.crosses_rows for each in accesses):
         return tuple(accesses)
     return tuple(replace(each, crosses_rows=_is_aligned_across_rows(each)) for each in accesses)

@@ -20,6 +20,7 @@ from swizgen.solver.solution import (
     solve_workload,
     usable_modes,
 )
+from swizgen.text import join_words
 
 Group = tuple[Requests, ...]
 
@@ -36,7 +37,7 @@ class Clash:
 def find_clash(workload: Workload, solved: Solved, costs: Sequence[AccessCost]) -> Clash | None:
     """Return the clash, or None if every weighted access has its ideal in the solved `costs`."""
     pairs = zip(workload.accesses, costs, strict=True)
-    conflicted = {each for each, cost in pairs if cost.weight and cost.wavefronts != cost.ideal}
+    conflicted = {each for each, cost in pairs if cost.has_weighted_conflict}
     if not conflicted:
         return None
     if workload.units:
@@ -66,9 +67,8 @@ def _clash_with_hardware(workload: Workload) -> Clash:
     names = {kinds[kind] for kind in group}
     fixes = []
     if free := next((layout for layout, accesses in conflicted.items() if not accesses), None):
-        extra = (
-            f", at {free.extra_bytes * workload.stages:,} extra bytes" if free.extra_bytes else ""
-        )
+        size = free.extra_bytes * workload.stages
+        extra = f", at {size:,} extra bytes" if size else ""
         fixes.append(f"Use {name_layout(free)}, which the hardware also takes{extra}.")
     by_lanes = replace(
         workload, accesses=tuple(x for x in workload.accesses if x.instruction.lanes)
@@ -76,9 +76,7 @@ def _clash_with_hardware(workload: Workload) -> Clash:
     with suppress(InputError):  # these rows need padding
         layout = solve_workload(by_lanes).layout
         if not _conflicted_names(layout, by_lanes):
-            fixes.append(
-                f"Do without {' and '.join(workload.units)}, and use {name_layout(layout)}."
-            )
+            fixes.append(f"Do without {join_words(workload.units)}, and use {name_layout(layout)}.")
     modes = ", ".join(map(name_layout, searched))
     return Clash(
         tuple(x.name for x in workload.accesses if x.name in names or not x.instruction.lanes),
@@ -91,7 +89,7 @@ def _clash_with_hardware(workload: Workload) -> Clash:
 
 def _conflicted_names(layout: Layout, workload: Workload) -> set[str]:
     costs = count_accesses(layout, workload.accesses)
-    return {cost.name for cost in costs if cost.weight and cost.wavefronts != cost.ideal}
+    return {cost.name for cost in costs if cost.has_weighted_conflict}
 
 
 class _ClashFinder:
@@ -127,7 +125,7 @@ class _ClashFinder:
         return group
 
     def _is_as_certain(self, subset: Group, group: Group) -> bool:
-        """A clash that is proved is never given up for a smaller one that is only suspected."""
+        """Say whether `subset` may replace `group`. A proved clash yields only to another."""
         return self.is_proved(subset) or not self.is_proved(group)
 
     def _pairs(self, conflicted: set[Requests]) -> Iterator[Group]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from swizgen.arch import BANKS, INACTIVE, WARP, WORD
 from swizgen.arithmetic import Array, ceil_log2
+from swizgen.banks.copies import starts_run
 from swizgen.banks.model import lanes_per_phase
 from swizgen.banks.requests import Requests, batches, deduplicate
 from swizgen.layout.gf2 import IDENTITY, all_xors, echelon_basis
@@ -137,7 +138,7 @@ class Phases:
 def _longest_run(rows: Array) -> Array:
     """Return the most equal entries in each sorted row, not counting empty ones."""
     columns = np.arange(rows.shape[1])
-    starts = np.where(np.diff(rows, axis=1, prepend=-1) != 0, columns, 0)
+    starts = np.where(starts_run(rows), columns, 0)
     runs = columns + 1 - np.maximum.accumulate(starts, axis=1)
     return np.asarray((runs * (rows != EMPTY)).max(axis=1))
 
@@ -164,7 +165,7 @@ class CostModel:
         budget: Budget,
         copies: Sequence[tuple[int, Requests]] = (),
     ) -> None:
-        """`copies` are those of the accesses that have sources, with their weights."""
+        """`copies` lists the accesses that have sources, each with its weight."""
         self.space, self.patterns, self.budget, self.copies = space, patterns, budget, copies
         self.lanes = sum(pattern.words.lanes.size for _, pattern in patterns)
         self.lanes += sum(_CALL + _COPY_STEPS * each.indices.size for _, each in copies)

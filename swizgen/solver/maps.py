@@ -15,7 +15,7 @@ from typing import Protocol
 
 import numpy as np
 
-from swizgen.arithmetic import Array, ceil_log2
+from swizgen.arithmetic import Array, ceil_log2, is_power_of_two
 from swizgen.layout.gf2 import all_xors, independent_bits
 from swizgen.solver.cost import SCALE, CostModel, walsh_hadamard
 from swizgen.solver.space import BankMap, SearchSpace
@@ -82,9 +82,9 @@ def best_linear_map(
         found, complete = _best_survivor(model, survivors, lower_bound, limit)
         complete &= survivors.complete
         starts = [each for each in (found, start) if each]
-        for each in (
-            starts if complete else [_hill_climb(model, each, lower_bound) for each in starts]
-        ):
+        if not complete:
+            starts = [_hill_climb(model, each, lower_bound) for each in starts]
+        for each in starts:
             if each.cost <= limit:
                 best, limit = each, each.cost - 1
         if complete or limit < lower_bound:
@@ -116,7 +116,7 @@ def _cute_swizzles(space: SearchSpace) -> Array:
 def _tma_shape(space: SearchSpace) -> tuple[int, int, int]:
     """Return the B, M and S of the TMA mode that is as wide as the tile. With none, B is zero."""
     tile = space.placement.tile
-    bits = ceil_log2(tile.dtype.bytes_in(tile.cols) // 16) if tile.cols.bit_count() == 1 else 0
+    bits = ceil_log2(tile.dtype.bytes_in(tile.cols) // 16) if is_power_of_two(tile.cols) else 0
     return bits, 2 - space.word_bits, 3
 
 
@@ -270,16 +270,13 @@ def _extend_all(
 ) -> list[Array]:
     """Return the parent, image of `bit`, bound and tag of each extension within `limit`."""
     bank_bits = len(rows)
-    choices, step = (
-        np.arange(1 << bank_bits, dtype=np.int32)[:, None],
-        _CHOICES_AT_ONCE >> bank_bits,
-    )
+    choices = np.arange(1 << bank_bits, dtype=np.int32)[:, None]
+    step = _CHOICES_AT_ONCE >> bank_bits
     found = []
     for start in range(0, len(tags), step):
         part = slice(start, start + step)
-        totals = bounds[part] + (
-            walsh_hadamard(model.spectra[bit].take(all_xors(rows[:, part]))) >> bank_bits
-        )
+        spectrum = model.spectra[bit].take(all_xors(rows[:, part]))
+        totals = bounds[part] + (walsh_hadamard(spectrum) >> bank_bits)
         allowed, new_tags = map_class.extend(bit, choices, tags[part])
         bases, parents = at = np.nonzero(allowed & (totals <= limit * SCALE))
         found.append((parents + start, bases.astype(np.int32), totals[at], new_tags[at]))
@@ -297,6 +294,5 @@ def _select_beam(bounds: Array, tie_breaks: Array, count: int) -> Array:
 
 def _unpack_bits(values: Array, count: int) -> Array:
     """Return the `count` low bits of `values`, along a new first axis."""
-    return np.asarray(
-        values >> np.arange(count, dtype=np.int32).reshape(-1, *[1] * values.ndim) & 1
-    )
+    shifts = np.arange(count, dtype=np.int32).reshape(-1, *[1] * values.ndim)
+    return np.asarray(values >> shifts & 1)

@@ -25,6 +25,14 @@ class Padding(NamedTuple):
     exhaustive: bool  # every padding was costed on every request
 
 
+class _Option(NamedTuple):
+    cost: float
+    extra_elements: int
+    period: int  # elements from one gap to the next
+    pad: int
+    is_sampled: bool  # it was chosen on a sample of the requests
+
+
 def find_best_padding(
     tile: Tile, vector: int, accesses: Sequence[Requests], extra_bytes: int = MAX_BYTES
 ) -> Padding:
@@ -39,17 +47,16 @@ def find_best_padding(
     periods = [
         line << k for k in range(_PERIODS) if tile.rows == 1 and vector <= line << k < tile.cols
     ]
+    extra_bytes = min(extra_bytes, MAX_BYTES - tile.bytes)
     options = [
         option
         for period in [*periods, tile.cols]
-        for option in _cost_paddings(
-            tile, period, vector, accesses, min(extra_bytes, MAX_BYTES - tile.bytes)
-        )
+        for option in _cost_paddings(tile, period, vector, accesses, extra_bytes)
     ]
     if not options:
         return Padding(None, True)
-    _, _, period, pad, _ = min(options)
-    exhaustive = not any(sampled for *_, sampled in options)
+    best, exhaustive = min(options), not any(each.is_sampled for each in options)
+    period, pad = best.period, best.pad
     if period == tile.cols:
         return Padding(padded(tile, pad), exhaustive)
     lines = Strides((((period, 1), (ceil_div(tile.cols, period), period + pad)),))
@@ -59,8 +66,8 @@ def find_best_padding(
 
 def _cost_paddings(
     tile: Tile, period: int, vector: int, accesses: Sequence[Requests], extra_bytes: int
-) -> Iterator[tuple[float, int, int, int, bool]]:
-    """Return each padding's cost, extra elements, period and length, and if it was sampled."""
+) -> Iterator[_Option]:
+    """Cost each padding that goes after every `period` elements, or the best few of a sample."""
     gaps = tile.rows if period == tile.cols else (tile.cols - 1) // period
     first = round_up(period + 1, vector) - period
     pads = range(first, first + tile.dtype.elements_in(LINE), vector)
@@ -77,7 +84,7 @@ def _cost_paddings(
 
     stride = len(pads) * sum(len(each.indices) for each in patterns) // _MAX_COSTED + 1
     finalists = sorted(pads, key=lambda pad: cost(pad, stride))[:_FINALISTS] if stride > 1 else pads
-    return ((cost(pad), pad * gaps, period, pad, stride > 1) for pad in finalists)
+    return (_Option(cost(pad), pad * gaps, period, pad, stride > 1) for pad in finalists)
 
 
 def _translate_to_origin(requests: Requests, period: int, vector: int) -> Requests:
@@ -88,9 +95,8 @@ def _translate_to_origin(requests: Requests, period: int, vector: int) -> Reques
     moved = []
     for indices in batches(requests.indices):
         active = indices != INACTIVE
-        rows, cols = np.divmod(
-            np.where(active, indices, indices.max(axis=1, keepdims=True)), period
-        )
+        filled = np.where(active, indices, indices.max(axis=1, keepdims=True))
+        rows, cols = np.divmod(filled, period)
         top, left = rows.min(axis=1, keepdims=True), cols.min(axis=1, keepdims=True)
         corner = (top - top % word) * period + left - left % max(word, vector)
         moved.append(np.where(active, indices - corner, INACTIVE))

@@ -116,7 +116,7 @@ class Search:
 
     @cached_property
     def caveat(self) -> str:
-        """Say that chunks stay whole everywhere, unless the accesses require that anyway."""
+        """Return words on the chunks that stay whole, or none if the accesses need that anyway."""
         tile, size = self.workload.tile, self.workload.tile.dtype.bytes_in(self.vector)
         widest = [each.starts for each in self.workload.accesses if each.vector == self.vector]
         starts = np.sort(np.concatenate([[-1], *widest]))
@@ -125,7 +125,7 @@ class Search:
 
     @property
     def family(self) -> str:
-        """Name what is searched."""
+        """Return the name of the family of layouts that is searched."""
         family = "linear maps of rows"
         if not self.workload.crosses_rows:
             family += " or slabs, and padding" if self.workload.extra_per_stage else " or slabs"
@@ -178,7 +178,7 @@ class Search:
         self.exhaustive &= exhaustive
         if padding:
             costs = (w * (request_wavefronts(padding, x) @ x.repeats) for w, x in self._weighted)
-            self.offer(padding, int(sum(costs)), instructions=1)
+            self.offer(padding, int(sum(costs)), _PITCHED)
 
     def run_all_maps(self, tried: Sequence[Placement]) -> None:
         """Look through every linear map for one that beats `rank`, with no care for its length."""
@@ -186,9 +186,8 @@ class Search:
         # Maps that only number the banks differently are tried once, and a copy tells them apart.
         self.exhaustive = len(tried) == len(self.placements) and not self._copies
         for placement, space in self._spaces(distinct):
-            if self.budget.is_exhausted and (
-                placement is not distinct[0] or space != self._space(placement)
-            ):
+            is_first = placement is distinct[0] and space == self._space(placement)
+            if self.budget.is_exhausted and not is_first:
                 self.exhaustive = False
                 break
             limit = self._limit(placement, _ANY_COST)
@@ -207,9 +206,8 @@ class Search:
             space = self._space(placement)
             if space.packed_bits and self.rank.cost > self.lower_bound:
                 weighted = [requests for _, requests in self._weighted]
-                for packed in space.packings(
-                    self.cache.common_differences(weighted, space, self.budget)
-                ):
+                differences = self.cache.common_differences(weighted, space, self.budget)
+                for packed in space.packings(differences):
                     yield placement, packed
                     if self.rank.cost <= self.lower_bound:
                         return
@@ -233,16 +231,13 @@ class Search:
             if named and self.best and self.best is not before:
                 self._named = self.best, space, named
         if (limit := self._limit(placement, instructions)) >= self.lower_bound:
-            self._consider(
-                placement, space, maps.best_with_terms(model, terms, self.lower_bound, limit)
-            )
+            found = maps.best_with_terms(model, terms, self.lower_bound, limit)
+            self._consider(placement, space, found)
 
     def _shorten(self, placement: Placement) -> None:
         """Look for the same cost in fewer terms, as long as that succeeds."""
-        before = None
-        while self.rank != before and (
-            placement is self.placements[0] or not self.budget.is_exhausted
-        ):
+        before, is_first = None, placement is self.placements[0]
+        while self.rank != before and (is_first or not self.budget.is_exhausted):
             before = self.rank
             terms = (self.rank.instructions - 1 - placement.instructions) // _TERM
             if terms >= 2 and placement.layout.slots == self.rank.slots:
@@ -250,11 +245,8 @@ class Search:
 
     def _limit(self, placement: Placement, instructions: int) -> int:
         """Return the most that a layout of this kind may cost, and still be the best so far."""
-        is_smaller = (placement.layout.slots, instructions) < (
-            self.rank.slots,
-            self.rank.instructions,
-        )
-        return self.rank.cost - (not is_smaller)
+        wins_a_tie = Rank(self.rank.cost, placement.layout.slots, instructions) < self.rank
+        return self.rank.cost if wins_a_tie else self.rank.cost - 1
 
     def _consider(self, placement: Placement, space: SearchSpace, found: Candidate | None) -> None:
         if found is None:

@@ -13,10 +13,11 @@ from swizgen.layout.layout import Layout, row_major, slabs, strided
 from swizgen.layout.notation import from_formula, parse_layout
 from swizgen.layout.strides import Strides
 from swizgen.layout.tile import Tile
-from swizgen.layout.tma import ATOM_32B, MODES, TensorMap, operand_modes, tensor_maps
+from swizgen.layout.tma import ATOM_32B, HOPPER_MODES, TensorMap, operand_modes, tensor_maps
 from swizgen.solver.cost import PatternCache, budget_for, integer_weights
 from swizgen.solver.padding import find_best_padding
 from swizgen.solver.search import Placement, Search
+from swizgen.text import join_words
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def searched_modes(workload: Workload) -> list[TensorMap]:
         usual = [each for each in fitting if each.is_on_pattern]
         others = [each for each in fitting if not each.is_on_pattern]
         return ([each for each in usual if each.mode] or usual) + others
-    units, tile = " and ".join(workload.units), workload.tile
+    units, tile = join_words(workload.units), workload.tile
     if not usable:
         raise InputError(
             f"no mode of {units} was found that suits a {tile} tile and its vectors.\n"
@@ -100,7 +101,7 @@ def usable_modes(workload: Workload) -> list[TensorMap]:
         return []
     chunk = workload.tile.dtype.bytes_in(workload.vector)
     cores = [operand_modes(unit, workload.tile.dtype) for unit in workload.units if unit != "tma"]
-    modes = (ATOM_32B,) if (ATOM_32B,) in cores else MODES[:-1]
+    modes = (ATOM_32B,) if (ATOM_32B,) in cores else HOPPER_MODES
     return [
         each
         for each in tensor_maps(workload.tile, modes)
@@ -127,13 +128,11 @@ def solve_description(description: Description) -> Solved:
         weighted_wavefronts(count_accesses(x.layout, description.under(x.layout).requests))
         for x, _ in tried
     ]
-    families = {solved.family for solved, _ in tried}
+    family, *others = {solved.family for solved, _ in tried}
     return replace(
         tried[costs.index(min(costs))][0],
         optimal=all(solved.optimal and min(costs) <= assumed for solved, assumed in tried),
-        family="linear maps of rows or slabs, at each vector width"
-        if families - {tried[0][0].family}
-        else families.pop(),
+        family="linear maps of rows or slabs, at each vector width" if others else family,
         lower_bound=min(solved.lower_bound for solved, _ in tried),
     )
 
@@ -152,7 +151,7 @@ def _solve_each_width(description: Description) -> Iterator[tuple[Solved, float]
         costs = count_accesses(solved.layout, description.requests)
         yield solved, weighted_wavefronts(costs)
         widths = [access.bytes for access in description.accesses if access.narrower]
-        if not widths or all(each.wavefronts == each.ideal for each in costs if each.weight):
+        if not widths or not any(cost.has_weighted_conflict for cost in costs):
             return
         description = description.narrow(max(widths) // 2)
 

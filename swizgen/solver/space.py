@@ -36,7 +36,7 @@ class SearchSpace:
 
     @cached_property
     def word_bits(self) -> int:
-        """These low bits of a bank's number say which word of its granule it holds."""
+        """Return how many low bits of a bank's number say which word of its granule it holds."""
         return ceil_log2(self.placement.tile.dtype.bytes_in(self.granule) // WORD)
 
     @cached_property
@@ -51,7 +51,7 @@ class SearchSpace:
 
     @cached_property
     def block_bits(self) -> int:
-        """The tile is a whole number of blocks of this many bits, which a map may permute."""
+        """Return the bits of the largest block that divides the tile. A map may permute those."""
         offset_bits = trailing_zeros(self.placement.slots)
         return min(max(offset_bits - ceil_log2(self.granule), 0), self.bits)
 
@@ -98,7 +98,7 @@ class SearchSpace:
 
     @property
     def packable_bits(self) -> int:
-        """A packing may draw on this many bits of a chunk's number."""
+        """Return how many bits of a chunk's number a packing may draw on."""
         offset_bits = min(trailing_zeros(self.placement.slots), self.span)
         return min(max(offset_bits - ceil_log2(self.chunk), 0), MAX_BITS)
 
