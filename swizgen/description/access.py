@@ -135,15 +135,14 @@ def _expand(access: Access, view: Tile, threads: Threads, constants: Mapping[str
 
 
 class _Expansion:
-    """This evaluates an access's expressions for every thread, a batch of iterations at a time."""
+    """An expansion evaluates an access for every thread, a batch of iterations at a time."""
 
     def __init__(
         self, access: Access, view: Tile, threads: Threads, constants: Mapping[str, int]
     ) -> None:
         self.access, self.view, self.ids = access, view, thread_ids(threads)
-        self.present = (self.ids["tid"] < prod(threads)) & (
-            self.ids["lane"] < access.instruction.lanes
-        )
+        is_in_block = self.ids["tid"] < prod(threads)
+        self.present = is_in_block & (self.ids["lane"] < access.instruction.lanes)
         self.loop: dict[str, Array] = {}
         self.coordinates: dict[str, Array] = {}
         scope: dict[str, Expr | int] = {"warpSize": WARP, **constants}
@@ -193,9 +192,8 @@ class _Expansion:
         active = self.present & (self._evaluate("when", self.present) != 0)
         position = [self._evaluate(key, active) for key in access.position]
         if access.is_walk:
-            return np.where(active, position[0] * view.cols + position[1], INACTIVE).astype(
-                np.int32
-            )
+            row, col = position
+            return np.where(active, row * view.cols + col, INACTIVE).astype(np.int32)
         if "index" in access.position:
             for extent in reversed(tile.shape[1:]):
                 position[:1] = np.divmod(position[0], extent)

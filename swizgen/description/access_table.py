@@ -39,12 +39,12 @@ _KEYS = ("name", "preset", "op", "bytes", *_OWN_KEYS, *_THREAD_KEYS, *_SOURCE_KE
 
 
 class TooManyLanesError(InputError):
-    """No other reading of the accesses can help."""
+    """The accesses pass the limit on lanes, so it is no use trying another vector axis."""
 
 
 @dataclass(frozen=True)
 class CompilerAccess:
-    """This stands in a list of accesses for one whose instructions a compiler will choose."""
+    """A compiler access has a thread layout, and leaves its instructions to the compiler."""
 
     name: str
     layout: ThreadLayout
@@ -53,7 +53,7 @@ class CompilerAccess:
 
 @dataclass(frozen=True)
 class Names:
-    """These are a description's own names, beside its constants."""
+    """Besides its constants, a description can name sub-expressions and layouts."""
 
     lets: Mapping[str, str]
     aliases: Mapping[str, str]  # of attributes, in Triton's IR
@@ -65,10 +65,10 @@ def list_entries(given: object) -> list[object]:
     for entry in given if isinstance(given, list | tuple) else [given]:
         if not isinstance(entry, str):
             entries.append(entry)
+        elif _BY_LAYOUT.search(entry):
+            entries += split_outside_brackets(entry)
         else:
-            entries += (
-                split_outside_brackets(entry) if _BY_LAYOUT.search(entry) else entry.split(",")
-            )
+            entries += entry.split(",")
     if len(entries) > MAX_ACCESSES:
         raise InputError(f"{len(entries):,} accesses is past the limit of {MAX_ACCESSES:,}.")
     return entries
@@ -127,10 +127,7 @@ def _read_access(entry: object, name: str, description: Description, names: Name
         lane = given.get("bytes")
         size = None if lane is None else values.lane_bytes(lane, description.constants)
     with error_context("let"):
-        lets = {
-            **names.lets,
-            **values.lets(given.get("let", {}), [*description.constants, *names.lets]),
-        }
+        own_lets = values.lets(given.get("let", {}), [*description.constants, *names.lets])
 
     if "thread_layout" in given:
         _refuse_keys(given, ("preset", *_OWN_KEYS), "a thread layout covers the whole tile")
@@ -162,7 +159,7 @@ def _read_access(entry: object, name: str, description: Description, names: Name
         name = given.get("name", access.name)
         name = values.text(str(name) if isinstance(name, int) else name)
     source = _read_source(given, access, description)
-    return replace(access, name=name, weight=weight, source=source, lets=lets)
+    return replace(access, name=name, weight=weight, source=source, lets={**names.lets, **own_lets})
 
 
 def _refuse_keys(

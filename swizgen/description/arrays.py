@@ -43,7 +43,7 @@ def _read_name(table: Mapping[str, Any], earlier: Tables) -> str:
 
 
 def _with_defaults(table: Mapping[str, Any], outer: Mapping[str, Any]) -> dict[str, Any]:
-    """A layout and a swizzle size replace each other, and lets add up."""
+    """Add the outer keys to an array's. Its layout replaces any swizzle size, and the reverse."""
     replaced = {"layout", "swizzle_size"} if table.keys() & {"layout", "swizzle_size"} else set()
     with error_context("let"):
         lets = {**values.table(outer.get("let", {})), **values.table(table.get("let", {}))}

@@ -119,13 +119,11 @@ def _read_extents(description: Description, has_stages: bool) -> tuple[Descripti
         return description, False
     notes = tuple(filter(None, [note_units(text, dtype, constants)]))
     description = replace(description, notes=notes)
-    is_kernel = description.kernel or description.design
-    if is_kernel or not (found := find_extents(text, dtype, constants, description.shape)):
-        if (
-            not (is_kernel or description.shape)
-            and re.search(r"\d\)+:\(+_?\d[^?]*$", text)
-            and " then " not in text
-        ):
+    if description.kernel or description.design:
+        return description, False
+    if not (found := find_extents(text, dtype, constants, description.shape)):
+        looks_like_cute = re.search(r"\d\)+:\(+_?\d[^?]*$", text) and " then " not in text
+        if looks_like_cute and not description.shape:
             raise InputError(
                 f"{text!r:.60} is not read. Give a layout as CuTe prints it, such as "
                 "Sw<3,3,3> o _0 o (_8,_64):(_64,_1)."
@@ -135,9 +133,10 @@ def _read_extents(description: Description, has_stages: bool) -> tuple[Descripti
     if stages and has_stages and stages != description.stages:
         raise InputError(f"its last mode has {stages} stages, and stages is {description.stages}.")
     is_inferred = description.shape is None
-    return replace(
+    description = replace(
         description, shape=shape, stages=stages or description.stages, is_shape_inferred=is_inferred
-    ), is_inferred or bool(stages)
+    )
+    return description, is_inferred or bool(stages)
 
 
 def _read_along_inferred_axis(
@@ -170,13 +169,14 @@ def _read_along_inferred_axis(
     if not directed and stored in (None, axes[0]):
         return read(-1)
     others = try_reading(-1, [entry for entry in entries if not has_direction(entry)])
-    is_open = others is not None and _has_no_vectors(others)
+    suits_any_axis = others is not None and _has_no_vectors(others)
     has_tma = others is not None and "tma" in others.units
-    if stored is not None and (has_extents or (is_open and (directed or has_tma))):
+    if stored is not None and (has_extents or (suits_any_axis and (directed or has_tma))):
         chosen = read(stored)
     else:
         chosen = read(next((axis for axis in axes if try_reading(axis, directed)), -1))
-    if not is_open or chosen.units or any(each.instruction.is_copy for each in chosen.accesses):
+    has_copy = any(each.instruction.is_copy for each in chosen.accesses)
+    if not suits_any_axis or chosen.units or has_copy:
         return chosen
     # Nothing fixes the axis, so each layout has the accesses that suit its own.
     readings = (try_reading(axis) for axis in axes if axis != chosen.vector_axis % len(axes))
@@ -196,10 +196,8 @@ def _has_no_vectors(description: Description) -> bool:
 
 def _find_contiguous_axis(description: Description) -> int | None:
     with suppress(InputError):  # it is left to the solver, or is reported later
-        if description.layout:
-            return parse_layout(
-                description.layout, description.tile, description.constants
-            ).contiguous_axis
+        if text := description.layout:
+            return parse_layout(text, description.tile, description.constants).contiguous_axis
     return None
 
 

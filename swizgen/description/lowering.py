@@ -20,7 +20,7 @@ _QUAD = 4  # lanes that share a row of a matrix
 
 @dataclass(frozen=True)
 class Choice:
-    """These are the instructions that a compiler may choose from, the widest first."""
+    """A choice lists the instructions that a compiler may use for an access, the widest first."""
 
     instructions: tuple[Instruction, ...]
     most_bytes: int = VECTOR_BYTES
@@ -127,9 +127,8 @@ class _Lowering:
         dtype = self.view.dtype
         if len(self.values) % WARP or dtype.bytes > WORD:
             return None
-        rows = (self._transposed_rows if instruction.transposed_bits else self._plain_rows)(
-            instruction
-        )
+        is_transposed = instruction.transposed_bits
+        rows = self._transposed_rows(instruction) if is_transposed else self._plain_rows()
         if rows is None or rows.shape[1] % instruction.lanes:
             return None
         if (rows % dtype.elements_in(VECTOR_BYTES)).any():
@@ -138,8 +137,8 @@ class _Lowering:
         lanes = by_instruction[:, :, np.arange(WARP) % instruction.lanes]
         return lanes.swapaxes(1, 2).reshape(len(self.values), -1)
 
-    def _plain_rows(self, _: Instruction) -> Array | None:
-        """A register is a word, and four lanes hold a row. Return each warp's rows, in order."""
+    def _plain_rows(self) -> Array | None:
+        """Return each warp's rows in order, if four lanes hold a row with one word each."""
         word = self.view.dtype.elements_in(WORD)
         if (words := self._vectors(word)) is None:
             return None
@@ -149,7 +148,10 @@ class _Lowering:
         return quads[:, :, 0].swapaxes(1, 2).reshape(len(quads), -1)
 
     def _transposed_rows(self, instruction: Instruction) -> Array | None:
-        """Eight lanes, four apart, hold a row: one element each, or of 8-bit elements two."""
+        """Return each warp's rows in order, if eight lanes that are four apart hold a row.
+
+        Each of them holds one 16-bit element of it, or two 8-bit ones.
+        """
         dtype, groups = self.view.dtype, WARP // _QUAD
         if dtype.bits != instruction.transposed_bits:
             return None
@@ -164,9 +166,8 @@ class _Lowering:
         is_row = quads == quads[:, :1] + np.arange(groups)[:, None, None]
         if not is_row.all() or (np.sort(held, axis=1) != self._sorted).any():
             return None
-        return np.asarray(
-            quads[:, 0].reshape(len(quads), _QUAD, -1, each).swapaxes(1, 2).reshape(len(quads), -1)
-        )
+        by_matrix = quads[:, 0].reshape(len(quads), _QUAD, -1, each).swapaxes(1, 2)
+        return np.asarray(by_matrix.reshape(len(quads), -1))
 
     def _to_tile(self, starts: Array) -> Array:
         coordinates = np.unravel_index(starts, self.shape)
@@ -176,6 +177,6 @@ class _Lowering:
 
 
 def _has_whole_warps(indices: Array, lanes: int) -> bool:
-    """A matrix instruction cannot leave out some of its rows."""
+    """Say whether each warp has all of its rows or none, as a matrix instruction needs."""
     active = indices.reshape(-1, WARP)[:, :lanes] != INACTIVE
     return bool((active.all(axis=1) == active.any(axis=1)).all())

@@ -26,7 +26,7 @@ MAX_WALKED = 2**16  # requests in the walks that are assumed where no access is 
 
 @dataclass(frozen=True)
 class Description:
-    """Each field is checked by itself. A kernel's planner may still fill in those that are None."""
+    """A description holds checked values. A kernel's planner may fill in those that are None."""
 
     dtype: DType | None = None
     shape: tuple[int, ...] | None = None
@@ -50,9 +50,7 @@ class Description:
     size: tuple[int, ...] | None = None  # of the kernel's input
     axes: tuple[int, ...] | None = None
     path: str | None = None
-    places: Mapping[str, str] = field(
-        default_factory=dict
-    )  # "FILE: key", for each key read from a file
+    places: Mapping[str, str] = field(default_factory=dict)  # "FILE: key", for keys from a file
 
     def at(self, key: str) -> AbstractContextManager[None]:
         """Name `key` as the cause of any InputError raised inside."""
@@ -222,7 +220,7 @@ class ArrayDescription(NamedTuple):
 
 @dataclass(frozen=True)
 class MemoryDescription:
-    """These are all the arrays in a kernel's shared memory."""
+    """A memory description lists all the arrays in a kernel's shared memory."""
 
     name: str
     arrays: tuple[ArrayDescription, ...]

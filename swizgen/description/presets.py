@@ -36,6 +36,7 @@ _MMA_SHAPES = {
     32: [(16, 8), (16, 4)],
     64: [(8, 4), (16, 4), (16, 8), (16, 16)],
 }
+_OPERANDS = {"a": "a", "b": "b", "c": "c", "d": "c", "acc": "c", "accumulator": "c"}
 _WARPGROUP = 4  # warps
 _FRAGMENT = re.compile(r"mma(\..*)?|wgmma(\..*)?\.([acd]|acc|accumulator)")
 
@@ -112,19 +113,18 @@ def _matrix_preset(name: str, description: Description) -> Access:
 def _fragment_preset(
     name: str, op: str | None, size: int | None, description: Description
 ) -> Access:
-    """Return a fragment's access. The warps take turns down M, or for B along N."""
+    """Return a fragment's access. Consecutive warps go down M, or for B along N."""
     view, tile = description.view, description.tile
     kind, *words = name.split(".")
-    operand = words[-1] if words and words[-1] in ("a", "b", "c", "d") else "a"
-    operand = "c" if words and words[-1] in ("d", "acc", "accumulator") else operand
+    operand = _OPERANDS.get(name.rpartition(".")[2], "a")
     asked = re.search(r"\.m(\d{1,3})n(\d{1,3})k(\d{1,3})\b", name)
-    known = asked and asked[0][1:], "a", "b", "c", "d", "acc", "accumulator"
+    known = asked and asked[0][1:], *_OPERANDS
     if odd := [x for x in words if x not in known and "sync" not in name]:
         raise InputError(
             f"{odd[0]!r:.40} is neither a shape nor an operand. Write it as in mma.m16n8k16.a."
         )
-    sides = asked and (int(asked[1]), int(asked[2]), int(asked[3]))
-    m, n, k = _find_shape(kind, operand, sides or None, tile.dtype)
+    sides = (int(asked[1]), int(asked[2]), int(asked[3])) if asked else None
+    m, n, k = _find_shape(kind, operand, sides, tile.dtype)
     rank, warps = len(tile.shape), max(prod(description.threads) // WARP, 1)
     along, across = (rank - 2, rank - 1) if operand == "b" else (rank - 1, rank - 2)
     lines, length = {"a": (m, k), "b": (n, k), "c": (m, n)}[operand]
@@ -148,14 +148,13 @@ def _find_shape(
     kind: str, operand: str, asked: tuple[int, int, int] | None, dtype: DType
 ) -> tuple[int, int, int]:
     """Return the instruction's M, N and K. An accumulator's type says nothing of A's and B's."""
-    if operand != "c" and dtype.bits not in _MMA_SHAPES:
-        raise InputError(f"{kind} has no operands of {dtype.name}.")
-    pairs = _MMA_SHAPES[
-        64 if operand == "c" and dtype.bits == 64 else 16 if operand == "c" else dtype.bits
-    ]
     if operand == "c":
-        pairs = [*dict.fromkeys([*pairs, *(x for each in _MMA_SHAPES.values() for x in each)])]
-    shapes = [(m, 8, k) for m, k in pairs]
+        operand_bits = [64 if dtype.bits == 64 else 16, *_MMA_SHAPES]
+    elif dtype.bits in _MMA_SHAPES:
+        operand_bits = [dtype.bits]
+    else:
+        raise InputError(f"{kind} has no operands of {dtype.name}.")
+    shapes = [*dict.fromkeys((m, 8, k) for bits in operand_bits for m, k in _MMA_SHAPES[bits])]
     if kind == "wgmma":
         depths = (16, 8, 32) if operand == "c" else (256 // dtype.bits,)
         m, n, k = asked or (64, 8, depths[0])
@@ -166,6 +165,6 @@ def _find_shape(
             )
         return m, n, k
     if asked and asked not in shapes:
-        names = join_words((f"m{m}n{n}k{k}" for m, n, k in shapes), "and")
+        names = join_words((f"m{m}n{n}k{k}" for m, n, k in shapes))
         raise InputError(f"on {dtype.name}, the shapes of mma are {names}.")
     return asked or shapes[0]

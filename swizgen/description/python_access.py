@@ -66,9 +66,8 @@ def _call(
     except ValueError:
         raise InputError("give a function whose parameters have names, such as lane.") from None
     for each in parameters:
-        if (
-            each.name not in known and each.default is each.empty
-        ) or each.kind is each.POSITIONAL_ONLY:
+        has_value = each.name in known or each.default is not each.empty
+        if not has_value or each.kind is each.POSITIONAL_ONLY:
             raise unknown_name_error("parameter", each.name, known)
     wanted = [each.name for each in parameters if each.name in known]
     for iteration in product(*loop.values()):
@@ -124,9 +123,8 @@ def _to_index(key: str, value: Any, tile: Tile) -> int:
             raise InputError(f"address {value} is inside a {tile.dtype.bytes}-byte element.")
         numbers = [tile.dtype.elements_in(int(value))] if key == "addresses" else numbers
         sides = (tile.elements,)
-    if len(numbers) != len(sides) or not all(
-        0 <= x < n for x, n in zip(numbers, sides, strict=False)
-    ):
+    is_inside = all(0 <= x < n for x, n in zip(numbers, sides, strict=False))
+    if len(numbers) != len(sides) or not is_inside:
         raise InputError(f"{value!r:.60} is not in the {format_shape(tile.shape)} tile.")
     index = 0
     for number, side in zip(numbers, sides, strict=True):

@@ -196,12 +196,9 @@ def _read_tile(
 ) -> Description:
     places = {key: prefix + key for key in KEYS if prefix and key not in overrides}
     given = {**stored, **overrides}
-    if overrides.keys() & LAYOUT_KEYS:
-        replaced = {key: stored[key] for key in LAYOUT_KEYS if key in stored}
-        given = {
-            key: value for key, value in given.items() if key in overrides or key not in replaced
-        }
-        given = keep_extents(given, replaced.get("layout"), places)
+    if overrides.keys() & LAYOUT_KEYS:  # any one of them replaces all that are stored
+        kept = {key: value for key, value in stored.items() if key not in LAYOUT_KEYS}
+        given = keep_extents({**kept, **overrides}, stored.get("layout"), places)
     described = check_tile(given, places, module.aliases if module else {})
     return replace(
         described, path=str(path) if path else None, is_ir=bool(module and module.arrays)
@@ -256,15 +253,8 @@ def _module_keys(module: Module) -> dict[str, Any]:
     shared = [text for text in module.aliases.values() if re.match(r"#[\w.]*shared\w*<", text)]
     if len(shared) == 1 and not module.left_out:
         return {"layout": shared[0]}
-    raise InputError(
-        " ".join(
-            [
-                "has no shared buffer that is stored to or loaded from.",
-                *module.left_out[:1],
-                *module.notes[1:],
-            ]
-        )
-    )
+    causes = [*module.left_out[:1], *module.notes[1:]]
+    raise InputError(" ".join(["has no shared buffer that is stored to or loaded from.", *causes]))
 
 
 def _read_text(path: Path, most_bytes: int) -> str:

@@ -75,18 +75,18 @@ def table(value: object) -> Mapping[str, Any]:
     return value
 
 
-def _check_bounds(value: object, depth: int = _MAX_DEPTH, room: int = _MAX_ITEMS) -> int:
-    """Refuse a value that is too large even to quote in an error. Return the `room` left."""
+def _check_bounds(value: object, depth: int = _MAX_DEPTH, items_left: int = _MAX_ITEMS) -> int:
+    """Refuse a value that is too large even to quote in an error. Return the items left."""
     if isinstance(value, int) and value.bit_length() > 64:
         raise InputError("a number has more than 64 bits.")
     if isinstance(value, Mapping | list | tuple):
         if not depth:
             raise InputError(f"tables and lists nest deeper than the limit of {_MAX_DEPTH}.")
-        if (room := room - len(value)) < 0:
+        if (items_left := items_left - len(value)) < 0:
             raise InputError(f"tables and lists pass the limit of {_MAX_ITEMS:,} items.")
         for each in (*value, *value.values()) if isinstance(value, Mapping) else value:
-            room = _check_bounds(each, depth - 1, room)
-    return room
+            items_left = _check_bounds(each, depth - 1, items_left)
+    return items_left
 
 
 def normalize_keys(
