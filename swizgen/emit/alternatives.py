@@ -25,19 +25,23 @@ def inexpressible_error(
     what = f"the solver's layout, {layout.notation}," if built.solved else layout.notation
     lines = [f"{place}: {target} cannot express {what} on a {layout.tile} tile.", reason]
     alternatives = _best_alternatives(built, fits)
-    if alternatives:
+    if not alternatives:
+        lines += _suggest_other_tile(built, target)
+    else:
         wavefronts, ideal = total_wavefronts(built.costs)
         lines.append(
             f"It takes {wavefronts} wavefronts, for an ideal of {ideal}. "
             f"The best found that {target} can express, to give to every target:"
         )
     for other in alternatives:
-        extra = f"{other.layout.extra_bytes:,} bytes of" if other.layout.extra_bytes else "no"
-        cost = f"{total_wavefronts(other.costs)[0]} wavefronts, {extra} extra memory"
+        cost = f"{total_wavefronts(other.costs)[0]} wavefronts, {describe_extra(other.layout)}"
         lines.append(f"  --layout {shlex.quote(other.layout.notation)}   ({cost})")
-    return InputError(
-        "\n".join(lines if alternatives else [*lines, *_suggest_other_tile(built, target)])
-    )
+    return InputError("\n".join(lines))
+
+
+def describe_extra(layout: Layout) -> str:
+    size = f"{layout.extra_bytes:,} bytes of" if layout.extra_bytes else "no"
+    return f"{size} extra memory"
 
 
 def _best_alternatives(built: Build, fits: Callable[[Build], bool]) -> list[Build]:
@@ -76,12 +80,10 @@ def _candidates(built: Build) -> Iterator[Layout]:
         if subtile.cols >= tile.cols & -tile.cols and len(tile.shape) == 2
     ]
     tall = [subtile for subtile in every if subtile.rows >= min(WARP, tile.rows)]
-    searched = dict.fromkeys(
-        subtile for some in (every, tall) for subtile in {each.cols: each for each in some}.values()
-    )
-    yield from filter(
-        None, (solve_in_subtiles(description.workload, subtile) for subtile in searched)
-    )
+    smallest, smallest_tall = ({each.cols: each for each in some} for some in (every, tall))
+    for subtile in dict.fromkeys([*smallest.values(), *smallest_tall.values()]):
+        if layout := solve_in_subtiles(description.workload, subtile):
+            yield layout
     yield from filter(None, [find_best_padding(tile, vector, description.requests).layout])
     pads = [0, *(1 << k for k in range(ceil_log2(tile.dtype.elements_in(LINE))))]
     for pad in [*pads, (1 << ceil_log2(tile.cols)) - tile.cols]:

@@ -28,7 +28,7 @@ def assumption_notes(
 
 
 def layout_notes(description: Description, proof: Proof) -> tuple[str, ...]:
-    """Return those that hold whether or not anything is counted."""
+    """Return the notes on a layout, which hold whether or not anything is counted."""
     return (
         *description.notes,
         *_note_direction(description, proof),

@@ -102,7 +102,7 @@ class Build:
         return {name: build_small_tile(tile) for name, tile in tiles.items()}
 
     def compiled_for(self, arch: Arch) -> Arch:
-        """A kernel with wgmma in it needs Hopper's own instructions."""
+        """Return the architecture to compile for: `arch`, or sm_90a for a kernel with wgmma."""
         return HOPPER if self.plan and "wgmma" in self.description.units else arch
 
     def require_proof(self) -> None:

@@ -15,11 +15,10 @@ from swizgen.arithmetic import Array, ceil_log2, is_power_of_two
 from swizgen.errors import InputError
 from swizgen.expr.evaluate import convert_to_common_type, evaluate_unchecked
 from swizgen.expr.tree import C_TYPES, Cast, Const, Expr, Named, Op, Var
-from swizgen.layout.layout import Layout
+from swizgen.layout.layout import MAX_ENUMERATED, Layout
 
 INT = "int32"
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-MAX_ELEMENTS = 2**22
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,10 @@ def walk_nodes(value: Value) -> Iterator[Node]:
 def lower(layout: Layout) -> Value:
     """Return IR that equals `layout.tree` on every element of the tile."""
     tile = layout.tile
-    if tile.elements > MAX_ELEMENTS:
-        raise InputError(f"this target takes tiles of up to {MAX_ELEMENTS:,} elements, not {tile}.")
+    if tile.elements > MAX_ENUMERATED:
+        raise InputError(
+            f"this target takes tiles of up to {MAX_ENUMERATED:,} elements, not {tile}."
+        )
     coordinates = np.indices(tile.shape, INT, sparse=True)
     return _lower(layout.tree, dict(zip(tile.axes, coordinates, strict=True))).value
 

@@ -9,6 +9,7 @@ from swizgen.arch import HOPPER, LINE, STATIC_SHARED_BYTES, Arch
 from swizgen.banks.report import count_accesses, total_wavefronts, weighted_wavefronts
 from swizgen.description.model import Description
 from swizgen.description.reader import read_description
+from swizgen.emit.alternatives import describe_extra
 from swizgen.emit.assumptions import note_missing_features
 from swizgen.emit.build import Build, build, build_with_layout
 from swizgen.emit.files import read_command
@@ -104,10 +105,9 @@ def _conflict_notes(built: Build, target: str) -> Iterator[str]:
                 )
                 lacking = " This target cannot express it." if inexpressible else ""
                 new = total_wavefronts(best_costs)[0]
-                memory = f"{best.extra_bytes:,} bytes of" if best.extra_bytes else "no"
                 yield (
                     f"`swizgen solve` finds {best.notation}, which takes {new} "
-                    f"wavefronts instead of {old}, with {memory} extra memory.{lacking}"
+                    f"wavefronts instead of {old}, with {describe_extra(best)}.{lacking}"
                 )
                 return
     yield "Conflicts remain. `swizgen solve` says which accesses clash, and how to fix them."
@@ -118,8 +118,11 @@ def sibling_notes(built: Build, folder: Path, replaced: Container[str]) -> Itera
 
     A writer and a reader that disagree on a swizzle give wrong results and no error.
     """
-    for name in () if built.plan else (built.name + ending for ending in _ENDINGS):
-        ours, theirs = built.layout, None if name in replaced else _read_layout(folder / name)
+    if built.plan:
+        return
+    ours = built.layout
+    for name in (built.name + ending for ending in _ENDINGS):
+        theirs = None if name in replaced else _read_layout(folder / name)
         if theirs and not (_extents(theirs) == _extents(ours) and ours.is_same_map(theirs)):
             yield (
                 f"{folder / name} holds ANOTHER layout: {theirs.tile}, {theirs.notation}. "

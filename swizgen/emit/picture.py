@@ -71,15 +71,13 @@ def make_panel(layout: Layout, requests: Requests, request: int) -> Panel:
     rows = _window(indices[lanes] // pitch, ceil_div(tile.elements, pitch), _MIN_ROWS)
     columns = vector * _window(indices[lanes] % pitch // vector, pitch // vector, _MAX_COLUMNS)
     starts = rows[:, None] * pitch + columns
-    banks = _banks(byte_addresses(layout, requests, np.minimum(starts, tile.elements - 1)))
+    banks = byte_addresses(layout, requests, np.minimum(starts, tile.elements - 1)) // WORD % BANKS
 
     def cell(index: int, bank: int) -> Cell | None:
+        if index + vector > tile.elements:
+            return None
         here = tuple(np.flatnonzero(indices == index).tolist())
-        element, in_phase = (
-            tile.element(min(index, tile.elements - 1)),
-            any(lane in busy for lane in here),
-        )
-        return Cell(element, bank, here, in_phase) if index + vector <= tile.elements else None
+        return Cell(tile.element(index), bank, here, any(lane in busy for lane in here))
 
     def label(row: int) -> str:
         return str(row * pitch) if folded else ",".join(map(str, tile.coordinate(row * pitch)[:-1]))
@@ -117,10 +115,6 @@ def _window(marked: Array, extent: int, count: int) -> Array:
     near = np.unique(np.clip(marked[:, None] + np.arange(-count, count), 0, extent - 1))
     distances = np.abs(near[:, None] - marked).min(axis=1) * 2 + (near < marked[0])
     return np.sort(near[np.argsort(distances, kind="stable")[: max(count, len(marked))]])
-
-
-def _banks(addresses: Array) -> Array:
-    return np.asarray(addresses // WORD % BANKS)
 
 
 def render_svg(headings: Sequence[str], panels: Mapping[str, Panel]) -> str:

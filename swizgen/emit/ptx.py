@@ -62,9 +62,8 @@ class _InstructionSelector:
     def emit(self, name: str, kind: str, *operands: str, source: str = "") -> str:
         suffix = "b" + kind[-2:] if name in _UNTYPED else _TYPES[kind]
         register = f"t{len(self.instructions)}"
-        self.registers.setdefault("pred" if "setp" in name else f"b{kind[-2:]}", []).append(
-            register
-        )
+        register_type = "pred" if "setp" in name else f"b{kind[-2:]}"
+        self.registers.setdefault(register_type, []).append(register)
         self.instructions.append((f"{name}.{suffix}{source}", [register, *operands]))
         return register
 
@@ -104,14 +103,9 @@ class _InstructionSelector:
         return total or "0"
 
     def add_term(self, total: str | None, term: Value, factor: int, kind: str) -> str:
-        if (
-            total
-            and factor == 1
-            and isinstance(term, Node)
-            and term.op == "*"
-            and self.has_one_use(term)
-        ):
-            return self.emit("mad.lo", kind, *map(self.operand, term.operands), total)
+        match term:
+            case Node("*", _, sides) if total and factor == 1 and self.has_one_use(term):
+                return self.emit("mad.lo", kind, *map(self.operand, sides), total)
         operand = self.operand(term)
         if total and abs(factor) == 1:
             return self.emit("add" if factor == 1 else "sub", kind, total, operand)
@@ -164,7 +158,7 @@ class _InstructionSelector:
         return {inputs: cost for inputs, cost in joined if len(inputs) <= len(_TRUTH_TABLES)}
 
     def has_one_use(self, node: Node) -> bool:
-        """A node that has one user may be absorbed into it."""
+        """Say whether `node` has one user, so that it may be folded into that instruction."""
         return self.uses[node] <= 1
 
 

@@ -67,12 +67,12 @@ def why_inexpressible(built: Build, target: str) -> str | None:
 
 
 def has_kernel(target: str, kernel: str) -> bool:
-    """PTX has every kernel that CUDA has. Another target has those that it has a template for."""
+    """Say whether a target has a template for a kernel. PTX is compiled from CUDA's."""
     return target in ("cuda", "ptx") or any((TEMPLATES / target).glob(f"{kernel}.*"))
 
 
 def keep_emittable(candidates: list[Description], target: str) -> list[Description]:
-    """Return those whose design the target has; if none, the last, to be refused with a reason."""
+    """Return the candidates whose design the target has; if none, the last, to be refused."""
     kept = [each for each in candidates if _has_design(target, each.kernel or "", each.design)]
     return kept or candidates[-1:]
 

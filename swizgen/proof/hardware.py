@@ -32,7 +32,10 @@ def _check_tma(proof: Proof) -> tuple[Step, int]:
 
 
 def _check_operand(layout: Layout, unit: str, axis: int) -> tuple[Step, int]:
-    """Try each atom, tiled either way: a descriptor has a stride for each direction."""
+    """Say whether a tensor core can read `layout`, and return the alignment that it needs.
+
+    Each atom is tried tiled either way, since a descriptor has a stride for each direction.
+    """
     # Above rank 2, the lines along the vectors' `axis` are numbered through all the others.
     view = layout.tile.swap(axis if len(layout.tile.shape) > 2 else -1)
     flat, name = layout.on(view).flatten(), unit.partition(".")[0]
@@ -71,7 +74,7 @@ def _name_atom(major: str, mode: Mode) -> str:
 
 
 def _list_conditions(layout: Layout, unit: str, mode: Mode) -> list[str]:
-    """The tile does not say which of its axes is K, so say where that matters."""
+    """Return any condition on which axis is K, since a tile does not say."""
     bits = layout.tile.dtype.bits
     if mode == ATOM_32B:
         return ["Its contiguous axis must be M or N."]

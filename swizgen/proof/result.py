@@ -30,7 +30,7 @@ class Equivalents:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Whether `other` is the same map as the layout that was proved."""
+    """A comparison says whether `other` is the same map as the layout that was proved."""
 
     other: Layout
     element: Coordinate | None  # the first, in row-major order, on which they differ
@@ -73,7 +73,7 @@ class Proof(Result):
 
     @cached_property
     def equivalents(self) -> Equivalents:
-        """Finding these takes longer than the proof, so it waits until they are asked for."""
+        """Return the layout in other notations. That is slower than the proof, so it is lazy."""
         reasons: dict[str, str] = {}
 
         def convert(target: str, converter: Callable[[Layout], T]) -> T | None:
@@ -103,8 +103,9 @@ class Proof(Result):
 
     def _cute_with_stages(self) -> str | None:
         layout, cute = self.layout, self.equivalents.cute
-        is_whole = cute and layout.stages > 1 and cute.strides.shape == layout.tile.shape
-        staged = cute and is_whole and cute.with_stages(layout.stages, layout.stage_size)
+        if not cute or layout.stages == 1 or cute.strides.shape != layout.tile.shape:
+            return None
+        staged = cute.with_stages(layout.stages, layout.stage_size)
         return str(staged) if staged else None
 
     @property
@@ -125,7 +126,7 @@ class Proof(Result):
 
     @property
     def is_for_tma(self) -> bool:
-        """A layout is for TMA if it has a tensor map, and has been given the alignment for it."""
+        """Say whether the layout has a tensor map, and has been given the alignment for it."""
         found = self.tensor_map if self.layout.address_alignment >= LINE else None
         return bool(found and self.layout.address_alignment >= found.alignment)
 

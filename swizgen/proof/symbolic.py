@@ -38,9 +38,8 @@ def prove_symbolically(
     prover = _Prover(layout, algebra)
     one_to_one = prover.one_to_one()
     inverse = prover.inverse if one_to_one.holds else None
-    return prover.show_bits(), Claims(
-        one_to_one, prover.whole_chunks(chunk, axis), prover.in_bounds(), inverse
-    )
+    found = Claims(one_to_one, prover.whole_chunks(chunk, axis), prover.in_bounds(), inverse)
+    return prover.show_bits(), found
 
 
 class _Prover:
@@ -62,11 +61,8 @@ class _Prover:
         parts = [f"{stride} * {mode}" for stride, mode in reversed(self.terms)]
         total = " + ".join([*parts, str(self.constant)] if self.constant else parts)
         if self.swizzle is None:
-            return Step(
-                "The offset is a sum of linear terms times strides.",
-                True,
-                (intro, f"offset = {total}"),
-            )
+            claim = "The offset is a sum of linear terms times strides."
+            return Step(claim, True, (intro, f"offset = {total}"))
         claim = "The offset is linear in the bits of i, a sum of linear terms times strides."
         return Step(claim, True, (intro, f"i = {total}", f"offset = {self.swizzle}"))
 
