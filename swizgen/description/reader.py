@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from swizgen.description import values
+from swizgen.description.access import MAX_REQUESTS, request_count
+from swizgen.description.access_table import MAX_ACCESSES
 from swizgen.description.arrays import read_arrays
 from swizgen.description.checking import (
     KERNEL_KEYS,
@@ -18,6 +20,7 @@ from swizgen.description.checking import (
     LAYOUT_KEYS,
     check_tile,
     keep_extents,
+    read_constants,
 )
 from swizgen.description.model import ArrayDescription, Description, MemoryDescription
 from swizgen.description.ttgir import Module, read_ttgir
@@ -142,6 +145,8 @@ def _read_memory(
     prefix = f"{path}: " if path else ""
     with error_context(f"{prefix}name"):
         name = check_name(values.text(overrides.pop("name", given.pop("name", "shared"))))
+    with error_context(f"{prefix}constants"):
+        given["constants"] = read_constants(overrides.pop("constants", given.get("constants", {})))
     with error_context(f"{prefix}array"):
         if stray := [key for key in KERNEL_KEYS if key in given | overrides]:
             raise InputError(f"swizgen's own kernels have their own arrays. Leave out {stray[0]}.")
@@ -157,12 +162,29 @@ def _read_memory(
         alias, place = tuple(table.pop("alias", ())), f"{prefix}array {key}: "
         tile = _read_tile(table | {"name": f"{name}_{key}"}, overrides, place, path, module)
         arrays.append(ArrayDescription(key, tile, alias))
+        with error_context(f"{prefix}array {key}"):
+            _check_totals([each.description for each in arrays])
     if module is None:
         return MemoryDescription(name, tuple(arrays), path)
-    notes = *module.left_out, *module.notes
     return MemoryDescription(
-        name, tuple(arrays), path, True, module.arch, bool(module.left_out), notes
+        name,
+        tuple(arrays),
+        path,
+        is_ir=True,
+        arch=module.arch,
+        is_partial=bool(module.left_out),
+        notes=(*module.left_out, *module.notes),
     )
+
+
+def _check_totals(tiles: Sequence[Description]) -> None:
+    """Hold a block's arrays together to the limits of one. Accesses count at their narrowest."""
+    requests = [request_count(x.narrow(1), tile.threads) for tile in tiles for x in tile.accesses]
+    if len(requests) > MAX_ACCESSES or sum(requests) > MAX_REQUESTS:
+        raise InputError(
+            f"the arrays so far pass the limit of {MAX_ACCESSES:,} accesses or {MAX_REQUESTS:,} "
+            "requests for a block. Take one at a time, with --array."
+        )
 
 
 def _read_tile(
@@ -174,12 +196,9 @@ def _read_tile(
 ) -> Description:
     places = {key: prefix + key for key in KEYS if prefix and key not in overrides}
     given = {**stored, **overrides}
-    if overrides.keys() & LAYOUT_KEYS:
-        replaced = {key: stored[key] for key in LAYOUT_KEYS if key in stored}
-        given = {
-            key: value for key, value in given.items() if key in overrides or key not in replaced
-        }
-        given = keep_extents(given, replaced.get("layout"), places)
+    if overrides.keys() & LAYOUT_KEYS:  # any one of them replaces all that are stored
+        kept = {key: value for key, value in stored.items() if key not in LAYOUT_KEYS}
+        given = keep_extents({**kept, **overrides}, stored.get("layout"), places)
     described = check_tile(given, places, module.aliases if module else {})
     return replace(
         described, path=str(path) if path else None, is_ir=bool(module and module.arrays)
@@ -234,15 +253,8 @@ def _module_keys(module: Module) -> dict[str, Any]:
     shared = [text for text in module.aliases.values() if re.match(r"#[\w.]*shared\w*<", text)]
     if len(shared) == 1 and not module.left_out:
         return {"layout": shared[0]}
-    raise InputError(
-        " ".join(
-            [
-                "has no shared buffer that is stored to or loaded from.",
-                *module.left_out[:1],
-                *module.notes[1:],
-            ]
-        )
-    )
+    causes = [*module.left_out[:1], *module.notes[1:]]
+    raise InputError(" ".join(["has no shared buffer that is stored to or loaded from.", *causes]))
 
 
 def _read_text(path: Path, most_bytes: int) -> str:

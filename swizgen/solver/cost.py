@@ -15,9 +15,10 @@ import numpy as np
 
 from swizgen.arch import BANKS, INACTIVE, WARP, WORD
 from swizgen.arithmetic import Array, ceil_log2
+from swizgen.banks.copies import starts_run
 from swizgen.banks.model import lanes_per_phase
 from swizgen.banks.requests import Requests, batches, deduplicate
-from swizgen.layout.gf2 import IDENTITY, echelon_basis
+from swizgen.layout.gf2 import IDENTITY, all_xors, echelon_basis
 from swizgen.layout.layout import row_major
 from swizgen.layout.strides import Strides
 from swizgen.solver.space import SearchSpace
@@ -137,7 +138,7 @@ class Phases:
 def _longest_run(rows: Array) -> Array:
     """Return the most equal entries in each sorted row, not counting empty ones."""
     columns = np.arange(rows.shape[1])
-    starts = np.where(np.diff(rows, axis=1, prepend=-1) != 0, columns, 0)
+    starts = np.where(starts_run(rows), columns, 0)
     runs = columns + 1 - np.maximum.accumulate(starts, axis=1)
     return np.asarray((runs * (rows != EMPTY)).max(axis=1))
 
@@ -164,7 +165,7 @@ class CostModel:
         budget: Budget,
         copies: Sequence[tuple[int, Requests]] = (),
     ) -> None:
-        """`copies` are those of the accesses that have sources, with their weights."""
+        """`copies` lists the accesses that have sources, each with its weight."""
         self.space, self.patterns, self.budget, self.copies = space, patterns, budget, copies
         self.lanes = sum(pattern.words.lanes.size for _, pattern in patterns)
         self.lanes += sum(_CALL + _COPY_STEPS * each.indices.size for _, each in copies)
@@ -295,14 +296,6 @@ def walsh_hadamard(values: Array) -> Array:
         np.add(result[::2], result[1::2], out=spare[:half])
         np.subtract(result[::2], result[1::2], out=spare[half:])
         result, spare = spare, result
-    return result
-
-
-def all_xors(vectors: Array) -> Array:
-    """Return every XOR of the rows of `vectors`. Row k has those that the bits of k pick."""
-    result = np.zeros((1 << len(vectors), *vectors.shape[1:]), vectors.dtype)
-    for bit, vector in enumerate(vectors):
-        np.bitwise_xor(result[: 1 << bit], vector, out=result[1 << bit : 2 << bit])
     return result
 
 
