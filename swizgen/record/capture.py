@@ -1,8 +1,8 @@
 """This module reads the folder that the recorder writes. templates/recorder/capture.h lists it."""
 
-import json
+import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,18 @@ import numpy as np
 
 from swizgen.arch import WARP, Threads
 from swizgen.arithmetic import Array
+from swizgen.errors import InputError, error_context
+from swizgen.trace.json_files import (
+    DIM3,
+    HEX_STRINGS,
+    STRING,
+    UINT32,
+    UINT64,
+    JsonType,
+    list_of,
+    read_json,
+    read_key,
+)
 
 # This is Request, in templates/recorder/buffer.h.
 REQUEST = np.dtype(
@@ -27,6 +39,11 @@ REQUEST = np.dtype(
 )
 
 _UNFINISHED = "the program ended, or reset the GPU, before its first launch was saved"
+_CUBIN_NAME = JsonType("a cubin's name", lambda x: bool(re.fullmatch(r"\w{1,80}\.cubin", str(x))))
+_FUNCTION = JsonType(
+    "a symbol, an address and a size",
+    lambda x: isinstance(x, list) and [*map(type, x)] == [str, int, int],
+)
 
 
 class Function(NamedTuple):
@@ -54,10 +71,10 @@ class CapturedKernel:
     symbol: str
     launches: int
     launched_blocks: int
-    launch: FirstLaunch | None
-    failure: str | None  # why it has no requests
-    dropped: int  # requests that did not fit in the buffer
-    functions: tuple[Function, ...]  # those that made its requests
+    launch: FirstLaunch | None = None
+    failure: str | None = None  # why it has no requests
+    dropped: int = 0  # requests that did not fit in the buffer
+    functions: tuple[Function, ...] = ()  # those that made its requests
 
     def read_requests(self) -> Array:
         return np.fromfile(self.path.with_suffix(".requests"), REQUEST)
@@ -80,21 +97,55 @@ def read_errors(folder: Path) -> list[str]:
 
 
 def _read_kernel(path: Path) -> CapturedKernel:
-    def read(suffix: str) -> bytes:  # the program may have ended between any two files
-        file = path.with_suffix(suffix)
-        return file.read_bytes() if file.exists() else b""
+    """Read a kernel's files. The program may have ended between any two of them."""
+    counts, launch, result = map(path.with_suffix, (".counts", ".launch", ".result"))
+    counters = counts.read_bytes() if counts.exists() else b""
+    launches, blocks = np.frombuffer(counters.ljust(16, b"\0"), "<u8", 2).tolist()
+    symbol = path.with_suffix(".symbol").read_bytes().decode(errors="replace")
+    kernel = CapturedKernel(path, symbol, launches, blocks)
+    try:
+        if launch.exists():
+            with error_context(launch.name):
+                kernel = replace(kernel, launch=_read_launch(launch))
+        if result.exists():
+            with error_context(result.name):
+                kernel = _add_result(kernel, read_json(result, "a result"))
+        if kernel.failure:
+            return kernel
+        if not (launch.exists() and result.exists()):
+            return replace(kernel, failure=_UNFINISHED)
+        _check_requests(kernel)
+    except InputError as error:  # the other kernels are still worth having
+        return replace(kernel, failure=f"its capture is damaged: {str(error).rstrip('.')}")
+    return kernel
 
-    launches, blocks = np.frombuffer(read(".counts").ljust(16, b"\0"), "<u8", 2).tolist()
-    launch, result = json.loads(read(".launch") or "{}"), json.loads(read(".result") or "{}")
-    if launch:
-        launch |= {key: tuple(launch[key]) for key in ("grid", "block", "cluster")}
-    return CapturedKernel(
-        path,
-        read(".symbol").decode(errors="replace"),
-        launches,
-        blocks,
-        FirstLaunch(**launch) if launch else None,
-        result.get("failure", None if result and launch else _UNFINISHED),
-        result.get("dropped", 0),
-        tuple(Function(*each) for each in result.get("functions", ())),
+
+def _read_launch(path: Path) -> FirstLaunch:
+    saved = read_json(path, "a launch")
+    return FirstLaunch(
+        time=read_key(saved, "time", UINT64),
+        arch=read_key(saved, "arch", STRING),
+        cubin=read_key(saved, "cubin", _CUBIN_NAME.or_null()),
+        grid=tuple(read_key(saved, "grid", DIM3)),
+        block=tuple(read_key(saved, "block", DIM3)),
+        cluster=tuple(read_key(saved, "cluster", DIM3)),
+        shared_bytes=read_key(saved, "shared_bytes", UINT32.or_null()),
+        arguments=read_key(saved, "arguments", HEX_STRINGS.or_null()),
     )
+
+
+def _add_result(kernel: CapturedKernel, saved: object) -> CapturedKernel:
+    if isinstance(saved, dict) and saved.get("failure"):
+        return replace(kernel, failure=read_key(saved, "failure", STRING))
+    rows = read_key(saved, "functions", list_of(_FUNCTION, "symbols with their addresses"))
+    functions = tuple(Function(*each) for each in rows)
+    return replace(kernel, dropped=read_key(saved, "dropped", UINT64), functions=functions)
+
+
+def _check_requests(kernel: CapturedKernel) -> None:
+    path = kernel.path.with_suffix(".requests")
+    if not path.exists():
+        raise InputError(f"{path.name} is missing.")
+    count, rest = divmod(path.stat().st_size, REQUEST.itemsize)
+    if rest or (kernel.functions and not count):
+        raise InputError(f"{path.name} is truncated.")

@@ -80,15 +80,17 @@ def _count_kernel(
 ) -> RecordedKernel:
     launch, failure = captured.launch or _NO_LAUNCH, captured.failure
     trace = Trace(short_name(captured.symbol), launch.arch, None, launch.block, (), (), ())
-    if captured.functions and not launch.cubin:
+    if not failure and captured.functions and not launch.cubin:
         failure = _DEVICE_LAUNCH
-    elif launch.cubin and not failure:
+    elif not failure and launch.cubin:
         try:
             cubin = load_cubin(captured.path.with_name(launch.cubin))
             trace = _trace_requests(captured, cubin, launch, options)
         except _NotRecordedError as error:
             failure = str(error)
-        except (InputError, OSError) as error:  # the other kernels are still worth having
+        except OSError as error:  # as when the disk had no space for it
+            failure = f"its code could not be read: {error.strerror}"
+        except InputError as error:  # the other kernels are still worth having
             failure = f"its code could not be read: {' '.join(str(error).split()).rstrip('.')}"
     return RecordedKernel(
         **vars(trace),

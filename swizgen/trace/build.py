@@ -1,12 +1,14 @@
 """A build is a cubin, with what its compiler said of it."""
 
 import json
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from swizgen.errors import InputError
 from swizgen.source.files import SourceFile
 from swizgen.trace.declarations import Declarations
 
@@ -18,6 +20,16 @@ class Options(NamedTuple):
     flags: Sequence[str] = ()
     compile_commands: Path | None = None  # the file, or the folder that has it
     headers: Sequence[Path] = ()  # to include before the file
+
+
+def check_macro(name: object, value: object) -> tuple[str, str]:
+    """Return a macro's name and text, or raise InputError unless they make one `#define` line."""
+    if not str(name).partition("(")[0].isidentifier():
+        raise InputError(f"{name!r:.60} is not a C name.")
+    line = re.sub(r'"(?:\\.|[^"\\\r\n])*"', '""', f"{name} {value}")  # a string holds no comment
+    if re.search(r"[\r\n]|(\\|\?\?/)\s*$|/\*(?!.*\*/)", line):
+        raise InputError(f"{name!r:.60} must be defined in one whole line.")
+    return str(name), str(value)
 
 
 class Origin(NamedTuple):

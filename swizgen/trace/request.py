@@ -1,9 +1,10 @@
 """This module traces one kernel, or each of several, with what a user and a recording give."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from swizgen.errors import InputError
+from swizgen.errors import InputError, error_context
 from swizgen.text import format_first, pluralize
 from swizgen.trace.counting import CountingLog
 from swizgen.trace.frontends.traceable import Kernels, PreparedKernel, Traceable, Values
@@ -94,22 +95,24 @@ def run_bound(
     bound: PreparedKernel, symbol: str, request: Request, log_type: type[CountingLog] = CountingLog
 ) -> Run:
     launch = find_launch(request.launches or (), symbol) or RecordedLaunch()
-    run = run_kernel(
-        bound.kernel,
-        launch.block if request.block is None else request.block,
-        bound.args,
-        launch.grid if request.grid is None else request.grid,
-        request.block_index,
-        request.solve,
-        request.arrays,
-        request.steps,
-        inputs=bound.inputs,
-        seed=request.seed,
-        cluster=launch.cluster or bound.cluster if request.cluster is None else request.cluster,
-        shared_bytes=bound.shared_bytes if launch.shared_bytes is None else launch.shared_bytes,
-        recorded_arguments=launch.arguments,
-        log_type=log_type,
-    )
+    cluster = (launch.cluster or bound.cluster) if request.cluster is None else request.cluster
+    with error_context(f"as launched in {launch.file}") if launch.file else nullcontext():
+        run = run_kernel(
+            bound.kernel,
+            launch.block if request.block is None else request.block,
+            bound.args,
+            launch.grid if request.grid is None else request.grid,
+            request.block_index,
+            request.solve,
+            request.arrays,
+            request.steps,
+            inputs=bound.inputs,
+            seed=request.seed,
+            cluster=cluster,
+            shared_bytes=bound.shared_bytes if launch.shared_bytes is None else launch.shared_bytes,
+            recorded_arguments=launch.arguments,
+            log_type=log_type,
+        )
     trace = run.trace
     notes = [*bound.notes, *trace.notes]
     if launch.arch not in (None, trace.arch):

@@ -9,11 +9,12 @@ from functools import cache, partial
 from itertools import accumulate
 
 from swizgen.errors import InputError, unknown_name_error
+from swizgen.text import escape_controls
 
 _MAX_LISTED, _LISTED_WIDTH = 40, 200
 _PATTERN_MARK = re.compile(r"[*|^$\[\\]")
 # Under -rdc, a static symbol starts with the length of a name for its file, and then that name.
-_RDC_STATIC = re.compile(r"__nv_static_(\d+)_")
+_RDC_STATIC = re.compile(r"__nv_static_(\d{1,9})_")
 _SCOPE_TOKEN = re.compile(
     r"(?s)(?P<skipped>//[^\n]*|/\*.*?\*/|\"(?:\\.|[^\"\\\n])*\"|'.')"
     r"|\bnamespace\s+(?P<namespace>[\w:]+)\s*\{|[{}]"
@@ -41,8 +42,8 @@ def _run_demangler(symbol: str) -> str | None:
         runtime = ctypes.CDLL("libstdc++.so.6")
         function = runtime["__cxa_demangle"]
         function.restype = ctypes.c_void_p
-        if found := function(symbol.encode(), None, None, None):
-            text = ctypes.string_at(found).decode()
+        if found := function(symbol.encode(errors="replace"), None, None, None):
+            text = ctypes.string_at(found).decode(errors="replace")
             runtime.free(ctypes.c_void_p(found))
             return text
     return None
@@ -69,7 +70,7 @@ def abbreviate(symbol: str, most: int) -> str:
     >>> abbreviate("_ZN2at6native6reduceILi512ENS0_2OpIfNS0_3SumIfEEEEEEvT0_", 30)
     'reduce<512, Op<...>>'
     """
-    name = short_name(symbol)
+    name = escape_controls(short_name(symbol))
     if len(name) > most and name.startswith("_Z"):  # the demangler refuses very long symbols
         name = _read_leading_names(name) or name
     if len(name) > most:
@@ -92,7 +93,7 @@ def _nest(name: str) -> Iterator[tuple[int, str]]:
 def _read_leading_names(symbol: str) -> str:
     """Return a mangled function's qualified name, as far as its template arguments."""
     names, rest = [], re.sub("^_ZN?L?", "", symbol)
-    while length := re.match(r"\d+", rest):
+    while length := re.match(r"\d{1,9}", rest):
         end = length.end() + int(length[0])
         names.append(rest[length.end() : end])
         rest = rest[end:]
@@ -166,7 +167,7 @@ def match_symbols(symbols: Sequence[str], name: str | None) -> list[str]:
         raise InputError(
             f"no kernel matches {name!r:.80}. It has:{_format_listing(symbols, ordered)}"
         )
-    raise unknown_name_error("kernel", name, map(short_name, ordered))
+    raise unknown_name_error("kernel", name, (escape_controls(short_name(x)) for x in ordered))
 
 
 def _sort_symbols(symbols: Sequence[str]) -> list[str]:
@@ -180,14 +181,13 @@ def _format_listing(symbols: Sequence[str], found: Sequence[str]) -> str:
     for rename in (partial(abbreviate, most=_LISTED_WIDTH), short_name, demangle):
         if len(set(names := [*map(rename, shown)])) == len(shown):
             break
-    lines = [
-        f"{numbers[x]:>{len(str(len(symbols)))}}  {y}" for x, y in zip(shown, names, strict=True)
-    ]
+    width = len(str(len(symbols)))
+    lines = [f"{numbers[x]:>{width}}  {name}" for x, name in zip(shown, names, strict=True)]
     if len(found) > len(shown):
         lines.append(
             f"and {len(found) - len(shown):,} more. A pattern, as '*gemm*128*', narrows them."
         )
-    return "".join(f"\n  {each}" for each in lines)
+    return "".join(f"\n  {escape_controls(each)}" for each in lines)
 
 
 def _score_match(symbol: str, name: str) -> int:
