@@ -3,9 +3,11 @@
 import hashlib
 import struct
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from io import BytesIO
+from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from swizgen.errors import InputError
 
 _EM_CUDA = 190
 _ST_OTHER, _STO_CUDA_ENTRY = 5, 0x10  # a byte of an ELF symbol, and its bit that marks a kernel
+_MAX_SHARED_END, _MAX_VARIABLE_END, _MAX_CLUSTER_BLOCKS = 2**24, 2**40, 2**16  # in any cubin
 DRIVER_FUNCTIONS = {"vprintf", "__assertfail", "malloc", "free"}  # none accesses shared memory
 
 # These are attributes in `.nv.info.KERNEL`, and the format of those that have a payload.
@@ -24,6 +27,18 @@ _REGCOUNT = 0x2F  # in `.nv.info`, for each function
 # The sections of a module's variables. Bank 4 is a table of the addresses of the global ones.
 _DATA_SECTIONS = ".nv.constant3", ".nv.constant4", ".nv.global", ".nv.global.init"
 _ADDRESS_RELOCATIONS = 2, 4  # R_CUDA_64 and R_CUDA_G64
+
+# A damaged file raises any of these, in pyelftools or where a section is not of the expected type.
+_DAMAGE = (
+    struct.error,
+    LookupError,
+    ValueError,
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    TypeError,
+    RecursionError,
+)
 
 
 class Parameter(NamedTuple):
@@ -82,15 +97,35 @@ def is_cubin(content: bytes) -> bool:
 
 
 def read_cubin(content: bytes) -> Cubin:
+    with open_elf(content) as elf:
+        return _read_elf(content, elf)
+
+
+@contextmanager
+def open_elf(content: bytes) -> Iterator[Any]:
+    """Yield a cubin's ELFFile. That parses lazily, so damage raises InputError at any use."""
     from elftools.common.exceptions import ELFError  # slow to import
     from elftools.elf.elffile import ELFFile
 
     if not is_cubin(content):
         raise InputError("this is not a cubin.")
     try:
-        return _read_elf(content, ELFFile(BytesIO(content)))
-    except (ELFError, struct.error, LookupError, ValueError, ArithmeticError, AssertionError):
+        yield ELFFile(BytesIO(content))
+    except (ELFError, *_DAMAGE):
         raise InputError("this cubin is damaged or truncated.") from None
+
+
+def read_section(section: Any) -> bytes:
+    """Return the bytes that the file has for a section, whatever size its header claims."""
+    if section is None or section["sh_type"] == "SHT_NOBITS":
+        return b""
+    section.stream.seek(section["sh_offset"])
+    return bytes(section.stream.read(section["sh_size"]))
+
+
+def read_st_other(table: Any) -> bytes:
+    """Return each symbol's `st_other`, of which pyelftools drops the processor-specific bits."""
+    return read_section(table)[_ST_OTHER :: table["sh_entsize"]]
 
 
 def _read_elf(content: bytes, elf: Any) -> Cubin:
@@ -100,16 +135,14 @@ def _read_elf(content: bytes, elf: Any) -> Cubin:
     sections = {section.name: section for section in listed}
     numbers = {section.name: number for number, section in enumerate(listed)}
     table = sections[".symtab"]
-    # pyelftools drops the processor-specific bits of `st_other`.
-    st_other = table.data()[_ST_OTHER :: table["sh_entsize"]]
+    symbols, st_other = list(table.iter_symbols()), read_st_other(table)
     entries, functions, has_external_functions = [], {}, False
-    symbols = list(table.iter_symbols())
-    attributes = _read_attributes(sections[".nv.info"].data() if ".nv.info" in sections else b"")
+    attributes = _read_attributes(read_section(sections.get(".nv.info")))
     registers = dict(struct.unpack("<II", each) for kind, each in attributes if kind == _REGCOUNT)
     for index, symbol in enumerate(symbols):
         has_code = f".text.{symbol.name}" in sections
         if has_code:
-            functions[symbol.name] = Function(index, sections[f".text.{symbol.name}"].data())
+            functions[symbol.name] = Function(index, read_section(sections[f".text.{symbol.name}"]))
         if st_other[index] & _STO_CUDA_ENTRY and has_code:
             entry = _read_entry(sections, symbol.name, find_spec(arch).shared_base)
             entries.append(replace(entry, registers=registers.get(index, 0)))
@@ -124,7 +157,7 @@ def _read_variables(
 ) -> Iterator[ModuleVariable]:
     for name in filter(sections.get, _DATA_SECTIONS):
         section, bank = sections[name], int(name[-1]) if name[-1].isdigit() else None
-        data = b"" if section["sh_type"] == "SHT_NOBITS" else section.data()
+        data = read_section(section)
         tables = (sections[x + name] for x in (".rel", ".rela") if x + name in sections)
         pointers = [
             (each["r_offset"], symbols[each["r_info_sym"]].name, each.entry.get("r_addend", 0))
@@ -135,6 +168,8 @@ def _read_variables(
         own = (x for x in symbols if x["st_shndx"] == numbers[name] and x["st_size"])
         places = [(x.name, x["st_value"], x["st_size"]) for x in own]
         for symbol, start, size in [(name, 0, len(data))] if bank == 4 else places:
+            if start + size > _MAX_VARIABLE_END:
+                raise ValueError(f"{symbol} ends past any memory")
             inside = tuple((at - start, *to) for at, *to in pointers if 0 <= at - start < size)
             yield ModuleVariable(symbol, bank, start, size, data[start : start + size], inside)
 
@@ -144,7 +179,7 @@ def _read_entry(sections: dict[str, Any], symbol: str, shared_base: int) -> Entr
         sections.get(f".nv.{kind}.{symbol}") for kind in ("info", "shared", "constant2")
     )
     base, fields, required_block, max_threads, cluster = 0, [], None, None, None
-    for attribute, payload in _read_attributes(info.data() if info else b""):
+    for attribute, payload in _read_attributes(read_section(info)):
         if attribute == _PARAM_CBANK:
             _, base, _ = struct.unpack("<IHH", payload)
         elif attribute in (_KPARAM_INFO, _KPARAM_INFO_V2):
@@ -159,7 +194,11 @@ def _read_entry(sections: dict[str, Any], symbol: str, shared_base: int) -> Entr
             max_threads = prod(struct.unpack("<III", payload))
     parameters = tuple(Parameter(base + offset, size) for _, offset, size in sorted(fields))
     addresses = range(shared_base, max(shared["sh_size"] if shared else 0, shared_base))
-    constants = literals.data() if literals else b""
+    if any(a.offset + a.size > b.offset for a, b in pairwise(parameters)):
+        raise ValueError("its parameters overlap")
+    if addresses.stop > _MAX_SHARED_END or not 0 < prod(cluster or ()) <= _MAX_CLUSTER_BLOCKS:
+        raise ValueError("its shared memory or its cluster has an impossible size")
+    constants = read_section(literals)
     return Entry(symbol, parameters, addresses, required_block, max_threads, constants, cluster)
 
 

@@ -316,6 +316,8 @@ class Emulator(Generic[Log]):
         """Make a split ready. It merges with one at the same place that has only other warps."""
         if not split.threads.any():
             return
+        if split.block >= len(self.graph.blocks):
+            raise InputError("this cubin is damaged: the block runs past the end of its code.")
         for k, other in enumerate(self.ready):
             if other[:2] == split[:2] and not (any_in_warp(other.threads) & split.threads).any():
                 self.ready[k] = other._replace(threads=other.threads | split.threads)

@@ -10,8 +10,8 @@ from swizgen.sass.decoder import NAN_PREFIX, Instruction, Opcode, decode
 from swizgen.sass.lines import SourceLine
 
 _LINE = re.compile(
-    r'\s*(?://## File "(?P<file>.*?)", line (?P<line>\d+)'
-    r"|/\*(?P<address>[0-9a-f]+)\*/\s+(?P<text>.*?)\s*;|(?P<label>\S+):$)"
+    r'(?m)^[ \t]*(?://## File "(?P<file>(?s:.*?))", line (?P<line>\d+)'  # a path may span lines
+    r"|/\*(?P<address>[0-9a-f]+)\*/[ \t]+(?P<text>.*?)[ \t]*;|(?P<label>\S+):\r?$)"
 )
 # A path's characters are escaped as UTF-8 in octal. ptxas turns the last backslash into "/".
 _MORE = r"(?:[\\/]2[0-7][0-7])"
@@ -36,7 +36,7 @@ def decode_listing(
     resolve = cache(lambda file: rename_file(_ESCAPED.sub(_unescape, file)))
     code: list[Instruction] = []
     labels, lines, new_lines = {}, tuple[SourceLine, ...](), []
-    for found in filter(None, map(_LINE.match, body.splitlines())):
+    for found in _LINE.finditer(body):
         if found["label"]:
             labels[found["label"]] = len(code)
         elif found["line"]:

@@ -44,6 +44,8 @@ def run_tool(program: str, *arguments: str, cwd: Path) -> str:
     """Return the program's output, or raise InputError with the start of its errors."""
     process = subprocess.run([program, *arguments], cwd=cwd, capture_output=True, check=False)
     output, errors = (each.decode(errors="replace") for each in (process.stdout, process.stderr))
+    if process.returncode < 0:
+        raise InputError(f"{Path(program).name} died of signal {-process.returncode}.")
     if process.returncode:
         raise InputError(shorten_log(f"{Path(program).name} failed:\n{errors or output}"))
     return output

@@ -2,12 +2,14 @@
 
 import mmap
 import re
+import shutil
 import struct
+import weakref
 from collections import defaultdict
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import mkdtemp
 
 from swizgen.arch import ARCHITECTURES, HOPPER, TRACED, parse_arch
 from swizgen.errors import InputError
@@ -16,7 +18,7 @@ from swizgen.text import join_words
 from swizgen.trace.build import Build
 from swizgen.trace.cache import describe_program, get_or_make
 from swizgen.trace.compiling import assemble_ptx
-from swizgen.trace.linking import is_relocatable
+from swizgen.trace.linking import is_relocatable, name_target
 
 _CONTAINER = b"\x50\xed\x55\xba\x01\x00\x10\x00"  # and then the size of what follows this header
 _MAGIC = b"\x7fELF", b"!<arch>\n", b"MZ", b"\x64\x86", _CONTAINER[:4]
@@ -42,8 +44,8 @@ class FatBinary:
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:
-        text = get_or_make(self._identity, lambda: (" ".join(self._unpack().symbols).encode(), ()))
-        return tuple(text.decode().split(" "))
+        text = get_or_make(self._identity, lambda: ("\0".join(self._unpack().symbols).encode(), ()))
+        return tuple(text.decode().split("\0"))
 
     def load(self, symbol: str) -> Build:
         def make() -> tuple[bytes, tuple[()]]:
@@ -56,8 +58,8 @@ class _Modules:
     """These are the modules that one architecture would load, unpacked by cuobjdump."""
 
     def __init__(self, path: Path, arch: str | None) -> None:
-        self._folder = TemporaryDirectory(prefix="swizgen-")
-        folder, self._cuobjdump = Path(self._folder.name), require_tool("cuobjdump")
+        folder, self._cuobjdump = Path(mkdtemp(prefix="swizgen-")), require_tool("cuobjdump")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         names = self._list_modules(path := path.resolve())
         targets = {found.groups() for found in map(_TARGET.search, names) if found}
         # Modules take the names of their source files, and those that share one would overwrite.
@@ -89,8 +91,7 @@ class _Modules:
         )
         if not cubins:
             note = f"It has only PTX for {self._arch}, which the driver may compile differently."
-            arch = f"sm_{self._number}{'a' if self._number >= HOPPER.number else ''}"
-            return replace(assemble_ptx(ptx[0], arch), notes=[note])
+            return replace(assemble_ptx(ptx[0], name_target(self._number)), notes=[note])
         notes = []
         if number != self._number:
             notes.append(f"This is its code for sm_{number}, which {self._arch} runs.")
@@ -106,7 +107,7 @@ class _Modules:
                 raise
             listing = ""
         if not (names := [*filter(_TARGET.search, _LISTED.findall(listing))]):
-            raise InputError("it has no cubin or PTX in it.")
+            raise InputError("it has no cubin or PTX in it, or it is damaged.")
         return names
 
     def _extract(self, path: Path, targets: list[tuple[str, ...]], folder: Path) -> None:

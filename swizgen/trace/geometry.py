@@ -29,12 +29,10 @@ def parse_geometry(
 
 def _parse_block(given: Sizes | None, entry: Entry) -> Threads:
     required = entry.required_block
-    if given is None:
-        if required is None:
-            raise InputError("the block's size is missing. Give it, such as --block 32,8.")
-        return required
+    if given is None and required is None:
+        raise InputError("the block's size is missing. Give it, such as --block 32,8.")
     with error_context("block"):
-        threads = values.threads(given, {})
+        threads = values.threads(required if given is None else given, {})
         if required and prod(required) != prod(threads):
             raise InputError(f"the kernel was compiled for {prod(required)} threads.")
         if entry.max_threads and prod(threads) > entry.max_threads:

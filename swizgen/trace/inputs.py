@@ -190,7 +190,7 @@ def _have_same_contents(a: Span, b: Span) -> bool:
 
 
 def _hold_address(start: int, address: int, cause: Cause | None = None) -> Span:
-    return Span.holding(start, address.to_bytes(_POINTER_BYTES, "little"), cause)
+    return Span.holding(start, (address % 2**64).to_bytes(_POINTER_BYTES, "little"), cause)
 
 
 def _find_member(place: _Place, path: str) -> _Place:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from swizgen.arch import ConstantBank, find_spec
+from swizgen.errors import InputError
 from swizgen.sass.binary import Cubin, Entry
-from swizgen.sass.decoder import Instruction
+from swizgen.sass.decoder import Control, Instruction
 from swizgen.sass.flow import ControlFlowGraph
 from swizgen.sass.listing import decode_with_callees
 from swizgen.sass.opcodes import TABLE
@@ -66,4 +67,13 @@ def decode_kernel(
     """Decode a kernel. `disassemble` returns a listing that has the function with that symbol."""
     rows, symbol = TABLE.select(cubin.arch), entry.symbol
     code, labels = decode_with_callees(symbol, cubin.functions, disassemble, rows, rename_file)
+    if not code:
+        raise InputError("this cubin is damaged: the kernel has no code.")
+    inside = {name for name, at in labels.items() if at < len(code)}
+    for instr in code:
+        is_direct = instr.control in (Control.BRANCH, Control.CALL)
+        if is_direct and not (instr.labels and inside.issuperset(instr.labels)):
+            raise InputError(
+                f"this cubin is damaged: the branch at {instr.location} has no target."
+            )
     return Kernel(build, cubin, entry, code, labels)

@@ -119,7 +119,7 @@ def load_program(path: Path, options: Options, kernel: str | None = None) -> Pro
 def open_build(build: Build, arch: str | None = None) -> Program:
     """Read a build's cubin, which must be for `arch` if that is given."""
     if is_relocatable(build.cubin):
-        linked = link_cubin(build.cubin)
+        linked = link_cubin(build.cubin, is_trusted=build.compiler is not None)
         declarations = build.declarations._replace(addresses=read_shared_addresses(linked))
         build = replace(build, cubin=linked, declarations=declarations)
     cubin = read_cubin(build.cubin)
