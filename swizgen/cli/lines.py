@@ -21,6 +21,7 @@ _UNWRAPPED: dict[str, Any] = {"soft_wrap": True, "width": 10_000}
 
 _CSS = {"bold": "font-weight: bold", "dim": "opacity: 0.6", "green": "color: #2da44e"}
 _CSS |= {"yellow": "color: #bf8700", "red": "color: #e5534b"}
+_NO_MATH = "tex2jax_ignore mathjax_ignore"  # or a notebook would typeset text between two $
 
 
 def notes(sentences: Iterable[str]) -> Iterator[Line]:
@@ -43,8 +44,9 @@ def written(files: Sequence[Path], unchanged: Sequence[Path]) -> Iterator[Line]:
 
 
 def table(labels: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    right = (Column(header, justify="right") for header in numbers)
-    result = Table(*labels, *right, box=None, pad_edge=False)
+    left = (Column(text(header)) for header in labels)
+    right = (Column(text(header), justify="right") for header in numbers)
+    result = Table(*left, *right, box=None, pad_edge=False)
     for row in rows:
         result.add_row(*(text("" if cell is None else str(cell)) for cell in row))
     return result
@@ -73,7 +75,8 @@ def to_text(lines: Iterable[Line]) -> str:
 def to_html(lines: Iterable[Line]) -> str:
     """Return a report for a notebook. Styles are attributes, so that none leaks into the page."""
     parts = (_table_html(line) if isinstance(line, Table) else _text_html(line) for line in lines)
-    return f'<div style="font-family: monospace; white-space: pre-wrap">{"".join(parts)}</div>'
+    style = "font-family: monospace; white-space: pre-wrap"
+    return f'<div class="{_NO_MATH}" style="{style}">{"".join(parts)}</div>'
 
 
 def _text_html(line: Text) -> str:

@@ -10,14 +10,16 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from swizgen.api.record import Progress as Callback
 from swizgen.cli import traces
-from swizgen.cli.lines import BLANK, Line, last_notes, notes, print_lines, table, text
+from swizgen.cli.lines import BLANK, Line, last_notes, print_lines, table, text
 from swizgen.record.report import RecordedKernel, Recording
 from swizgen.text import pluralize
+from swizgen.trace.geometry import format_block
 from swizgen.trace.symbols import abbreviate
 
 _NAME_WIDTH = 56
 _FEW_KERNELS = 10  # up to this many, even those with no conflicts are shown in full
 _STATUS_SECONDS = 5
+_COLUMNS = ["block", "launches", "recorded", "wavefronts", "ideal", "excess in the run"]
 
 
 @contextmanager
@@ -46,52 +48,34 @@ def show_progress() -> Iterator[Callback]:
 
 
 def lines(recording: Recording) -> Iterator[Line]:
-    listed = [x for x in recording.kernels if x.accesses or x.notes or not x.complete]
+    listed = traces.select_listed(recording.kernels)
     yield from (BLANK, _headline(recording, listed))
     yield from (text(f"error: {each}", "red") for each in recording.errors)
     if listed:
-        numbers = [
-            "block",
-            "launches",
-            "recorded",
-            "wavefronts",
-            "ideal",
-            "excess in the run",
-            "not counted",
-        ]
-        yield from (BLANK, table(["", "kernel"], numbers, map(_row, enumerate(listed, 1))))
+        rows = (_row(rank, kernel) for rank, kernel in enumerate(listed, 1))
+        yield from (BLANK, table(["", "kernel"], [*_COLUMNS, "not counted"], rows))
     for rank, kernel in enumerate(listed, 1):
         if not kernel.conflict_free or len(listed) <= _FEW_KERNELS:
             yield from (BLANK, *_describe_kernel(rank, kernel))
-    if any(traces.is_unsolved(kernel) for kernel in listed if not kernel.dropped):
-        yield from (BLANK, text(traces.SOLVE_HINT))
+    yield from traces.suggest_solving(each for each in listed if not each.dropped)
     yield from last_notes(recording.notes)
 
 
 def _headline(recording: Recording, listed: list[RecordedKernel]) -> Line:
     kernels, status = recording.kernels, recording.returncode
-    launches = sum(each.launches for each in kernels)
-    conflicted = sum(each.counted[0] > each.counted[1] for each in kernels)
-    parts = [
-        f"swizgen recorded {pluralize(len(kernels), 'kernel')} in {launches:,} "
-        f"launch{'es' if launches != 1 else ''}. Of {len(listed)} that may use shared memory, "
-        f"{conflicted or 'none'} {'have' if conflicted > 1 else 'has'} conflicts."
-        if kernels
-        else "swizgen recorded no kernel."
-    ]
-    if partial := sum(bool(each.uncounted) or not each.complete for each in kernels):
-        parts.append(f"{partial} {'are' if partial > 1 else 'is'} not fully counted.")
+    summary, is_clean = traces.summarize_kernels(listed)
+    words = "swizgen recorded no kernel."
+    if kernels:
+        count = sum(each.launches for each in kernels)
+        launches = f"{count:,} launch{'es' if count != 1 else ''}"
+        words = f"swizgen recorded {pluralize(len(kernels), 'kernel')} in {launches}. {summary}"
     if status:
-        parts.append(
-            f"The command {f'exited {status}' if status > 0 else f'died of signal {-status}'}."
-        )
-    return text(
-        " ".join(parts), "green" if recording.conflict_free and len(parts) == 1 else "yellow"
-    )
+        ending = f"exited {status}" if status > 0 else f"died of signal {-status}"
+        words += f" The command {ending}."
+    return text(words, "green" if recording.conflict_free and is_clean and not status else "yellow")
 
 
-def _row(ranked: tuple[int, RecordedKernel]) -> list[object]:
-    rank, kernel = ranked
+def _row(rank: int, kernel: RecordedKernel) -> list[object]:
     missing = [*kernel.uncounted]
     missing += [f"{kernel.dropped:,} requests"] if kernel.dropped else []
     missing += ["some accesses"] if any(each.unknown for each in kernel.accesses) else []
@@ -101,7 +85,7 @@ def _row(ranked: tuple[int, RecordedKernel]) -> list[object]:
     return [
         rank,
         abbreviate(kernel.symbol, _NAME_WIDTH),
-        traces.format_block(kernel.block),
+        format_block(kernel.block),
         f"{kernel.launches:,}",
         pluralize(kernel.blocks, "block"),
         *rest,
@@ -113,15 +97,10 @@ def _describe_kernel(rank: int, kernel: RecordedKernel) -> Iterator[Line]:
     if kernel.failure:
         yield text(f"{name}: NOT RECORDED, since {kernel.failure}.", "yellow")
         return
-    verdict, colour = traces.verdict(kernel)
+    verdict = traces.verdict(kernel)
     if kernel.dropped:
-        verdict, colour = "INCOMPLETE, since the buffer filled", "yellow"
+        verdict = "INCOMPLETE, since the buffer filled", "yellow"
     elif not (kernel.accesses or kernel.uncounted):
-        verdict, colour = "no shared access ran", "yellow"
-    blocks = pluralize(kernel.blocks, "block")
-    yield text(
-        f"{name}, {blocks} of {traces.format_block(kernel.block)} on {kernel.arch}: {verdict}",
-        f"bold {colour}",
-    )
-    yield from traces.details(kernel, traces.ROWS_SHOWN)
-    yield from notes(kernel.notes)
+        verdict = "no shared access ran", "yellow"
+    heading = f"{name}, {pluralize(kernel.blocks, 'block')}"
+    yield from traces.describe_kernel(heading, kernel, verdict)

@@ -1,73 +1,95 @@
-"""This module prints the report of `trace`."""
+"""This module prints the report of `trace`, and the parts that `record` shares with it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
-from swizgen.arch import Threads
 from swizgen.cli.lines import BLANK, Line, clean_verdict, last_notes, notes, table, text
-from swizgen.text import format_first, format_ranges, format_shape, join_words, pluralize
-from swizgen.trace.report import Trace, TracedAccess, TracedArray, Traces, sum_known
+from swizgen.text import format_first, format_ranges, join_words, pluralize
+from swizgen.trace.geometry import format_block as format_block
+from swizgen.trace.report import ListedTrace, Trace, TracedAccess, TracedArray, Traces, sum_known
 from swizgen.trace.symbols import abbreviate
 
-SOLVE_HINT = (
+HEADING_WIDTH = 200  # of a name, where there are several kernels
+
+_SOLVE_HINT = (
     "--solve finds the best layout for each array, and `swizgen fix` gives a checked patch."
 )
-HEADING_WIDTH = 200  # of a name, where there are several kernels
-ROWS_SHOWN = 12  # of each one's accesses: those with the most excess
-
+_ROWS_SHOWN = 12  # of each kernel's accesses, where there are several: those with the most excess
 _EXPLAINED = 3  # this many accesses are explained: those with the most excess wavefronts
 _ELEMENTS_SHOWN = 3
+
+Listed = TypeVar("Listed", bound=ListedTrace)
 
 
 def lines(result: Trace | Traces) -> Iterator[Line]:
     return _list_kernels(result) if isinstance(result, Traces) else _describe_trace(result)
 
 
-def _list_kernels(traces: Traces) -> Iterator[Line]:
-    kernels = traces.kernels
-    listed = [x for x in kernels if x.accesses or x.uncounted or x.failure or x.notes]
-    conflicted = sum(each.counted[0] > each.counted[1] for each in listed)
-    partial = sum(bool(each.uncounted) or not each.complete for each in listed)
-    verb = "have" if conflicted > 1 else "has"
-    yield text(
-        f"Of {pluralize(len(kernels), 'kernel')}, {len(listed)} may use shared memory, and "
-        f"{conflicted or 'none'} {verb} {'known ' if partial else ''}conflicts."
-        + (f" {partial} {'are' if partial > 1 else 'is'} NOT FULLY COUNTED." if partial else ""),
-        "yellow" if conflicted or partial else "green",
-    )
-    for each in listed:
-        name, (words, colour) = abbreviate(each.symbol, HEADING_WIDTH), verdict(each)
-        if each.failure:
-            yield from (BLANK, text(f"{name}: NOT TRACED: {each.failure}", "yellow"))
-            continue
-        heading = f"{name}, one block of {format_block(each.block)} on {each.arch}: {words}"
-        yield from (BLANK, text(heading, f"bold {colour}"))
-        yield from () if each.conflict_free else details(each, ROWS_SHOWN)
-        yield from notes(each.notes)
-    if any(map(is_unsolved, listed)):
-        yield from (BLANK, text(SOLVE_HINT))
-    yield from last_notes(traces.notes)
-
-
 def _describe_trace(trace: Trace) -> Iterator[Line]:
     words, colour = verdict(trace)
-    yield text(
-        f"{trace.kernel}, one block of {format_block(trace.block)} on {trace.arch}: {words}", colour
-    )
-    yield from details(trace)
-    if is_unsolved(trace):
-        yield from (BLANK, text(SOLVE_HINT))
+    yield text(f"{trace.kernel}, one block {_describe_launch(trace)}: {words}", colour)
+    yield from _describe_accesses(trace)
+    yield from suggest_solving([trace])
     yield from last_notes(trace.notes)
 
 
-def format_block(block: Threads) -> str:
-    return format_shape(block).removesuffix("x1").removesuffix("x1")
+def _list_kernels(traces: Traces) -> Iterator[Line]:
+    listed = select_listed(traces.kernels)
+    summary, is_clean = summarize_kernels(listed)
+    headline = f"swizgen traced {pluralize(len(traces.kernels), 'kernel')}. {summary}"
+    yield text(headline, "green" if is_clean else "yellow")
+    for each in listed:
+        name = abbreviate(each.symbol, HEADING_WIDTH)
+        yield BLANK
+        if each.failure:
+            yield text(f"{name}: NOT TRACED: {each.failure}", "yellow")
+        else:
+            heading = f"{name}, one block"
+            yield from describe_kernel(heading, each, verdict(each), in_full=not each.conflict_free)
+    yield from suggest_solving(listed)
+    yield from last_notes(traces.notes)
 
 
-def is_unsolved(trace: Trace) -> bool:
-    return any(x.wavefronts > x.ideal and not (x.layout or x.obstacle) for x in trace.arrays)
+def select_listed(kernels: Iterable[Listed]) -> list[Listed]:
+    """Return the kernels that may use shared memory, or that have a note."""
+    return [each for each in kernels if each.accesses or each.notes or not each.complete]
 
 
-def details(trace: Trace, most_rows: int | None = None) -> Iterator[Line]:
+def summarize_kernels(listed: Sequence[ListedTrace]) -> tuple[str, bool]:
+    """Return sentences on how many kernels have conflicts or lack counts, and whether none does."""
+    conflicted = sum(each.counted[0] > each.counted[1] for each in listed)
+    partial = sum(bool(each.uncounted) or not each.complete for each in listed)
+    summary = (
+        f"Of {len(listed)} that may use shared memory, "
+        f"{conflicted or 'none'} {'have' if conflicted > 1 else 'has'} conflicts."
+    )
+    if partial:
+        summary += f" {partial} {'are' if partial > 1 else 'is'} not fully counted."
+    return summary, not (conflicted or partial)
+
+
+def describe_kernel(
+    heading: str, trace: Trace, outcome: tuple[str, str], in_full: bool = True
+) -> Iterator[Line]:
+    """Yield the section for one kernel of several. `outcome` is its verdict's words and colour."""
+    words, colour = outcome
+    yield text(f"{heading} {_describe_launch(trace)}: {words}", f"bold {colour}")
+    if in_full:
+        yield from _describe_accesses(trace, _ROWS_SHOWN)
+    yield from notes(trace.notes)
+
+
+def suggest_solving(traces: Iterable[Trace]) -> list[Line]:
+    arrays = (array for each in traces for array in each.arrays)
+    is_unsolved = any(x.wavefronts > x.ideal and not (x.layout or x.obstacle) for x in arrays)
+    return [BLANK, text(_SOLVE_HINT)] if is_unsolved else []
+
+
+def _describe_launch(trace: Trace) -> str:
+    return f"of {format_block(trace.block)} on {trace.arch}"
+
+
+def _describe_accesses(trace: Trace, most_rows: int | None = None) -> Iterator[Line]:
     """Yield the table of accesses, the worst requests, and the fixes."""
     by_interest = sorted(trace.accesses, key=lambda each: (not each.unknown, -_excess(each)))
     kept = set(map(id, by_interest[:most_rows]))
@@ -88,9 +110,11 @@ def details(trace: Trace, most_rows: int | None = None) -> Iterator[Line]:
         *(_describe_worst(x, x.array in untyped) for x in conflicted[:_EXPLAINED]),
         *(text(each, "yellow") for each in unknown),
     ]
-    yield from [BLANK, *reasons] if reasons else []
+    if reasons:
+        yield from (BLANK, *reasons)
     for array in trace.arrays:
-        yield from [BLANK, *_describe_fix(array)] if array.layout or array.obstacle else []
+        if array.layout or array.obstacle:
+            yield from (BLANK, *_describe_fix(array))
 
 
 def _counts(access: TracedAccess) -> tuple[object, object, object]:

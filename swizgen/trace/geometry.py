@@ -27,6 +27,11 @@ def parse_geometry(
     return Geometry(threads, _parse_grid(grid, index, blocks), index, blocks, shared_bytes)
 
 
+def format_block(block: Threads) -> str:
+    """Return a block's size without its trailing ones, as in `32x8`."""
+    return format_shape(block).removesuffix("x1").removesuffix("x1")
+
+
 def _parse_block(given: Sizes | None, entry: Entry) -> Threads:
     required = entry.required_block
     if given is None and required is None:

@@ -10,13 +10,12 @@ from swizgen.arch import Threads
 from swizgen.errors import InputError
 from swizgen.source.constants import Constant, list_constants
 from swizgen.source.subscripts import Subscripts
-from swizgen.text import format_shape
 from swizgen.trace.counting import AccessGroup
+from swizgen.trace.geometry import format_block
 from swizgen.trace.source_uses import Part, SourceReader
 
-Check = Callable[
-    [SourceReader, Part], bool
-]  # whether an edit is still safe, as this reader sees it
+# A check returns whether an edit is still safe, as this reader sees the source.
+Check = Callable[[SourceReader, Part], bool]
 
 
 class Conditions(NamedTuple):
@@ -24,8 +23,9 @@ class Conditions(NamedTuple):
     block: Threads | None
 
     def describe_block(self) -> list[str]:
-        size = format_shape(self.block or ()).removesuffix("x1").removesuffix("x1")
-        return [f"holds only for blocks of {size} threads."] if self.block else []
+        if not self.block:
+            return []
+        return [f"holds only for blocks of {format_block(self.block)} threads."]
 
 
 def find_conditions(
@@ -41,11 +41,12 @@ def find_conditions(
 
     needs_block = not holds(set(), False)
     constants = list_constants(reader.instances)
-    if holds({each.name for each in constants}, needs_block):
-        return Conditions([], reader.block if needs_block else None)
-    unknown = set[str]()
-    for each in constants:
-        unknown |= {each.name} if holds(unknown | {each.name}, needs_block) else set()
+    unknown = {each.name for each in constants}
+    if not holds(unknown, needs_block):
+        unknown = set()
+        for each in constants:
+            if holds(unknown | {each.name}, needs_block):
+                unknown.add(each.name)
     needed = [each for each in constants if each.name not in unknown]
     return Conditions(needed, reader.block if needs_block else None)
 

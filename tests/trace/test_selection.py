@@ -64,8 +64,10 @@ def test_all_gives_each_kernel_its_own_arguments_and_goes_on_after_a_failure(pat
     assert (status, found["complete"]) == (1, False)
     assert found["kernels"][0].keys() == {*swizgen.Trace.blank(), "symbol", "failure"}
     output = invoke(path, "--all", "--block=32", "--arg=rows=16")[1]
-    assert output.startswith("Of 5 kernels, 4 may use shared memory, and 2 have known conflicts.")
-    assert "1 is NOT FULLY COUNTED" in output
+    assert output.splitlines()[0] == (
+        "swizgen traced 5 kernels. Of 4 that may use shared memory, 2 have conflicts. "
+        "1 is not fully counted."
+    )
     assert "strided: NOT TRACED: the shared accesses depend on arguments shift, stride" in output
     assert invoke(path, "--all", "--kernel=*33*", "--block=32", "--arg=rows=9", "--check")[0] == 0
     assert "no kernel has an argument or a variable row." in invoke(path, "--all", "--arg=row=1")[1]
