@@ -1,10 +1,10 @@
 """This module turns a capture into access logs, and has them counted and solved as traces are."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from math import prod
 from pathlib import Path
 from threading import Lock
@@ -31,7 +31,6 @@ from swizgen.trace.build import Build
 from swizgen.trace.counting import CountingLog
 from swizgen.trace.kernel import Kernel
 from swizgen.trace.report import Trace, TracedAccess
-from swizgen.trace.symbols import short_name
 from swizgen.trace.tracing import report_log
 
 _MAX_WORKERS = 16
@@ -42,7 +41,7 @@ _UNMATCHED = "the bank model has no rule for its instruction"
 
 
 class _NotRecordedError(Exception):
-    """Its message completes "not recorded, since"."""
+    """A kernel has no counts. The message completes "not recorded, since"."""
 
 
 class Options(NamedTuple):
@@ -55,7 +54,11 @@ def count_kernels(
     kernels: Sequence[CapturedKernel], options: Options, on_counted: Callable[[], None]
 ) -> list[RecordedKernel]:
     """Count each kernel. Most of the time is nvdisasm's, so several run at once."""
-    read, lock = lru_cache(_MAX_WORKERS)(lambda path: read_cubin(path.read_bytes())), Lock()
+    lock = Lock()  # so that the kernels of one module do not each parse it
+
+    @lru_cache(_MAX_WORKERS)
+    def read(path: Path) -> Cubin:
+        return read_cubin(path.read_bytes())
 
     def load_cubin(path: Path) -> Cubin:
         with lock:
@@ -79,7 +82,7 @@ def _count_kernel(
     load_cubin: Callable[[Path], Cubin], options: Options, captured: CapturedKernel
 ) -> RecordedKernel:
     launch, failure = captured.launch or _NO_LAUNCH, captured.failure
-    trace = Trace(short_name(captured.symbol), launch.arch, None, launch.block, (), (), ())
+    trace = Trace.empty(captured.symbol, launch.arch, launch.block)
     if not failure and captured.functions and not launch.cubin:
         failure = _DEVICE_LAUNCH
     elif not failure and launch.cubin:
@@ -92,8 +95,8 @@ def _count_kernel(
             failure = f"its code could not be read: {error.strerror}"
         except InputError as error:  # the other kernels are still worth having
             failure = f"its code could not be read: {' '.join(str(error).split()).rstrip('.')}"
-    return RecordedKernel(
-        **vars(trace),
+    return RecordedKernel.from_trace(
+        trace,
         symbol=captured.symbol,
         grid=launch.grid,
         cluster=launch.cluster if prod(launch.cluster) > 1 else None,
@@ -116,12 +119,21 @@ def _trace_requests(
     symbols = dict.fromkeys([captured.symbol, *(each.symbol for each in captured.functions)])
     if any(each.symbol in symbols and each is not entry for each in cubin.entries):
         raise _NotRecordedError(_DEVICE_LAUNCH)
-    functions = dict(zip(symbols, map(partial(_decode_function, cubin), symbols), strict=True))
+    functions = {symbol: _decode_function(cubin, symbol) for symbol in symbols}
     code = [instr for each in functions.values() for instr in each]
     kernel = Kernel(Build(cubin.content), cubin, entry, code, {})
 
-    at_pc = {x.start + y.address: y for x in captured.functions for y in functions[x.symbol]}
-    notes = [*_note_dropped(captured)]
+    at_pc = {
+        function.start + instr.address: instr
+        for function in captured.functions
+        for instr in functions[function.symbol]
+    }
+    notes = []
+    if captured.dropped:
+        notes.append(
+            f"The buffer filled, so {pluralize(captured.dropped, 'request')} are left out. "
+            "Raise --buffer, or lower --blocks."
+        )
     try:
         arrays = add_views(kernel.arrays, options.arrays)
     except InputError as error:  # --array may be meant for another kernel
@@ -136,9 +148,8 @@ def _trace_requests(
                 "its shared accesses did not run in these blocks. Give more --blocks"
             )
         notes.append("It has shared accesses, and none ran in its first launch.")
-    trace = report_log(
-        kernel, log, launch.block, options.solve and not captured.dropped, code, notes
-    )
+    solve = options.solve and not captured.dropped
+    trace = report_log(kernel, log, launch.block, solve, code, notes)
     if unmatched:
         other = TracedAccess("other", "unknown", 0, None, None, None, (), unknown=_UNMATCHED)
         trace = replace(trace, accesses=(*trace.accesses, other))
@@ -169,18 +180,11 @@ def _fill_log(log: AccessLog, requests: Array, at_pc: dict[int, Instruction]) ->
             log.unknown[instr] = _REMOTE
         else:
             lanes = np.where(lanes == INACTIVE, INACTIVE, lanes & WINDOW_MASK)
-            sources = (
-                _mask_lanes(own["sources"], own["sourced"]) if log.accesses[instr].source else None
-            )
+            is_copy = log.accesses[instr].source is not None
+            sources = _mask_lanes(own["sources"], own["sourced"]) if is_copy else None
             log.add(instr, Logged(lanes, own["warp"], own["repeats"].astype(np.int64), sources))
     return unmatched
 
 
 def _mask_lanes(addresses: Array, masks: Array) -> Array:
     return np.where(masks[:, None] >> np.arange(WARP) & 1, addresses.astype(np.int64), INACTIVE)
-
-
-def _note_dropped(captured: CapturedKernel) -> Iterator[str]:
-    if captured.dropped:
-        requests = pluralize(captured.dropped, "request")
-        yield f"The buffer filled, so {requests} are left out. Raise --buffer, or lower --blocks."

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from swizgen.arch import Threads
 from swizgen.banks.report import Accuracy, RequestCost
 from swizgen.layout.layout import Layout
 from swizgen.proof.result import Proof
 from swizgen.results import Result, json_fields
+from swizgen.trace.symbols import short_name
 
 MAX_STEPS = 1_000_000  # by default, the most instructions that a block may run
 
@@ -51,7 +52,7 @@ class Padding:
 
 @dataclass(frozen=True)
 class TracedArray:
-    """The fields after `ideal` are filled in by `--solve`, for an array that has conflicts."""
+    """This is a shared array's cost. If it has conflicts, `--solve` fills in the rest."""
 
     name: str
     type: str | None  # as it is declared; None if that is not known, and its elements are bytes
@@ -102,6 +103,11 @@ class Trace(Result):
     # This is what else accesses shared memory, such as TMA.
     uncounted: tuple[str, ...] = field(default=(), kw_only=True)
 
+    @staticmethod
+    def empty(symbol: str, arch: str, block: Threads = (0, 0, 0)) -> "Trace":
+        """Return the trace of a kernel for which nothing was counted."""
+        return Trace(short_name(symbol), arch, None, block, (), (), ())
+
     @property
     def depends_on(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for each in self.accesses for name in each.depends_on))
@@ -138,6 +144,11 @@ class ListedTrace(Trace):
 
     symbol: str
     failure: str | None  # why nothing was counted
+
+    @classmethod
+    def from_trace(cls, trace: Trace, **more: Any) -> Self:
+        """Return the trace with the fields that this class adds."""
+        return cls(**vars(trace), **more)
 
     @property
     def complete(self) -> bool:

@@ -10,7 +10,7 @@ from swizgen.trace.counting import CountingLog
 from swizgen.trace.frontends.traceable import Kernels, PreparedKernel, Traceable, Values
 from swizgen.trace.recordings import RecordedLaunch, find_launch
 from swizgen.trace.report import ListedTrace, Sizes, Trace, Traces
-from swizgen.trace.symbols import abbreviate, short_name
+from swizgen.trace.symbols import abbreviate
 from swizgen.trace.tracing import Run, run_kernel
 
 _NAMES_SHOWN, _NAME_WIDTH = 5, 60
@@ -18,7 +18,7 @@ _NAMES_SHOWN, _NAME_WIDTH = 5, 60
 
 @dataclass(frozen=True)
 class Request:
-    """What a user gives replaces what was recorded, and that what the front end knows."""
+    """This is what a user asks for. It overrides a recording, which overrides the front end."""
 
     block: Sizes | None
     grid: Sizes | None
@@ -87,8 +87,8 @@ def _trace_listed(kernel: Traceable, request: Request, used: set[object]) -> Lis
         trace = run_bound(bound, kernel.symbol, request).trace
     except InputError as error:
         failure = " ".join(str(error).split())
-        trace = Trace(short_name(kernel.symbol), arch, None, (0, 0, 0), (), (), ())
-    return ListedTrace(**vars(trace), symbol=kernel.symbol, failure=failure)
+        trace = Trace.empty(kernel.symbol, arch)
+    return ListedTrace.from_trace(trace, symbol=kernel.symbol, failure=failure)
 
 
 def run_bound(
