@@ -56,6 +56,11 @@ def list_fields(parameters: Sequence[Parameter], declared: Parameters) -> list[F
     return fields
 
 
+def root_name(name: str) -> str:
+    """Return a name without its members and subscripts, as `scene` for `scene.sizes[2]`."""
+    return re.split(r"[.\[]", name)[0]
+
+
 def _strip_path(path: str) -> str:
     return re.sub(r"\.(\w+)", lambda x: f".{strip_base_classes(x[1])}".rstrip("."), path)
 
@@ -91,8 +96,9 @@ def bind_arguments(
             if field in packed:
                 raise InputError(f"{field.names[0]} is given twice.")
             packed[field] = _pack(field, value)
+    # Padding reads as zeros: between the fields, and in the rest of the last one's word.
     start, end = (parameters[0].offset, sum(parameters[-1]) + 3) if parameters else (1, 1)
-    spans = [Span.holding(start - 1, bytes(end - start + 1))]  # the padding between fields
+    spans = [Span.holding(start - 1, bytes(end - start + 1))]
     if recorded is None:
         spans += [_leave_unknown(field, number) for number, field in enumerate(fields, 1)]
     elif [*map(len, recorded)] == [each.size for each in parameters]:

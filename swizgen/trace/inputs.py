@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from swizgen.sass.launch import Geometry, Launch, input_bit
 from swizgen.sass.machine import LOADED, merge_words
 from swizgen.sass.memory import Memory, Span
 from swizgen.sass.value import Cause
-from swizgen.trace.arguments import POINTERS_APART, bind_arguments, find_field, list_named_scalars
+from swizgen.trace.arguments import POINTERS_APART, bind_arguments, find_field, list_named_scalars, root_name
 from swizgen.trace.contents import parse_input
 from swizgen.trace.declarations import CType
 from swizgen.trace.kernel import Kernel
@@ -24,6 +24,7 @@ from swizgen.trace.symbols import demangle
 
 _POINTER_BYTES = 8
 _UNBOUNDED = 2**39  # the bytes behind a pointer, if no array ends them
+_ADDRESS_BANK = 4  # the compiler's table of the addresses of global variables
 _COMPARED_BYTES = 2**20  # of two inputs at one address, as for an operation in place
 # ptxas checks tcgen05.alloc against state in reserved shared memory, which it takes to be cleared.
 _GUARDRAILS = Span.holding(0x40, bytes(0x20))
@@ -62,13 +63,28 @@ def prepare_launch(
     return layout.finish(geometry)
 
 
-def has_input(kernel: Kernel, name: object) -> bool:
-    with suppress(InputError):
-        return bool(_MemoryLayout(kernel).find_place(str(name).strip()))
+def has_variable(kernel: Kernel, name: str) -> bool:
+    """Return whether a name is that of one variable of the module, or of a part of one."""
+    root = root_name(name)
+    variables = (each for each in kernel.cubin.variables if each.bank != _ADDRESS_BANK)
+    if len(named := [each for each in variables if _name_variable(each) == root]) == 1:
+        with suppress(InputError):
+            return bool(_find_member(_place_variable(kernel, named[0], 0), name.removeprefix(root)))
     return False
 
 
+def _name_variable(variable: ModuleVariable) -> str:
+    return demangle(variable.symbol).rpartition("::")[2]
+
+
+def _place_variable(kernel: Kernel, variable: ModuleVariable, start: int) -> _Place:
+    ctype = kernel.declarations.find_type(variable.symbol, variable.size)
+    return _Place(variable.bank, start, variable.size, ctype, False)
+
+
 class _MemoryLayout:
+    """This collects the spans of each constant bank, and under None those of global memory."""
+
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.descriptions = kernel, list[str]()
         self.spans: dict[int | None, list[Span]] = defaultdict(list)
@@ -83,42 +99,42 @@ class _MemoryLayout:
             self._add_variable(each)
 
     def _add_variable(self, variable: ModuleVariable) -> None:
-        """One that starts as zeros is unknown, since the host is likely to set it."""
-        symbol, bank, size = variable.symbol, variable.bank, variable.size
-        name, spans = demangle(symbol).rpartition("::")[2], self.spans[bank]
-        start = self.addresses[symbol] if bank is None else variable.offset
-        ctype = self.kernel.declarations.find_type(symbol, size)
-        if bank != 4:
-            self.variables[name].append(_Place(bank, start, size, ctype, False))
-        if bank != 4 and any(variable.initial):
-            spans.append(
-                Span.holding(
-                    start, variable.initial, None, self._number(f"the initial value of {name}")
-                )
-            )
-        elif bank != 4:
-            space = "__device__" if bank is None else "__constant__"
-            members = list_named_scalars(ctype) if ctype and not ctype.dims else []
-            for path, at, inner in [("", 0, None), *members]:
-                points = bool(inner and inner.kind == "pointer" and not inner.dims)
-                cause = Cause(
-                    f"the {space} variable {name}{path}", None, points, name + path, points
-                )
-                span = Span(start + at, inner.bytes if inner else size, None, cause)
-                spans.append(_hold_address(span.start, next(self.free), cause) if points else span)
+        """Add a variable. One that starts as zeros is unknown, since the host may well set it."""
+        name, spans = _name_variable(variable), self.spans[variable.bank]
+        start = self.addresses[variable.symbol] if variable.bank is None else variable.offset
+        if variable.bank != _ADDRESS_BANK:
+            self.variables[name].append(place := _place_variable(self.kernel, variable, start))
+            if any(variable.initial):
+                bit = self._allocate_bit(f"the initial value of {name}")
+                spans.append(Span.holding(start, variable.initial, None, bit))
+            else:
+                spans += self._list_unknown_spans(name, place)
         for at, target, addend in variable.pointers:
             unknown = Span(start + at, _POINTER_BYTES, None, Cause(f"the address of {target}"))
             address = self.addresses.get(target)
             spans.append(_hold_address(start + at, address + addend) if address else unknown)
 
-    def _number(self, description: str) -> int:
+    def _list_unknown_spans(self, name: str, place: _Place) -> Iterator[Span]:
+        """Yield a span for the whole of a variable, and then one for each member that it has."""
+        space = "__device__" if place.bank is None else "__constant__"
+        members = list_named_scalars(place.ctype) if place.ctype and not place.ctype.dims else []
+        for path, at, inner in [("", 0, None), *members]:
+            start, full_name, points = place.start + at, name + path, _is_pointer(inner)
+            cause = Cause(f"the {space} variable {full_name}", None, points, full_name, points)
+            if points:
+                yield _hold_address(start, next(self.free), cause)
+            else:
+                yield Span(start, inner.bytes if inner else place.size, None, cause)
+
+    def _allocate_bit(self, description: str) -> int:
+        """Return a new bit of dependence, which reports describe in these words."""
         self.descriptions.append(description)
         return input_bit(len(self.descriptions) - 1)
 
     def refuse_contents(self, name: str, value: object) -> None:
         """Raise InputError for an argument that is meant as an input."""
         named = [each for each in self.kernel.fields if name in each.names]
-        is_variable = not named and re.split(r"[.\[]", name)[0] in self.variables
+        is_variable = not named and root_name(name) in self.variables
         is_array = isinstance(value, np.ndarray) and value.ndim
         is_contents = is_array or re.search(r"\.npy$|^(zeros|random)", str(value).strip())
         if is_variable or (is_contents and any(each.may_be_pointer for each in named)):
@@ -126,7 +142,7 @@ class _MemoryLayout:
 
     def find_place(self, name: str) -> tuple[str, _Place]:
         """Return an input's best name, and its place. An argument hides a variable."""
-        fields, stem = self.kernel.fields, re.split(r"[.\[]", name)[0]
+        fields, stem = self.kernel.fields, root_name(name)
         if any(name in each.names for each in fields):
             field = find_field(fields, name)
             is_in_struct = (
@@ -146,14 +162,14 @@ class _MemoryLayout:
     def add_input(self, name: str, place: _Place, given: object, seed: int) -> None:
         element = place.ctype and (place.ctype.pointee if place.is_pointer else place.ctype)
         contents, size = parse_input(given, element, name, seed)
-        bit = self._number(f"the input {name}")
+        bit = self._allocate_bit(f"the input {name}")
         if not place.is_pointer:
             if (size or 0) > place.size:
                 raise InputError(f"it has {size:,} bytes, and the variable has {place.size:,}.")
-            return self.spans[place.bank].append(
-                Span(place.start, size or place.size, contents, None, bit)
-            )
-        if (address := self._read_pointer(place)) is None:
+            span = Span(place.start, size or place.size, contents, None, bit)
+            self.spans[place.bank].append(span)
+            return
+        if (address := _read_pointer(Memory(self.spans[place.bank], LOADED), place.start)) is None:
             self.spans[place.bank].append(_hold_address(place.start, address := next(self.free)))
         span = Span(address, size or _UNBOUNDED, contents, None, bit)
         other, first = self.pointed.setdefault(address, (name, span))
@@ -161,26 +177,30 @@ class _MemoryLayout:
             raise InputError(f"it is at the same address as {other}, and has other contents.")
         beyond = Span(address, _UNBOUNDED, None, Cause(f"a value past the end of the input {name}"))
         self.unbounded[address] = beyond if size else span
-        return self.spans[None].append(span) if size else None
-
-    def _read_pointer(self, place: _Place) -> int | None:
-        memory, one = Memory(self.spans[place.bank], LOADED), np.ones(1, bool)
-        pointer = merge_words(memory.load(np.array([place.start]), _POINTER_BYTES, one))
-        return None if pointer.causes else int(pointer.data[0]) % 2**62
+        if size:
+            self.spans[None].append(span)
 
     def finish(self, geometry: Geometry) -> Launch:
         bank = Memory(self.spans[0], LOADED)
         for field in self.kernel.fields:  # so that a load through one says which input to give
-            if field.may_be_pointer:
-                pointer = merge_words(bank.load(np.array([field.offset]), 8, np.ones(1, bool)))
-                start, cause = int(pointer.data[0]) % 2**62, LOADED._replace(input=field.names[0])
-                if not pointer.causes and (field.ctype or start >= 2**32):
-                    self.unbounded.setdefault(start, Span(start, _UNBOUNDED, None, cause))
+            start = _read_pointer(bank, field.offset) if field.may_be_pointer else None
+            if start is not None and (field.ctype or start >= 2**32):
+                cause = LOADED._replace(input=field.names[0])
+                self.unbounded.setdefault(start, Span(start, _UNBOUNDED, None, cause))
         buffers = [*(self.unbounded[start] for start in sorted(self.unbounded)), *self.spans[None]]
         banks = {number: spans for number, spans in self.spans.items() if number is not None}
         offsets, has_guardrails = self.kernel.constant_bank, self.kernel.cubin.arch in WITH_TCGEN05
         shared = [_GUARDRAILS] if has_guardrails else []
         return Launch(geometry, offsets, banks, buffers, self.addresses, self.descriptions, shared)
+
+
+def _read_pointer(memory: Memory, start: int) -> int | None:
+    pointer = merge_words(memory.load(np.array([start]), _POINTER_BYTES, np.ones(1, bool)))
+    return None if pointer.causes else int(pointer.data[0]) % 2**62
+
+
+def _is_pointer(ctype: CType | None) -> bool:
+    return ctype is not None and ctype.kind == "pointer" and not ctype.dims
 
 
 def _have_same_contents(a: Span, b: Span) -> bool:
@@ -210,5 +230,4 @@ def _find_member(place: _Place, path: str) -> _Place:
         element = ctype._replace(dims=ctype.dims[1:])
         at, ctype = members[member] if member else (int(index) * element.bytes, element)
         start += at
-    is_pointer = bool(ctype and ctype.kind == "pointer" and not ctype.dims)
-    return _Place(place.bank, start, ctype.bytes if ctype else place.size, ctype, is_pointer)
+    return _Place(place.bank, start, ctype.bytes if ctype else place.size, ctype, _is_pointer(ctype))

@@ -55,10 +55,8 @@ class Program:
     def load_kernel(self, name: str | None) -> Kernel:
         build, cubin = self.build, self.cubin
         symbol = name if name in self.symbols else self.find_symbol(name)
-        entry, rename_file = (
-            cubin.entries[self.symbols.index(symbol)],
-            partial(restore_path, build.aliases),
-        )
+        entry = cubin.entries[self.symbols.index(symbol)]
+        rename_file = partial(restore_path, build.aliases)
         kernel = decode_kernel(build, cubin, entry, self._disassemble, rename_file)
         if has_miscompiled_copies(kernel.code) and _CACHE_HINT.search(build.ptx):
             ptx = _CACHE_HINT.sub(r"\1\2;", build.ptx)
@@ -68,17 +66,28 @@ class Program:
         return kernel
 
     def _disassemble(self, symbol: str) -> str:
-        content = self.cubin.content
-        index = None if len(content) < _SMALL_CUBIN_BYTES else self.cubin.functions[symbol].number
-        identity = describe_program(require_tool("nvdisasm")), self.cubin.digest, index
-        return get_or_make(identity, lambda: (disassemble(content, index).encode(), ())).decode()
+        if len(self.cubin.content) < _SMALL_CUBIN_BYTES:
+            return self._whole_listing
+        return self._load_listing(self.cubin.functions[symbol].number)
+
+    @cached_property
+    def _whole_listing(self) -> str:
+        return self._load_listing(None)
+
+    def _load_listing(self, symbol_index: int | None) -> str:
+        def make() -> tuple[bytes, tuple[()]]:
+            return disassemble(self.cubin.content, symbol_index).encode(), ()
+
+        identity = describe_program(require_tool("nvdisasm")), self.cubin.digest, symbol_index
+        return get_or_make(identity, make).decode()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Library:
     """A library is a file of many cubins. Each is read when a kernel of it is loaded."""
 
     modules: FatBinary
+    _last: tuple[Build, Program] | None = None  # the next kernel is often in the same module
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -89,7 +98,10 @@ class Library:
 
     def load_kernel(self, name: str | None) -> Kernel:
         symbol = name if name and name in self.symbols else self.find_symbol(name)
-        return open_build(self.modules.load(symbol)).load_kernel(symbol)
+        build = self.modules.load(symbol)
+        if self._last is None or self._last[0] != build:
+            self._last = build, open_build(build)
+        return self._last[1].load_kernel(symbol)
 
 
 def load_program(path: Path, options: Options, kernel: str | None = None) -> Program | Library:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from swizgen.arch import Threads
 from swizgen.errors import InputError
 from swizgen.trace.arguments import find_field
-from swizgen.trace.inputs import has_input
+from swizgen.trace.inputs import has_variable
 from swizgen.trace.kernel import Kernel
 from swizgen.trace.program import Library, Program
 from swizgen.trace.symbols import match_symbols
@@ -65,7 +65,7 @@ class _CudaKernel:
         fields = self.kernel.fields
         with suppress(InputError):
             return bool(find_field(fields, str(name).strip()))
-        return has_input(self.kernel, name)
+        return has_variable(self.kernel, str(name).strip())
 
     def bind(self, args: Values, inputs: Values) -> PreparedKernel:
         return PreparedKernel(self.kernel, args, inputs)

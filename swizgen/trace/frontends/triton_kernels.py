@@ -14,6 +14,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from swizgen.arch import HOPPER, find_spec
 from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.sass.binary import read_cubin
+from swizgen.trace.arguments import root_name
 from swizgen.trace.build import Build
 from swizgen.trace.declarations import CType, Declarations
 from swizgen.trace.frontends.traceable import Kernels, PreparedKernel, Values
@@ -60,12 +61,13 @@ class _TritonKernel(ABC):
         return [self.pick(name)]
 
     def has_name(self, name: object) -> bool:
-        return _root(self._name_key(name)) in self.names
+        return root_name(self._name_key(name)) in self.names
 
     def bind(self, args: Values, inputs: Values) -> PreparedKernel:
         named, contents = self._name_keys(args), self._name_keys(inputs)
         # A part of an argument, such as a descriptor's `a.shape[0]`, is not specialized on.
-        parts = {x: named.pop(x) for x in [*named] if x != _root(x) and _root(x) in self.names}
+        part_names = [x for x in named if x not in self.names and root_name(x) in self.names]
+        parts = {x: named.pop(x) for x in part_names}
         return _bind_compiled(*self._compile(named, contents), parts, contents)
 
     @abstractmethod
@@ -147,10 +149,6 @@ def _list_arguments(compiled: Any) -> list[str]:
     """Return the arguments' names. A kernel that was compiled from IR has only positions."""
     source = compiled.src
     return list(source.fn.arg_names if hasattr(source, "fn") else map(str, source.signature))
-
-
-def _root(name: str) -> str:
-    return re.split(r"[.\[]", name)[0]
 
 
 def _read_dtype(contents: Any) -> Any:
