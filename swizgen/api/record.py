@@ -74,7 +74,7 @@ def record(
 
 
 def _save(recording: Recording, path: Path) -> Recording:
-    """A failure goes among the errors, so that the results of a long run are still returned."""
+    """Save a recording. A failure joins its errors, so that a long run is still returned."""
     try:
         write_files(path.parent, {path.name: json.dumps(recording.to_dict()) + "\n"}, force=True)
     except InputError as error:

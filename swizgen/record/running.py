@@ -89,9 +89,9 @@ def run_command(
 
 
 class _GroupWitness:
-    """A signal to the whole process group, as from Ctrl-C, has reached the command already.
+    """This idle process shows whether a signal was sent to the whole process group.
 
-    Nothing in a signal says that it was sent so. But it also ends this idle member of the group.
+    Such a signal, as from Ctrl-C, has reached the command already, and must not be forwarded.
     """
 
     def __init__(self) -> None:
@@ -116,7 +116,7 @@ class _GroupWitness:
 
 @contextmanager
 def _catching_signals(arrived: list[int]) -> Iterator[None]:
-    """Catch those that would end this process. One that is ignored, as by nohup, stays so."""
+    """Catch the signals that would end this process. One that nohup ignores stays ignored."""
     numbers = [signal.Signals[name] for name in _FORWARDED.split()]
     numbers = numbers if current_thread() is main_thread() else []  # only it may set a handler
     before = {x: old for x in numbers if (old := signal.getsignal(x)) not in (signal.SIG_IGN, None)}

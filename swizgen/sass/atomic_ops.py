@@ -18,7 +18,7 @@ from swizgen.sass.memory_ops import (
     expand_address,
     load_words,
     plain_op,
-    route,
+    split_by_space,
     store_words,
 )
 from swizgen.sass.value import TIMING, Cause, Value, add_dependences, derive, select
@@ -93,11 +93,10 @@ def _find_contention(
 ) -> Array:
     """Return the threads whose address another warp, or another block, may update first."""
     contended = active & address.unknown_mask & (len(active) > WARP)
-    for space, at, threads in route(spaces, address, active):
+    for space, at, threads in split_by_space(spaces, address, active):
         if space == "shared":
-            pairs = list(
-                zip(at[threads].tolist(), (np.flatnonzero(threads) // WARP).tolist(), strict=True)
-            )
+            warps = np.flatnonzero(threads) // WARP
+            pairs = list(zip(at[threads].tolist(), warps.tolist(), strict=True))
             users = machine.atomic_warps
             machine.contended |= {x for x, warp in pairs if users.setdefault(x, warp) != warp}
             contended[threads] = [each in machine.contended for each, _ in pairs]
@@ -156,25 +155,17 @@ def _try_to_store(
     """
     size, spaces = count_bytes(instr.modifiers), instr.opcode.defines
     threads = np.arange(len(active))
-    keys = threads // (LINE // size) * LINE + address.data % LINE
-    served = _keep_first(
-        _keep_first(active, keys), threads // WARP << 32 | address.data & WINDOW_MASK
-    )
+    phase_and_bank = threads // (LINE // size) * LINE + address.data % LINE
+    warp_and_address = threads // WARP << 32 | address.data & WINDOW_MASK
+    served = _keep_first(_keep_first(active, phase_and_bank), warp_and_address)
     succeeds = Value(served, depends_on=address.depends_on)
     if address.causes_in(active, LINE - 1):
         succeeds = derive(served, [Value.unknown(address.causes)])
     elif contended.any():
         succeeds = add_dependences(succeeds, TIMING)
         new = select(contended, Value.unknown([Cause(f"a race at {instr.location}")]), new)
-    store_words(
-        machine,
-        served | active & new.unknown_mask,
-        address,
-        spaces,
-        size,
-        split_words(new, size),
-        is_atomic=True,
-    )
+    writers = served | active & new.unknown_mask
+    store_words(machine, writers, address, spaces, size, split_words(new, size), is_atomic=True)
     count = succeeds._replace(data=served.astype(np.int64))
     is_only_result = all(each.name in ("RZ", "PT") for each in instr.outputs[:-1])
     status = succeeds if is_only_result and not instr.opcode.generic else Value.known(True)

@@ -40,15 +40,15 @@ def _always(_modifiers: Sequence[str]) -> bool:
 
 
 def _check_known(machine: Machine, active: Array, *operands: Value) -> Causes:
-    """If an operand is unknown, so is the order of the warps, unless they all run together."""
+    """Return why any operand is unknown. Shared memory then is too, if the warps have diverged."""
     causes = Causes().union(*(each.causes_in(active) for each in operands))
     if causes and not machine.converged:
-        machine.invalidate_memory(["shared"], causes, for_good=True)
+        machine.invalidate_memory(["shared"], causes, permanent=True)
     return causes
 
 
 def _expand_named_barrier(instr: Instruction) -> tuple[Operands, Operands]:
-    """Give it a number, a count of threads and a vote. One register may hold the first two."""
+    """Return BAR's number, thread count and vote. One register may hold the first two."""
     number, *counts = (each for each in instr.inputs if each.kind != "predicate")
     count = counts[0] if counts else parse_operand("0x0")
     count = count._replace(suffixes=("H1",)) if count == number and count.registers else count
@@ -94,13 +94,13 @@ def _wait_for_cluster(_: Instruction, machine: Machine, active: Array) -> list[V
 def _for_each_mbarrier(
     machine: Machine, active: Array, address: Value, act: Callable[[int, Array], None]
 ) -> None:
-    """Every block of a cluster is taken to act alike, so one that is remote stands for its own."""
+    """Act on each mbarrier. A cluster's blocks act alike, so a remote one stands for its own."""
     for (at,) in list_distinct(active, address):
         if at & WINDOW_MASK in machine.barriers.mbarriers:
             act(at & WINDOW_MASK, active & (address.data == at))
         elif not machine.converged:
             cause = Cause("an mbarrier whose initialization was not followed")
-            machine.invalidate_memory(["shared"], Causes([cause]), for_good=True)
+            machine.invalidate_memory(["shared"], Causes([cause]), permanent=True)
 
 
 @op(

@@ -133,7 +133,11 @@ def _expand_tensor_copy(instr: Instruction) -> tuple[Operands, Operands]:
 def _copy_tensor(
     instr: Instruction, machine: Machine, active: Array, target: Value, mbarrier: Value
 ) -> list[Value]:
-    """The box is in a map, but is no larger than its mbarrier expects, nor reaches it."""
+    """Make a TMA load's target unknown.
+
+    Its size is in a tensor map, which is not known. But it is at most the bytes that its mbarrier
+    expects, and it does not reach that mbarrier.
+    """
     shared, loaded = machine.memories["shared"], Cause(f"what TMA writes at {instr.location}")
     is_known = not (target.causes_in(active) or mbarrier.causes_in(active))
     for to, at in list_distinct(active, target, mbarrier):

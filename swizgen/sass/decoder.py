@@ -201,9 +201,8 @@ class Instruction:
 def can_emulate(instr: Instruction) -> bool:
     """Return whether the opcode's row gives a meaning to these modifiers and operands."""
     row = instr.opcode
-    if not (
-        row.execute and instr.fits_signature and {*instr.modifiers} <= {*row.modifiers.split()}
-    ):
+    has_known_modifiers = {*instr.modifiers} <= {*row.modifiers.split()}
+    if not (row.execute and instr.fits_signature and has_known_modifiers):
         return False
     if row.accepts and not row.accepts(instr):
         return False

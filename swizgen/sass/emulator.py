@@ -106,7 +106,7 @@ class Emulator(Generic[Log]):
         self.join_dependences: dict[int, tuple[set[str], int]] = {}  # registers, and their bits
         remote = (x.opcode for x in graph.code if x.opcode.generic or x.opcode.unit)
         if launch.geometry.cluster != (1, 1, 1) and any("shared" in x.defines for x in remote):
-            self.machine.invalidate_memory(["shared"], Causes([_OTHER_BLOCKS]), for_good=True)
+            self.machine.invalidate_memory(["shared"], Causes([_OTHER_BLOCKS]), permanent=True)
 
     def run(self) -> None:
         """Run the split with the lowest address first, so that splits can merge again."""
@@ -137,9 +137,8 @@ class Emulator(Generic[Log]):
         """Make some split ready, when none is. Those that a barrier has released go together."""
         barriers, parked = self.machine.barriers, self.parked
         barriers.update(self.machine.alive)
-        self.parked = [
-            x._replace(threads=y) for x in parked if (y := x.threads & barriers.blocked).any()
-        ]
+        blocked = (split._replace(threads=split.threads & barriers.blocked) for split in parked)
+        self.parked = [split for split in blocked if split.threads.any()]
         for split in parked:
             self.schedule(split._replace(threads=split.threads & ~barriers.blocked))
         if self.ready:
@@ -164,7 +163,8 @@ class Emulator(Generic[Log]):
                 self.reached.add(instr)
                 if access := self.graph.accesses.get(instr):  # a load may overwrite its address
                     actions.append(self.probes.compile_probe(instr))
-                    actions += [partial(self.skip_call, instr)] if access.op == "call" else []
+                    if access.op == "call":
+                        actions.append(partial(self.skip_call, instr))
                 if instr.opcode.arrives and not instr.opcode.mbarrier:
                     actions.append(self.probes.count_barrier)
                 if instr in self.opaque:
@@ -176,7 +176,7 @@ class Emulator(Generic[Log]):
 
     def skip_call(self, instr: Instruction, _threads: Array) -> None:
         causes = Causes([Cause(f"the call at {instr.location}")])
-        self.machine.invalidate_memory(self.machine.memories, causes, for_good=False)
+        self.machine.invalidate_memory(self.machine.memories, causes, permanent=False)
 
     def branch(self, split: WarpSplit, last: Instruction) -> None:
         """Send a split's threads on from the last instruction of their basic block."""
@@ -244,8 +244,9 @@ class Emulator(Generic[Log]):
         """
         number, block = split.block, self.graph.blocks[split.block]
         self.iterations[number] += 1
-        laps, lap = divmod(self.iterations[number], _LONG_LOOP_ITERATIONS)
-        if not laps or lap > 1:
+        # Two successive iterations of each period are examined, so that they can be compared.
+        periods, phase = divmod(self.iterations[number], _LONG_LOOP_ITERATIONS)
+        if not periods or phase > 1:
             return Causes()
         code, join = self.graph.find_region(number)
         emulated = [each for each in code if each in self.backward_slice]
@@ -257,7 +258,7 @@ class Emulator(Generic[Log]):
         if any(each.opcode.uses for each in emulated):
             registers = (self.machine.read(name) for each in emulated for name in each.writes)
             state = [split.threads.tobytes(), *(each.data.tobytes() for each in registers)]
-            if lap and state == self.loop_states.get(join):
+            if phase and state == self.loop_states.get(join):
                 return Causes([Cause(f"how long the loop at {block.code[-1].location} waits")])
             self.loop_states[join] = state
         return Causes()

@@ -125,7 +125,7 @@ def _compute(
 
 
 def _min_max(kind: Format, instr: Instruction, *inputs: Array) -> Results:
-    """-0 is less than +0. A NaN loses, unless .NAN asks for it."""
+    """Return the least or the greatest input. -0 is below +0, and a NaN wins only with .NAN."""
     (result, *others), take_min = _read(instr, kind, *inputs[:-1]), inputs[-1]
     for other in others:
         is_less = (other < result) | ((other == result) & np.signbit(other))
@@ -136,7 +136,7 @@ def _min_max(kind: Format, instr: Instruction, *inputs: Array) -> Results:
 
 
 def _compare(kind: Format, instr: Instruction, a: Array, b: Array, p: Array) -> Results:
-    """.MIN and .MAX say whether to take the first, and whether both are NaN."""
+    """Compare two numbers. .MIN and .MAX say whether to take the first, and if both are NaN."""
     x, y = _read(instr, kind, a, b)
     [combine] = (LOGIC[each] for each in instr.modifiers if each in LOGIC)
     test = next(each for each in instr.modifiers if each not in ("BF", "BF16_V2"))
@@ -195,9 +195,8 @@ def _check_division(_: Instruction, a: Array, _divisor: Array) -> Results:
 def _expand_function(instr: Instruction) -> tuple[Operands, Operands]:
     [source] = instr.inputs
     if source.kind == "float" and instr.modifiers[0].endswith("64H"):
-        return instr.outputs, (
-            Operand("integer", value=_make_immediate(F64, source.name).value >> 32),
-        )
+        high_word = _make_immediate(F64, source.name).value >> 32
+        return instr.outputs, (Operand("integer", value=high_word),)
     return _expand_typed(instr)
 
 
@@ -215,23 +214,21 @@ def _approximate(instr: Instruction, word: Array) -> Results:
     if name.endswith("64H"):  # from the high word of a double, to that of another
         [x] = _read(instr, F64, word << 32)
         return (F64.encode(Exact(F64.flush(_FUNCTIONS[name[:3]](F64.flush(x))))) >> 32,)
-    [x], flush = (
-        _read(instr, kind, word),
-        kind.flush if kind is not F16 and name != "TANH" else np.asarray,
-    )
+    [x] = _read(instr, kind, word)
+    flush = kind.flush if kind is not F16 and name != "TANH" else np.asarray
     return (kind.encode(Exact(flush(_FUNCTIONS[name](flush(x))))),)
 
 
 # Pairs of fp16 or bf16.
 
 
-def _find_half_format(instr: Instruction) -> Format:
+def _find_pair_format(instr: Instruction) -> Format:
     return BF16 if "BF16_V2" in instr.modifiers else F16
 
 
 def _expand_pairs(instr: Instruction) -> tuple[Operands, Operands]:
     """An immediate is written as two numbers, the high one first."""
-    inputs, rest, kind = [], iter(instr.inputs), _find_half_format(instr)
+    inputs, rest, kind = [], iter(instr.inputs), _find_pair_format(instr)
     for each in rest:
         is_immediate = each.kind == "float"
         inputs.append(_make_immediate(kind, each.name, next(rest).name) if is_immediate else each)
@@ -252,7 +249,7 @@ def _split_pairs(instr: Instruction, inputs: Sequence[Array]) -> Iterator[list[A
 
 
 def _on_pairs(function: Callable[..., Results], instr: Instruction, *inputs: Array) -> Results:
-    kind, halves = _find_half_format(instr), _split_pairs(instr, inputs)
+    kind, halves = _find_pair_format(instr), _split_pairs(instr, inputs)
     if "F32" in instr.modifiers:  # this is how one fp16 is widened
         return (_write(instr, F32, _add(instr, kind, *_read(instr, kind, *next(halves)))),)
     low, high = (function(kind, instr, *each)[0] for each in halves)
@@ -287,7 +284,7 @@ def _convert_float(instr: Instruction, word: Array) -> Results:
 
 
 @_convert("FRND UFRND", modifiers=f"{_TYPES} FLOOR CEIL TRUNC FTZ")
-def _round_to_whole(instr: Instruction, word: Array) -> Results:
+def _round_to_integral(instr: Instruction, word: Array) -> Results:
     [kind] = _list_formats(instr.modifiers)
     return (kind.encode(Exact(ieee.TO_INTEGER[_find_mode(instr)](*_read(instr, kind, word)))),)
 
@@ -305,7 +302,7 @@ def _pack_floats(instr: Instruction, *words: Array) -> Results:
     dst_size=lambda modifiers: 8 if _find_integer_type(modifiers).endswith("64") else 4,
 )
 def _convert_to_integer(instr: Instruction, word: Array) -> Results:
-    """It saturates. A NaN gives 0 with .NTZ, and otherwise only the top bit."""
+    """Convert with saturation. A NaN gives 0 with .NTZ, and otherwise only the top bit."""
     name, [kind] = _find_integer_type(instr.modifiers), _list_formats(instr.modifiers)
     limits = np.iinfo(f"{'u' if name[0] == 'U' else 'i'}{int(name[1:]) // 8}")
     whole = ieee.TO_INTEGER[_find_mode(instr)](*_read(instr, kind, word))

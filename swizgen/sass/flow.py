@@ -49,7 +49,7 @@ def describe_access(instr: Instruction) -> SharedAccess | None:
 
 
 def _find_generic_spaces(code: Sequence[Instruction], bank: ConstantBank) -> set[str]:
-    """A generic pointer can reach a window only in a kernel that reads the window's address."""
+    """Return the spaces that a generic pointer can reach: global, and each window that is read."""
     names = {operand.name for instr in code for operand in instr.inputs}
     reads = {
         "shared": reads_constants(code, bank.shared_window, 8) or "SR_SWINHI" in names,

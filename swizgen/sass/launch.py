@@ -66,7 +66,7 @@ class Launch:
 
     @cached_property
     def special_registers(self) -> dict[str, Value]:
-        """These are by name, as are the halves of the addresses that the loader fills in."""
+        """These are the special registers by name, with the address words that the loader sets."""
         geometry = self.geometry
         ids = {name: each.astype(np.int64) for name, each in thread_ids(geometry.block).items()}
         bit = 1 << ids["lane"]

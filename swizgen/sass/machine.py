@@ -1,7 +1,8 @@
 """This module holds a thread block's state, and compiles instructions into actions on it."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from itertools import product
 from math import prod
 
@@ -60,8 +61,9 @@ class Machine:
             "global": Memory(launch.buffers, LOADED),
         }
         self.atomic_warps: dict[int, int] = {}  # the first to use each shared address atomically
-        self.contended = set[int]()  # the shared addresses that several warps do
-        self._writers = np.full(MAX_SHARED_BYTES, -1)  # of each byte: its epoch, and then its warp
+        self.contended = set[int]()  # the shared addresses that several warps use atomically
+        # Each byte's last store is kept as WARP times its barrier epoch, plus its warp's number.
+        self._writers = np.full(MAX_SHARED_BYTES, -1)
         self._bank = cache(launch.create_bank)
         self._load_fixed_constant = cache(self._load_fixed_constant)  # type: ignore[method-assign]
 
@@ -79,9 +81,9 @@ class Machine:
         for name in names:
             self.write(name, unknown["P" if "P" in name else "R"], threads)
 
-    def invalidate_memory(self, spaces: Iterable[str], causes: Causes, for_good: bool) -> None:
+    def invalidate_memory(self, spaces: Iterable[str], causes: Causes, permanent: bool) -> None:
         for space in self.memories.keys() & set(spaces):
-            self.memories[space].invalidate_all(causes, for_good)
+            self.memories[space].invalidate_all(causes, permanent)
 
     def mark_races(
         self, addresses: Array, size: int, words: Sequence[Value], threads: Array
@@ -105,12 +107,12 @@ class Machine:
             if any(each.kind == "predicate" and each.name != "PT" for each in instr.inputs):
                 self.barriers.result = select(threads, Value.unknown(causes), self.barriers.result)
             if row.arrives(instr.modifiers) and not self.converged:
-                self.invalidate_memory(row.defines, causes, for_good=True)
+                self.invalidate_memory(row.defines, causes, permanent=True)
         elif row.execute and can_emulate(instr):
             data = (Value.unknown(causes, each.kind[0].upper()) for each in instr.inputs[1:])
             row.execute(instr, self, threads, self.compile_operand(instr.inputs[0])(), *data)
         else:
-            self.invalidate_memory(row.defines, causes, for_good=False)
+            self.invalidate_memory(row.defines, causes, permanent=False)
 
     def compile_opaque(self, instr: Instruction) -> Action:
         """Return an action that only makes the results unknown."""
@@ -140,9 +142,8 @@ class Machine:
             if active.any():
                 for name, value in zip(names, compute(active), strict=True):
                     value = add_dependences(value, APPROXIMATION) if is_approximate else value
-                    self.write(
-                        name, value, threads & any_in_warp(active) if "U" in name else active
-                    )
+                    writers = threads & any_in_warp(active) if "U" in name else active
+                    self.write(name, value, writers)
             if depends_on:
                 self.add_dependences([*names, *instr.opcode.defines], depends_on, threads)
             if causes:
@@ -191,7 +192,7 @@ class Machine:
             if total.unknown_bits is None:
                 return total
             bits = (spread_upward(x.unknown_bits) for x in values if x.unknown_bits is not None)
-            return total._replace(unknown_bits=_join_bits(bits))
+            return total._replace(unknown_bits=reduce(operator.or_, bits))
 
         return read
 
@@ -247,9 +248,8 @@ class Machine:
             else:
                 results = _evaluate(instr, inputs)
             for output, result in zip(instr.outputs, results, strict=False):
-                values += (
-                    [result] if output.kind == "predicate" else split_words(result, output.size)
-                )
+                is_predicate = output.kind == "predicate"
+                values += [result] if is_predicate else split_words(result, output.size)
             return values
 
         return compute
@@ -260,7 +260,7 @@ class Machine:
         results = [Value.unknown(causes, name) for name in instr.writes]
 
         def compute(_: Array) -> list[Value]:
-            self.invalidate_memory(row.defines, causes, for_good=row.arrives is not None)
+            self.invalidate_memory(row.defines, causes, permanent=row.arrives is not None)
             return results
 
         return compute
@@ -279,7 +279,7 @@ def merge_words(words: Sequence[Value]) -> Value:
         for word, shift in ((low, 0), (high, 32))
         if word.unknown_bits is not None
     ]
-    return both._replace(unknown_bits=_join_bits(bits))
+    return both._replace(unknown_bits=reduce(operator.or_, bits))
 
 
 def split_words(value: Value, size: int) -> list[Value]:
@@ -290,13 +290,6 @@ def split_words(value: Value, size: int) -> list[Value]:
         Value(data >> at & WORD_MASK, None if bits is None else bits >> at & WORD_MASK, *value[2:])
         for at in range(0, 8 * size, 32)
     ]
-
-
-def _join_bits(masks: Iterable[Array]) -> Array:
-    first, *rest = masks
-    for each in rest:
-        first = first | each
-    return first
 
 
 def _evaluate(instr: Instruction, inputs: list[Value]) -> list[Value]:
@@ -324,7 +317,7 @@ def _evaluate(instr: Instruction, inputs: list[Value]) -> list[Value]:
     return [
         Value(result, each, *unknown[2:])
         if each.any()
-        else Value(result, None, Causes(), unknown[3])
+        else Value(result, depends_on=unknown.depends_on)
         for result, each in zip(results, bits, strict=True)
     ]
 

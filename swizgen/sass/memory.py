@@ -50,7 +50,7 @@ class Memory:
     """
 
     def __init__(self, spans: Sequence[Span], elsewhere: Cause) -> None:
-        """Where spans overlap, the later one holds."""
+        """Start with these spans, and `elsewhere` between them. A later span hides an earlier."""
         self._spans = [Span(0, 0, None, elsewhere), *spans]
         ranges = np.array([(x.start, x.start + x.size) for x in self._spans], np.int64)
         self._bounds = np.array(sorted(set(ranges.flat)))
@@ -73,7 +73,7 @@ class Memory:
     def load(
         self, addresses: Array, size: int, threads: Array, place: str = "", read_only: bool = False
     ) -> list[Value]:
-        """Return each word that is loaded. `place` ends the cause of what never was known."""
+        """Return each word that is loaded. `place` is added to the cause of an initial unknown."""
         starts = np.broadcast_to(addresses, threads.shape)[threads] & -size
         cells = self._locate(starts)[:, None] + np.arange(size)
         cells = cells % _PAGE if read_only else cells
@@ -127,10 +127,10 @@ class Memory:
         words = [Value.unknown(causes)]
         self.store(addresses, VECTOR_BYTES, words * 4, np.ones(len(addresses), bool))
 
-    def invalidate_all(self, causes: Causes, for_good: bool = False) -> None:
-        """Make every byte unknown. With `for_good`, later stores do not make any known again."""
+    def invalidate_all(self, causes: Causes, permanent: bool = False) -> None:
+        """Make every byte unknown. If `permanent`, later stores make none known again."""
         if not self._is_abandoned:
-            self._lost, self._is_abandoned = drop_assumptions(causes), for_good
+            self._lost, self._is_abandoned = drop_assumptions(causes), permanent
             if len(self._pages) > 1:
                 self._clear_pages()
 

@@ -108,7 +108,7 @@ def _extend_loaded(instr: Instruction, _active: Array, *words: Value) -> list[Va
 # Loads and stores.
 
 
-def route(
+def split_by_space(
     spaces: Sequence[str], address: Value, active: Array
 ) -> Iterator[tuple[str, Array, Array]]:
     """Yield each space that known addresses reach, the addresses within it, and the threads."""
@@ -143,7 +143,7 @@ def load_words(
     causes = address.causes_in(active)
     unknown = Value.unknown(explain_load(instr, machine, causes)) if causes else None
     words = [unknown] * max(size // WORD, 1)
-    for space, at, threads in route(spaces, address, active):
+    for space, at, threads in split_by_space(spaces, address, active):
         loaded = machine.memories[space].load(at, size, threads, place, is_read_only(instr))
         if space == "global" and "STRONG" in instr.modifiers:  # another block may be writing it
             loaded = [add_dependences(each, TIMING) for each in loaded]
@@ -162,8 +162,8 @@ def store_words(
 ) -> None:
     causes = address.causes_in(active)
     if causes and not ("global" in spaces and any(each.is_pointer for each in causes)):
-        return machine.invalidate_memory(spaces, causes, for_good=False)
-    for space, at, threads in route(spaces, address, active):
+        return machine.invalidate_memory(spaces, causes, permanent=False)
+    for space, at, threads in split_by_space(spaces, address, active):
         memory = machine.memories[space]
         memory.depends_on |= address.dependences_in(threads)
         if space == "shared" and not is_atomic:

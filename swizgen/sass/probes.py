@@ -19,7 +19,7 @@ _KEY_OVERHEAD = 100  # the bytes that Python takes for each
 
 
 class Probes:
-    """These watch each shared access, and keep what each unknown one depends on."""
+    """Probes watch each shared access, and keep what each unknown one depends on."""
 
     def __init__(self, machine: Machine, log: AccessLog) -> None:
         self.machine, self.log = machine, log

@@ -19,7 +19,7 @@ _FRAME_WRITES = 2  # the stack pointer is loaded, and then lowered by the kernel
 
 
 class _Effects(NamedTuple):
-    """Each of these is a bit set of registers and memories."""
+    """These are the registers and memories that an instruction writes and reads, as bit sets."""
 
     defines: int
     kills: int  # those that it is sure to overwrite
@@ -141,10 +141,10 @@ class _Slicer:
             reads = []
         if slots := self._find_stack_slots(instr):
             kills += slots if defined and count_bytes(instr.modifiers) >= WORD else []
-            defined, used = (
-                {*slots, _ANY_SLOT} if defined else set(),
-                {*used, *slots} if used else used,
-            )
+            if defined:
+                defined = {*slots, _ANY_SLOT}
+            if used:
+                used.update(slots)
         elif "local" in used:
             used.add(_ANY_SLOT)
         defines, uses = self._to_bits([*kills, *defined]), [*reads, *used, *_list_guards(instr)]
@@ -156,10 +156,8 @@ class _Slicer:
         is_local = can_emulate(instr) and [*row.uses, *row.defines] == ["local"]
         if not (is_local and self.has_one_frame and instr.inputs[0].registers == (STACK_POINTER,)):
             return []
-        start = instr.inputs[0].value
-        return [
-            f"slot {at // WORD}" for at in range(start, start + count_bytes(instr.modifiers), WORD)
-        ]
+        start, size = instr.inputs[0].value, count_bytes(instr.modifiers)
+        return [f"slot {at // WORD}" for at in range(start, start + size, WORD)]
 
     def _to_bits(self, names: Iterable[str]) -> int:
         return sum(self.bits[name] for name in set(names) - HARDWIRED.keys())

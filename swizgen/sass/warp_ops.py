@@ -154,7 +154,7 @@ def _move_barrier(_: Instruction, _active: Array, value: Value) -> list[Value]:
 
 @op("USETMAXREG", dst="P?", src="R", modifiers="TRY_ALLOC DEALLOC CTAPOOL", arch=SINCE_HOPPER)
 def _set_register_limit(_: Instruction, _active: Array, _count: Value) -> list[Value]:
-    """It is tried until it succeeds."""
+    """Succeed at once, since a kernel retries this until it does."""
     return [Value.known(True)]
 
 

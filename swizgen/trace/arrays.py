@@ -84,7 +84,7 @@ def list_variable_symbols(ptx: str) -> list[str]:
 
 
 def _list_used_variables(kernel: str, ptx: str) -> list[Variable]:
-    """List them as ptxas allocates them: the kernel's own, the module's, and then its callees'."""
+    """List the shared variables in ptxas's order: the kernel's, the module's, its callees'."""
     bodies, module = _split_scopes(ptx, kernel)
     reached, used = [kernel], set[str]()
     for function in reached:

@@ -18,7 +18,7 @@ MAX_BYTES = 2**30  # past that, the entries that were used longest ago are remov
 _HAS_INCLUDE = re.compile(rb'__has_include\s*\(\s*[<"]([^<>"\n\0]+)')
 _CLOCK_TICK_NS = 10**7  # a file's time may be this far behind the clock
 
-# It returns its result, and the files that it read; or None in their place, if they are not known.
+# A producer returns its result, and the files that it read, or None if those are not known.
 Producer = Callable[[], tuple[bytes, Collection[Path] | None]]
 
 
@@ -61,7 +61,10 @@ def _digest(content: bytes) -> str:
 
 
 def _fingerprint(content: bytes, files: Collection[Path], folders: Collection[Path]) -> str:
-    """This also changes if a file appears that would hide one of these, or that they ask about."""
+    """Return a digest of a result and of the files that it was made from.
+
+    It also changes if a new header would hide one of them, or would satisfy a `__has_include`.
+    """
     digests, wanted = [_digest(content)], defaultdict(set)  # relative paths, by their first parts
     for file in files:
         digests.append(_digest(text := file.read_bytes()))

@@ -69,7 +69,8 @@ def assemble_ptx(ptx: str, arch: str | None) -> Build:
 
 def _run_ptxas(ptxas: str, ptx: str, arch: str) -> bytes:
     with TemporaryDirectory(prefix="swizgen-") as name:
-        ((folder := Path(name)) / "k.ptx").write_text(ptx, "utf-8")
+        folder = Path(name)
+        (folder / "k.ptx").write_text(ptx, "utf-8")
         run_tool(ptxas, f"-arch={arch}", "-lineinfo", "k.ptx", "-o", "k.cubin", cwd=folder)
         return (folder / "k.cubin").read_bytes()
 
@@ -140,7 +141,7 @@ def restore_path(aliases: Mapping[str, str], listed: str) -> str:
 
 
 def _find_nvcc() -> str | None:
-    """On Windows the toolkit puts nvcc on PATH, but it needs cl.exe, which seldom is."""
+    """Return nvcc if it can run. On Windows it needs cl.exe, which is seldom on PATH."""
     return find_tool("nvcc") if sys.platform != "win32" or find_tool("cl") else None
 
 
@@ -174,13 +175,12 @@ def _run_nvcc(nvcc: str, source: str, options: Options, aliases: dict[str, str])
             raise InputError(_resolve_aliases(aliases, str(error))) from None
         if not ((folder / "k.cubin").exists() and stem.with_suffix(".ptx").exists()):
             raise InputError("with these flags, nvcc writes no cubin.")
+        kept = map(stem.with_suffix, (".ptx", ".cudafe1.gpu", ".cpp1.ii"))
         ptx, lowered, preprocessed = (
-            x.read_text("utf-8", "surrogateescape") if (x := stem.with_suffix(y)).exists() else ""
-            for y in (".ptx", ".cudafe1.gpu", ".cpp1.ii")
+            each.read_text("utf-8", "surrogateescape") if each.exists() else "" for each in kept
         )
-        build = Build(
-            (folder / "k.cubin").read_bytes(), "nvcc", ptx, read_lowered(lowered), aliases
-        )
+        cubin = (folder / "k.cubin").read_bytes()
+    build = Build(cubin, "nvcc", ptx, read_lowered(lowered), aliases)
     marked = set(re.findall(r'(?m)^(?:# \d+ "(.*)" 1|#line 1 "(.*)")', preprocessed))
     files = {restore_path(aliases, "".join(each)) for each in marked}
     return build, [Path(each) for each in files if each[0] != "<"] if files else None
@@ -192,13 +192,10 @@ def _run_nvrtc(source: str, options: Options, aliases: dict[str, str]) -> _Made:
     includes = [*options.includes, *find_toolkit_headers()]
     flags = [*(f"-I{each}" for each in includes), "-default-device", *options.flags]
     with ThreadPoolExecutor(1) as pool:
-        # Only a second build has types. It describes no shared variable inside a function, so
-        # they become locals.
+        # Types come from the DWARF of a second build, with -G. That omits a function's shared
+        # variables, so it is given them as locals.
         with_locals = _STATIC_SHARED.sub(r"\1", source)
-        debug_build, debug_ptx = (
-            pool.submit(compile_ptx, with_locals, headers, arch, ["-G", *flags]),
-            "",
-        )
+        debug_build = pool.submit(compile_ptx, with_locals, headers, arch, ["-G", *flags])
         try:
             (cubin, output), _ = run_nvrtc(
                 source, headers, arch, ["CUBIN", "PTX"], ["-lineinfo", *flags]
@@ -207,6 +204,7 @@ def _run_nvrtc(source: str, options: Options, aliases: dict[str, str]) -> _Made:
             raise
         except SwizgenError as error:
             raise InputError(_resolve_aliases(aliases, _explain_nvrtc(str(error)))) from None
+        debug_ptx = ""
         with suppress(SwizgenError):  # some code compiles only when it is optimised
             debug_ptx = debug_build.result()
     ptx = output.decode(errors="replace").rstrip("\0")

@@ -78,7 +78,7 @@ def _load_array(path: str | os.PathLike[str]) -> Array:
 
 
 def _to_array(given: object, kind: str | None) -> Array:
-    """A list takes the kernel's type, and an array keeps its own."""
+    """Convert a value to an array. A list takes the kernel's type, and an array keeps its own."""
     is_untyped = isinstance(given, list | tuple | range) and kind in _NUMPY_TYPES
     try:
         if isinstance(given, bytes | bytearray):

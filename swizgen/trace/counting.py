@@ -53,7 +53,7 @@ class CountingLog(AccessLog):
         reserved: range,
         end: int | None = None,
     ) -> None:
-        """`reserved` has addresses that are valid and in no array. `end` ends dynamic memory."""
+        """Addresses in `reserved` are valid, though in no array. Dynamic memory stops at `end`."""
         super().__init__(accesses)
         self.arrays, self._reserved = arrays, reserved
         self._first = min(arrays, key=lambda array: array.start)
@@ -63,12 +63,11 @@ class CountingLog(AccessLog):
         self._groups: dict[Instruction, dict[object, AccessGroup]] = {}
         self._kept = 0
         callers = [instr.user_lines[::-1] for instr in accesses if instr.lines]
-        self._common_frames = len(
-            [*takewhile(lambda x: len({*x}) == 1, zip(*callers, strict=False))]
-        )
+        frames = map(set, zip(*callers, strict=False))  # the lines at each depth of inlining
+        self._common_frames = len([*takewhile(lambda lines: len(lines) == 1, frames)])
 
     def list_reported_lines(self, instr: Instruction) -> tuple[SourceLine, ...]:
-        """Return its own line and, if that was inlined, the outermost call that sets it apart."""
+        """Return an instruction's line and, if inlined, the outermost call that sets it apart."""
         own, *callers = instr.user_lines or [None]
         distinct = callers[: max(len(callers) - self._common_frames, 0)] or callers
         return tuple(filter(None, [own, *distinct[-1:]]))
@@ -86,15 +85,15 @@ class CountingLog(AccessLog):
         access = self.accesses[instr]
         if instr not in self.unknown and (reason := self._explain_unknown(instr, logged)):
             self.unknown[instr] = reason
-            self._out_of_bounds |= {instr} if access.model else set()
+            if access.model:
+                self._out_of_bounds.add(instr)
         if instr in self.unknown or access.model is None:
             return
         fields = access.op, access.model, access.bytes, SHARED_BYTES, *logged[:3]
-        requests, groups = (
-            Requests(*fields, sources=logged.sources),
-            self._groups.setdefault(instr, {}),
-        )
-        self.banks_only |= {instr} if logged.banks_only else set()
+        requests = Requests(*fields, sources=logged.sources)
+        groups = self._groups.setdefault(instr, {})
+        if logged.banks_only:
+            self.banks_only.add(instr)
         for arrays, part in [((), requests)] if logged.banks_only else self._split(requests):
             key = arrays, logged.sources is not None
             groups.setdefault(key, AccessGroup(instr, access, arrays)).parts.append(part)
@@ -113,12 +112,8 @@ class CountingLog(AccessLog):
                 reason = _NOT_FOLLOWED if access.op == "call" else self._add_advice(instr, reason)
                 parts = {reason: AccessGroup(instr, access, unknown=reason)}
             for kind, part in parts.items():
-                key = (
-                    self.list_reported_lines(instr) or instr.address,
-                    access.op,
-                    access.bytes,
-                    kind,
-                )
+                place = self.list_reported_lines(instr) or instr.address
+                key = place, access.op, access.bytes, kind
                 group = merged.setdefault(key, replace(part, parts=[], counted=None))
                 group.parts += part.parts
                 group.counted = _add_counts(group.counted, part.counted)

@@ -59,7 +59,10 @@ def point_to(target: CType | None) -> CType:
 
 
 class Declarations(NamedTuple):
-    """Any may be missing. Anonymous namespaces mangle anew in each build, so keys are demangled."""
+    """These are the types that a compiler gave, of which any may be missing.
+
+    Keys are demangled, since an anonymous namespace mangles anew in each build.
+    """
 
     kernels: Mapping[str, Parameters] = {}
     variables: Mapping[str, Sequence[CType]] = {}  # shared, constant and global; also by symbol
@@ -69,7 +72,7 @@ class Declarations(NamedTuple):
         return self.kernels.get(demangle(symbol), ())
 
     def find_type(self, symbol: str, size: int | None) -> CType | None:
-        """Return the only type that matches."""
+        """Return a variable's type, if just one of that name has its size."""
         named = self.variables.get(symbol) or self.variables.get(demangle(symbol), ())
         matches = {each for each in named if size in (None, each.bytes)}
         return matches.pop() if len(matches) == 1 else None

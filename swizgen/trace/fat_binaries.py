@@ -35,7 +35,7 @@ def is_fat_binary(path: Path, start: bytes) -> bool:
 
 
 class FatBinary:
-    """This is unpacked only for what the cache lacks, which for a large library takes a while."""
+    """A fat binary is unpacked only if the cache lacks a result, since a large one is slow."""
 
     def __init__(self, path: Path, arch: str | None) -> None:
         self._unpack = cache(partial(_Modules, path, arch))
@@ -86,9 +86,8 @@ class _Modules:
         _, number = _read_target(modules[0])
         newest = [x for x in modules if _read_target(x)[1] == number]
         ptx = [each.read_text("utf-8", "replace") for each in newest if each.suffix == ".ptx"]
-        cubins = sorted(
-            (x.read_bytes() for x in newest if x.suffix == ".cubin"), key=is_relocatable
-        )
+        cubins = [each.read_bytes() for each in newest if each.suffix == ".cubin"]
+        cubins.sort(key=is_relocatable)
         if not cubins:
             note = f"It has only PTX for {self._arch}, which the driver may compile differently."
             return replace(assemble_ptx(ptx[0], name_target(self._number)), notes=[note])

@@ -16,7 +16,13 @@ from swizgen.sass.launch import Geometry, Launch, input_bit
 from swizgen.sass.machine import LOADED, merge_words
 from swizgen.sass.memory import Memory, Span
 from swizgen.sass.value import Cause
-from swizgen.trace.arguments import POINTERS_APART, bind_arguments, find_field, list_named_scalars, root_name
+from swizgen.trace.arguments import (
+    POINTERS_APART,
+    bind_arguments,
+    find_field,
+    list_named_scalars,
+    root_name,
+)
 from swizgen.trace.contents import parse_input
 from swizgen.trace.declarations import CType
 from swizgen.trace.kernel import Kernel
@@ -230,4 +236,6 @@ def _find_member(place: _Place, path: str) -> _Place:
         element = ctype._replace(dims=ctype.dims[1:])
         at, ctype = members[member] if member else (int(index) * element.bytes, element)
         start += at
-    return _Place(place.bank, start, ctype.bytes if ctype else place.size, ctype, _is_pointer(ctype))
+    return _Place(
+        place.bank, start, ctype.bytes if ctype else place.size, ctype, _is_pointer(ctype)
+    )

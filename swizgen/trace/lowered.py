@@ -32,9 +32,8 @@ _TYPEDEF = re.compile(
     rf"(?m)^typedef (?:.*?\(\*+([\w$]+).*|.*?([\w$]+)(?:\[\d*\]| {_ATTRIBUTE})*);"
 )
 _VARIABLE = re.compile(r"(?m)^(?:static|extern)? +__(?:shared|constant|device)__ ")
-_KERNEL = re.compile(
-    r"__global__ .*?\bvoid ([\w$]+)\((?!void\))"
-)  # a definition follows its prototype
+# This matches a prototype too. The definition comes later, and so replaces it.
+_KERNEL = re.compile(r"__global__ .*?\bvoid ([\w$]+)\((?!void\))")
 _VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double)([1-4])(?:_(16|32)a)?")
 _IGNORED = frozenset(
     """const volatile static extern typedef register __restrict__ __restrict __shared__ __constant__
@@ -96,9 +95,8 @@ class _Types:
 def _make_scalar(words: list[str]) -> _Aligned:
     size = next(size for word, size in reversed(_SCALAR_BYTES.items()) if word in words)
     name = "unsigned int" if words == ["unsigned"] else " ".join(words)
-    return _Aligned(
-        CType(name, size, "float" if words[-1] in ("float", "double") else "integer"), size
-    )
+    kind = "float" if words[-1] in ("float", "double") else "integer"
+    return _Aligned(CType(name, size, kind), size)
 
 
 def _make_vector(name: str) -> _Aligned | None:

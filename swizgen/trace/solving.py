@@ -49,7 +49,7 @@ _SEARCHED = "for these instructions at these widths"
 
 
 class ArrayTile(NamedTuple):
-    """A traced array as a tile. Where its members are accessed singly, they are the elements."""
+    """This is a traced array as a tile. Members that are accessed singly are its elements."""
 
     workload: Workload
     dims: Dims  # the array's last dimensions, which the tile covers; any before them repeat it
@@ -82,7 +82,8 @@ class ArraySolver:
                 obstacle = f"{library} does its own pointer arithmetic."
                 return replace(traced, padding=padding, obstacle=obstacle)
             written = self._describe(array, own)
-            array, chunk = written[:2] if written else (array, self.widest_uncounted)
+            chunk = written.chunk if written else self.widest_uncounted
+            array = written.array if written else array
             tiled, macro = _describe_tile(array, own, chunk), find_macro(array, self.kernel)
             traced = _solve_tile(array, tiled, traced, macro)
             traced = _add_macro(traced, written, tiled, macro) if written else traced
@@ -155,8 +156,8 @@ class ArraySolver:
                 )
             return
         if not traced.paste:
-            is_triton = self.kernel.build.compiler == "Triton"
-            yield from [] if self.reader else [_TRITON if is_triton else _NO_SOURCE]
+            if not self.reader:
+                yield _TRITON if self.kernel.build.compiler == "Triton" else _NO_SOURCE
             return
         if macro.in_use:
             yield f"It replaces the {macro.name} that is there, which every use must go through."
@@ -263,7 +264,7 @@ def _add_macro(
 
 
 def _extend_layout(layout: Layout) -> tuple[Layout, int] | None:
-    """Return it for all of shared memory, and the bytes of each block that it permutes."""
+    """Return a swizzle repeated over all of shared memory, and the bytes of one repetition."""
     tile, bases = layout.tile, layout.index_bases
     linear = LinearMap((*bases, *IDENTITY.bases[len(bases) :]))
     is_linear = linear.inverse() and layout.is_same_map(row_major(tile).with_swizzle(linear))
@@ -271,9 +272,8 @@ def _extend_layout(layout: Layout) -> tuple[Layout, int] | None:
         return None
     elements = 1 << ceil_log2(MAX_SHARED_BYTES)
     shape = (1, elements) if tile.rows == 1 else (elements // tile.cols, tile.cols)
-    return row_major(Tile(tile.dtype, shape)).with_swizzle(linear), tile.dtype.bytes_in(
-        linear.block
-    )
+    extended = row_major(Tile(tile.dtype, shape)).with_swizzle(linear)
+    return extended, tile.dtype.bytes_in(linear.block)
 
 
 def _count_cost(tiled: ArrayTile, layout: Layout) -> float:

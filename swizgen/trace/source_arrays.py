@@ -19,6 +19,8 @@ from swizgen.trace.source_uses import Part, SourceReader
 
 
 class WrittenArray(NamedTuple):
+    """This is an array as it is written in the source."""
+
     array: SharedArray  # with the name, the type and the rows by which the kernel can index it
     chunk: int  # bytes that must stay together
     widest: str  # a line that needs that many
@@ -29,7 +31,7 @@ class WrittenArray(NamedTuple):
 def describe_array(
     reader: SourceReader, array: SharedArray, groups: Sequence[AccessGroup]
 ) -> WrittenArray:
-    """Raise InputError or ObstacleError if no macro would be safe."""
+    """Return how the source uses an array, or raise if no macro would be safe for it."""
     listed, is_view = reader.list_parts(array, groups), array.view_offset is not None
     part, *others = [x for x in listed if x.start < array.end and array.start < x.end] or listed
     if others or (part.name != part.array.name and not is_view):
@@ -53,16 +55,16 @@ def describe_array(
         if (sizes := [x.footprint.bytes for x in part.uses.accesses if _is_on(reader, x, group)])
     )
     widest = reader.sources.unit.locate(subscripts.widest or variable.name).short
-    said = list[str]()
+    notes = list[str]()
     if part.instances is listed[0].instances:  # otherwise --array has vouched for it
         conditions = find_conditions(reader, part, groups, check_subscripts(subscripts))
-        said += (f"It {each}" for each in conditions.describe_block())
-        said += (f"It holds only if {each.condition}." for each in conditions.constants)
-    return WrittenArray(array, subscripts.chunk, widest, is_merged, said)
+        notes += (f"It {each}" for each in conditions.describe_block())
+        notes += (f"It holds only if {each.condition}." for each in conditions.constants)
+    return WrittenArray(array, subscripts.chunk, widest, is_merged, notes)
 
 
 def _require_macro_fits(subscripts: Subscripts, rank: int) -> None:
-    """A macro repeats its arguments, and takes a row and a column inside it."""
+    """Raise ObstacleError for a subscript that cannot be repeated, or that may leave its row."""
     for each in subscripts.found:
         for node in filter(None, each.nodes):
             require_repeatable(node, may_read=True)
@@ -95,7 +97,7 @@ def _follow_pointer(
 def _describe_dynamic(
     reader: SourceReader, array: SharedArray, part: Part, groups: Sequence[AccessGroup]
 ) -> SharedArray:
-    """Dynamic memory is often declared as one type, and used through a pointer to another."""
+    """Return dynamic memory with the type of the pointer that the kernel accesses it through."""
     source, holders = reader.instances[0], set[tuple[Variable, bool]]()
     for path in (each.path for each in part.uses.accesses):
         holder, before = path.holders[0] if path.holders else (part.find_declaration()[0], 0)

@@ -55,7 +55,10 @@ class Part(NamedTuple):
 
 
 class SourceReader:
-    """Where a method cannot account for every use, it raises InputError with a sentence's end."""
+    """This finds the uses of a kernel's arrays in its source.
+
+    A method that cannot account for every use raises InputError, whose message follows "since".
+    """
 
     def __init__(
         self, kernel: Kernel, origin: Origin, block: Threads, executed: Iterable[Instruction]

@@ -13,7 +13,7 @@ from swizgen.sass.flow import list_units, reads_constants
 from swizgen.sass.launch import Launch
 from swizgen.sass.probes import describe_causes
 from swizgen.sass.slicing import find_deciding_code
-from swizgen.sass.value import Causes
+from swizgen.sass.value import Cause, Causes
 from swizgen.text import join_words
 from swizgen.trace.arguments import assume_pointers
 from swizgen.trace.arrays import add_views
@@ -106,8 +106,8 @@ def report_log(
             notes.append(f"No access reaches {array.name}, which --array gives.")
     notes += _note_coverage(log, groups)
     name, arch = short_name(kernel.entry.symbol), f"sm_{kernel.cubin.arch}"
-    found_for = name, arch, kernel.build.compiler, threads
-    return Trace(*found_for, accesses, tuple(traced), tuple(notes), uncounted=tuple(units))
+    compiler, arrays = kernel.build.compiler, tuple(traced)
+    return Trace(name, arch, compiler, threads, accesses, arrays, (*notes,), uncounted=(*units,))
 
 
 def _require_arguments(kernel: Kernel, run: Emulator[CountingLog]) -> None:
@@ -162,11 +162,8 @@ def _note_sources(run: Emulator[CountingLog], has_types: bool) -> Iterator[str]:
     if unknown := [each for each in copies if each in source_causes]:
         causes = Causes().union(*(source_causes[each] for each in unknown))
         causes = Causes(x for x in causes if not (has_types and x.is_pointer)) or causes
-        flags = {
-            f"--arg {x.argument}=VALUE" if x.argument else x.input and f"--input {x.input}=FILE.npy"
-            for x in causes
-        }
-        fix = f"Give {' '.join(sorted(map(str, flags)))}; for a pointer, 0 will do."
+        flags = set(map(_suggest_flag, causes))
+        fix = f"Give {' '.join(sorted(flags))}; for a pointer, 0 will do."
         yield (
             f"Only the shared side of cp.async is counted at {log.format_lines(unknown[0])}, since "
             f"its source depends on {describe_causes(causes)}. "
@@ -174,6 +171,13 @@ def _note_sources(run: Emulator[CountingLog], has_types: bool) -> Iterator[str]:
         )
     if len(unknown) < len(copies) and run.probes.assumes_pointers:
         yield "For cp.async, a pointer that is not given is taken to be a multiple of 128 bytes."
+
+
+def _suggest_flag(cause: Cause) -> str:
+    """Return the flag that would remove a cause, or an empty string if none would."""
+    if cause.argument:
+        return f"--arg {cause.argument}=VALUE"
+    return f"--input {cause.input}=FILE.npy" if cause.input else ""
 
 
 def _note_coverage(log: CountingLog, groups: Sequence[AccessGroup]) -> Iterator[str]:
