@@ -114,7 +114,7 @@ def _read_kernel(path: Path) -> CapturedKernel:
             return kernel
         if not (launch.exists() and result.exists()):
             return replace(kernel, failure=_UNFINISHED)
-        _check_requests(kernel)
+        _check_sizes(kernel)
     except InputError as error:  # the other kernels are still worth having
         return replace(kernel, failure=f"its capture is damaged: {str(error).rstrip('.')}")
     return kernel
@@ -142,7 +142,10 @@ def _add_result(kernel: CapturedKernel, saved: object) -> CapturedKernel:
     return replace(kernel, dropped=read_key(saved, "dropped", UINT64), functions=functions)
 
 
-def _check_requests(kernel: CapturedKernel) -> None:
+def _check_sizes(kernel: CapturedKernel) -> None:
+    """Raise InputError if the binary files hold less than the kernel's result implies."""
+    if not kernel.launches:
+        raise InputError(f"{kernel.path.name}.counts has no launch.")
     path = kernel.path.with_suffix(".requests")
     if not path.exists():
         raise InputError(f"{path.name} is missing.")

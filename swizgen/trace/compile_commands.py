@@ -51,12 +51,14 @@ def apply_compile_commands(path: Path, options: Options) -> tuple[Options, list[
     database = options.compile_commands
     database = database / _NAME if database.is_dir() else database
     with error_context(str(database)):
-        folder, words, notes = _find_command(database, path)
         try:
+            folder, words, notes = _find_command(database, path)
             pairs = [*_list_flags(words[1:], folder)]
             own = _collect_options(pairs, folder)
         except OSError as error:
             raise InputError(f"{error.filename!s:.200} cannot be read: {error.strerror}.") from None
+        except UnicodeEncodeError as error:
+            raise InputError(f"{error.object!a:.200} cannot be a path in this locale.") from None
     if ("G", "") in pairs:
         notes.append("The build has -G, which is left out: this is the optimized code.")
     targets = [value for name, value in pairs if name == "arch"]

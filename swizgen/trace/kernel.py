@@ -67,13 +67,17 @@ def decode_kernel(
     """Decode a kernel. `disassemble` returns a listing that has the function with that symbol."""
     rows, symbol = TABLE.select(cubin.arch), entry.symbol
     code, labels = decode_with_callees(symbol, cubin.functions, disassemble, rows, rename_file)
+    _check_branches(code, labels)
+    return Kernel(build, cubin, entry, code, labels)
+
+
+def _check_branches(code: list[Instruction], labels: dict[str, int]) -> None:
+    """Raise InputError unless there is code, and each branch leads into it."""
     if not code:
         raise InputError("this cubin is damaged: the kernel has no code.")
     inside = {name for name, at in labels.items() if at < len(code)}
     for instr in code:
         is_direct = instr.control in (Control.BRANCH, Control.CALL)
-        if is_direct and not (instr.labels and inside.issuperset(instr.labels)):
-            raise InputError(
-                f"this cubin is damaged: the branch at {instr.location} has no target."
-            )
-    return Kernel(build, cubin, entry, code, labels)
+        has_targets = is_direct or instr.control is Control.INDIRECT_BRANCH
+        if (is_direct and not instr.labels) or (has_targets and not inside >= {*instr.labels}):
+            raise InputError(f"this cubin is damaged: a branch at {instr.location} has no target.")

@@ -122,7 +122,7 @@ def test_a_database_gives_flags_and_nothing_in_it_is_run(tmp_path):
     ("content", "message"),
     [
         ("[", "not a compilation database"),
-        ('[{"file": 1}]', "not a compilation database"),
+        ('[{"file": 1}]', 'entry 1: "directory" is missing'),
         ("[]", "has no command for"),
         ('[{"directory": ".", "file": "k.cu", "command": "nvcc @none"}]', "cannot be read"),
         ('[{"directory": ".", "file": "k.cu", "command": "nvcc @loop"}]', "more than 16"),
