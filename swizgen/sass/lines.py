@@ -4,6 +4,8 @@ import re
 from pathlib import PurePath
 from typing import NamedTuple
 
+from swizgen.text import escape_controls
+
 # These are the headers of the CUDA toolkit (from NVIDIA, conda or pip) and of NVRTC; Triton's and
 # Gluon's languages; and CuTe, CUTLASS, CUB and Thrust, wherever they are checked out.
 _LIBRARY = re.compile(
@@ -19,7 +21,8 @@ class SourceLine(NamedTuple):
 
     @property
     def short(self) -> str:
-        return f"{PurePath(self.file).name}:{self.line}"
+        """This is the place as messages give it, on one line whatever the file is called."""
+        return f"{escape_controls(PurePath(self.file).name)}:{self.line}"
 
     @property
     def posix_path(self) -> str:

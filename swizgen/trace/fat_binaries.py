@@ -13,6 +13,7 @@ from tempfile import mkdtemp
 
 from swizgen.arch import ARCHITECTURES, HOPPER, TRACED, parse_arch
 from swizgen.errors import InputError
+from swizgen.sass.binary import is_cubin
 from swizgen.sass.tools import find_tool, require_tool, run_tool
 from swizgen.text import join_words
 from swizgen.trace.build import Build
@@ -87,6 +88,8 @@ class _Modules:
         newest = [x for x in modules if _read_target(x)[1] == number]
         ptx = [each.read_text("utf-8", "replace") for each in newest if each.suffix == ".ptx"]
         cubins = [each.read_bytes() for each in newest if each.suffix == ".cubin"]
+        if not all(map(is_cubin, cubins)):
+            raise InputError("the module that has this kernel is damaged.")
         cubins.sort(key=is_relocatable)
         if not cubins:
             note = f"It has only PTX for {self._arch}, which the driver may compile differently."
@@ -129,7 +132,7 @@ def _rank_architectures(targets: set[tuple[str, ...]]) -> list[str]:
     """Put cubins before PTX; and then Hopper, which was measured, before the newest."""
     known = {(kind == "cubin", int(x)) for x, _, kind in targets if int(x) in ARCHITECTURES}
     ranked = sorted(known, key=lambda each: (each[0], each[1] == HOPPER.number, each), reverse=True)
-    numbers = [x if is_cubin else max(x, HOPPER.number) for is_cubin, x in ranked]
+    numbers = [x if is_sass else max(x, HOPPER.number) for is_sass, x in ranked]
     return [f"sm_{each}" for each in dict.fromkeys([*numbers, HOPPER.number])]
 
 

@@ -129,6 +129,12 @@ def test_an_impossible_section_is_damage(cubin, section, field, number):
         read_cubin(set_section(cubin, section, field, number))
 
 
+def test_a_module_that_is_not_a_cubin_is_damage(cubin, tmp_path):
+    (path := tmp_path / "k.fatbin").write_bytes(wrap_in_fat_binary(put(cubin, 18, 1, 0)))
+    with pytest.raises(InputError, match="the module that has this kernel is damaged"):
+        swizgen.trace(path, block=32)
+
+
 def test_a_variable_that_is_larger_than_memory_is_damage(cubin):
     symbols = ELFFile(BytesIO(cubin)).get_section_by_name(".symtab")
     index = [each.name for each in symbols.iter_symbols()].index("counts")
@@ -182,6 +188,7 @@ def test_any_name_in_a_binary_is_kept_whole_and_shown_as_plain_text(cubin, tmp_p
     one, every = swizgen.trace(path, block=32), swizgen.trace(path, block=32, all_kernels=True)
     [access] = one.accesses
     assert (one.kernel, access.file, access.line) == (name, f"/src/{name}.cu", 4)
+    assert access.name.isprintable()  # since an error's first line is used alone
     assert_plain(one, times=3)  # the kernel, the table's row, and the worst request
     assert_plain(every, times=3)
 

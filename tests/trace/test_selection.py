@@ -90,8 +90,8 @@ def test_a_recording_picks_the_kernel_and_gives_its_launch_and_flags_win(path, t
     [
         ({"symbol": "other"}, "no launch of these kernels. It has other."),
         ({"arguments": ["00"]}, "do not have the sizes"),
-        ({"arguments": ["xyz"]}, "not a recording"),
-        ({"block": 7}, "not a recording"),
+        ({"arguments": ["xyz"]}, "must be a list of bytes in hexadecimal"),
+        ({"block": 7}, "must be three sizes"),
         ({"grid": [[]]}, "grid"),
     ],
 )
