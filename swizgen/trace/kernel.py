@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from swizgen.arch import ConstantBank, find_spec
+from swizgen.errors import InputError
 from swizgen.sass.binary import Cubin, Entry
-from swizgen.sass.decoder import Instruction
+from swizgen.sass.decoder import Control, Instruction
 from swizgen.sass.flow import ControlFlowGraph
 from swizgen.sass.listing import decode_with_callees
 from swizgen.sass.opcodes import TABLE
@@ -66,4 +67,17 @@ def decode_kernel(
     """Decode a kernel. `disassemble` returns a listing that has the function with that symbol."""
     rows, symbol = TABLE.select(cubin.arch), entry.symbol
     code, labels = decode_with_callees(symbol, cubin.functions, disassemble, rows, rename_file)
+    _check_branches(code, labels)
     return Kernel(build, cubin, entry, code, labels)
+
+
+def _check_branches(code: list[Instruction], labels: dict[str, int]) -> None:
+    """Raise InputError unless there is code, and each branch leads into it."""
+    if not code:
+        raise InputError("this cubin is damaged: the kernel has no code.")
+    inside = {name for name, at in labels.items() if at < len(code)}
+    for instr in code:
+        is_direct = instr.control in (Control.BRANCH, Control.CALL)
+        has_targets = is_direct or instr.control is Control.INDIRECT_BRANCH
+        if (is_direct and not instr.labels) or (has_targets and not inside >= {*instr.labels}):
+            raise InputError(f"this cubin is damaged: a branch at {instr.location} has no target.")
