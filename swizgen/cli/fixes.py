@@ -1,20 +1,22 @@
-"""This module prints the report of `fix`, and its progress."""
+"""This module prints the diff of `fix`, its report and its progress."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import click
 from rich.console import Console
 
-from swizgen.cli.lines import BLANK, Line, last_notes, table, text, written
+from swizgen.cli.lines import BLANK, Line, last_notes, notes, print_lines, table, text, written
 from swizgen.cli.traces import format_block
 from swizgen.fix.report import Fix, GpuCheck
+from swizgen.trace.symbols import abbreviate
 
 _NAME_WIDTH = 100
 _NOISE = 0.02  # times that are closer than this are called equal
 _FEW_MICROSECONDS = 5
 _SMALL_LAUNCH = " So small a launch says little: give the real --grid."
+_ESCAPED = "The diff is shown with control codes escaped. To apply it, redirect it to a file."
 
 
 @contextmanager
@@ -26,26 +28,38 @@ def show_progress() -> Iterator[Callable[[str], object] | None]:
         yield lambda step: status.update(text(step))
 
 
+def print_patch(fix: Fix) -> None:
+    """Write the diff's own bytes to a file or a pipe. A terminal gets no control codes."""
+    if not sys.stdout.isatty():
+        click.echo(fix.patch_bytes, nl=False)
+        return
+    click.echo(fix.printable_patch, nl=False)
+    if fix.printable_patch != fix.patch.replace("\r\n", "\n"):
+        print_lines(notes([_ESCAPED]), stderr=True)
+
+
 def lines(fix: Fix) -> Iterator[Line]:
-    (words, colour), name = _find_verdict(fix), re.sub(r"\[abi:.*", "", fix.kernel)
-    name = name if len(name) <= _NAME_WIDTH else f"{name[:_NAME_WIDTH]}..."
+    words, colour = _find_verdict(fix)
+    name = abbreviate(fix.kernel.partition("[abi:")[0], _NAME_WIDTH)  # Numba adds long ABI tags
     yield text(f"{name}, one block of {format_block(fix.block)} on {fix.arch}: {words}", colour)
-    if shown := [
-        x for x in fix.arrays if fix.before and (x.before > x.ideal or x.after != x.before)
-    ]:
-        rows = [
-            (x.name, "; ".join(x.changes) or "unchanged", x.before, x.after, x.ideal) for x in shown
-        ]
+    rows = [
+        (x.name, "; ".join(x.changes) or "unchanged", x.before, x.after, x.ideal)
+        for x in fix.arrays
+        if x.before > x.ideal or x.after != x.before
+    ]
+    if fix.before and rows:
         yield from (BLANK, table(["array", "layout"], ["before", "after", "ideal"], rows))
-    obstacles = [text(f"{x.name}: {each}", "yellow") for x in fix.arrays for each in x.obstacles]
-    yield from [BLANK, *obstacles] if obstacles else []
+    if obstacles := [f"{x.name}: {each}" for x in fix.arrays for each in x.obstacles]:
+        yield from (BLANK, *(text(each, "yellow") for each in obstacles))
     if fix.patch or fix.arguments:
         yield from (BLANK, *(text(f"Pass {name}={x}", "bold") for name, x in fix.arguments.items()))
         yield text(_describe_resources(fix))
         yield text("In the emulator, each thread accesses the same elements between barriers.")
         yield from _describe_gpu(fix.gpu) if fix.gpu else [text("It was not run on a GPU.")]
-    yield from written(fix.files, ()) if fix.written else []
-    yield from [text("--write applies the patch.")] if fix.patch and not fix.written else []
+    if fix.written:
+        yield from written(fix.files, ())
+    elif fix.patch:
+        yield text("--write applies the patch.")
     yield from last_notes(fix.notes)
 
 

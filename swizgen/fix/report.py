@@ -1,12 +1,14 @@
 """These are the results of `fix`. Each count is from a trace of compiled code."""
 
 import html
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from swizgen.arch import Threads
 from swizgen.results import Result
+from swizgen.text import escape_controls
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Resources:
 
 @dataclass(frozen=True)
 class GpuCheck:
-    """Both versions were launched on the same inputs; or `failure` says why they were not."""
+    """This is the result of launching both versions on the same inputs, or why that failed."""
 
     device: str | None = None
     identical: bool | None = None  # None if they could not be compared
@@ -65,10 +67,16 @@ class Fix(Result):
     patch_bytes: bytes = b""  # the diff, in the files' own encodings
 
     def __str__(self) -> str:
-        return self.patch + super().__str__()
+        return self.printable_patch + super().__str__()
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.patch)}</pre>{super()._repr_html_()}"
+        return f"<pre>{html.escape(self.printable_patch)}</pre>{super()._repr_html_()}"
+
+    @property
+    def printable_patch(self) -> str:
+        """This is the patch for display, with control codes other than tabs escaped."""
+        lines = self.patch.replace("\r\n", "\n")
+        return re.sub("[^\t\n]+", lambda found: escape_controls(found[0]), lines)
 
     @property
     def passed(self) -> bool:

@@ -1,5 +1,6 @@
 """A trial compiles and traces some candidates, and checks that the kernel still does the same."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,8 +13,11 @@ from swizgen.fix.candidates import Candidate, Target
 from swizgen.fix.footprints import Comparison, FootprintLog
 from swizgen.fix.occupancy import count_blocks, find_dynamic_bytes, find_spare_bytes
 from swizgen.fix.subjects import Subject
-from swizgen.trace.symbols import short_name
+from swizgen.trace.symbols import abbreviate, short_name
 from swizgen.trace.tracing import Run
+
+_DIAGNOSTIC = re.compile(r"(?m)(?:^| )error(?: #\S+)? *: (.*)")
+_NAME_WIDTH = 80
 
 Choice = Mapping[Target, Candidate]
 
@@ -35,8 +39,8 @@ def run_trial(subject: Subject, choice: Choice) -> Trial:
     try:
         after = _restore_names(before, subject.run_patched([*choice.values()]))
     except InputError as error:
-        lines = str(error).split("\n")
-        cause = next((x.partition("error")[2] for x in lines if "error" in x), "") or lines[-1]
+        found = _DIAGNOSTIC.search(str(error))
+        cause = found[1] if found else str(error).rpartition("\n")[2]
         raise InputError(f"it does not compile: {cause.strip(': .')}.") from None
     if not after.trace.complete or after.log.banks_only:
         raise InputError("its accesses could not all be followed.")
@@ -52,7 +56,7 @@ def run_trial(subject: Subject, choice: Choice) -> Trial:
     if all(each.relocate for each in choice.values()):
         is_same = comparison.has_same_elements(partial(_relocate, before, after, choice))
     elif others := list_changed_kernels(before, after):
-        raise InputError(f"it would also change {others[0]:.80}.")
+        raise InputError(f"it would also change {abbreviate(others[0], _NAME_WIDTH)}.")
     else:
         is_same = comparison.has_same_flow()
     if not is_same:

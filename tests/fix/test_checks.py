@@ -2,6 +2,7 @@
 
 import ctypes
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -46,6 +47,8 @@ def retype(candidate, text):
     ids=["only the store", "only the load", "with no map", "an error", "no better"],
 )
 def test_a_bad_candidate_is_rejected_with_the_reason(change, words, monkeypatch):
+    Path("error cases").mkdir()  # which a compiler's message must not be cut at
+    monkeypatch.chdir("error cases")
     change_candidates(monkeypatch, change)
     fix, patched = fix_text(TRANSPOSE)
     assert (fix.passed, fix.after, patched) == (False, 64, TRANSPOSE)

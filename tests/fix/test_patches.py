@@ -36,10 +36,9 @@ def test_a_file_keeps_its_encoding_and_its_line_ends(name, encoding, newline):
     result = invoke(name, "--write")
     assert (result.exit_code, path.read_bytes()) == (0, encode(FIXED))
     assert path.stat().st_mode & 0o777 == 0o640 and [*Path().iterdir()] == [path]
-    if encoding != "utf-16":
-        path.write_bytes(encode(TRANSPOSE))
-        subprocess.run([tool("git"), "apply"], input=result.stdout_bytes, check=True)
-        assert path.read_bytes() == encode(FIXED)
+    path.write_bytes(encode(TRANSPOSE))
+    subprocess.run([tool("git"), "apply"], input=result.stdout_bytes, check=True)
+    assert path.read_bytes() == encode(FIXED)
 
 
 def test_without_write_nothing_changes_and_json_has_the_patch():
