@@ -97,7 +97,7 @@ def _wrap_access(access: Access, on_elements: str, on_addresses: str) -> Change:
     node, kind = access.node.bare, access.path.kind
     before, after = f"{on_addresses if kind == 'integer' else on_elements}(", ")"
     if kind == "pointer" and (node.kind, node.operator) == ("pointer_expression", "&"):
-        node = node.operands[0]
+        node = node.operand(0)
     elif kind == "pointer":
         before, after = (f"&{before}*", ")") if is_primary(node) else (f"&{before}*(", "))")
     return [node], partial(wrap, before=before, after=after)
@@ -105,7 +105,7 @@ def _wrap_access(access: Access, on_elements: str, on_addresses: str) -> Change:
 
 def _align(variable: Variable) -> Iterator[Change]:
     """Raise an alignment that is a number. Of several others, the compiler takes the largest."""
-    asked = (x.operands[0] for x in variable.declaration.walk() if x.kind == "alignas_qualifier")
+    asked = (x.operand(0) for x in variable.declaration.walk() if x.kind == "alignas_qualifier")
     number: Node | None = next((x for x in asked if re.fullmatch(r"\d+", x.text)), None)
     if number and int(number.text) < LINE:
         yield [number], lambda span: [Edit(span.file, span.start, span.end, str(LINE))]

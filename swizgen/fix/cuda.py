@@ -70,7 +70,8 @@ class CudaSubject(Subject):
             if Pattern(own, array.start, array.end).excess <= 0:
                 continue
             try:
-                found = [*self._list_parts(array, own)]
+                with self.reader.explain_obstacles():
+                    found = [*self._list_parts(array, own)]
             except InputError as error:
                 found = [Target((array.name,), obstacles=[f"It is left as it is, since {error}"])]
             if is_cute(self.before.kernel) and not any(each.candidates for each in found):

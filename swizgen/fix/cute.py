@@ -116,10 +116,10 @@ def _is_element_address(source: KernelSource, node: Node) -> bool:
         (cast and "&" in cast[0].words) or (node.kind, node.operator) == ("pointer_expression", "&")
     ):
         return False
-    element = (cast[1] if cast else node.operands[0]).bare
+    element = (cast[1] if cast else node.operand(0)).bare
     if element.kind not in ("call_expression", "subscript_expression"):
         return False
-    declarators = [each.declarator for each in source.unit.resolve(element.operands[0])]
+    declarators = [each.declarator for each in source.unit.resolve(element.operand(0))]
     return not (declarators and all(each.pointers or each.dims for each in declarators))
 
 

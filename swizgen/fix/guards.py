@@ -72,10 +72,10 @@ def _pin_casts(part: Part, editor: Editor) -> Iterator[str]:
 def _find_first_use(part: Part, editor: Editor) -> Node:
     """Return a node in the kernel's first statement that reaches the array."""
     body = editor.source.function.node["body"]
-    inside = [each for each in part.uses.reached if each in body] or [body.operands[0]]
+    inside = [each for each in part.uses.reached if each in body] or [body.operand(0)]
     first = min(inside, key=lambda each: each.start)
     earlier = [x for x in body.operands if x.start <= first.start and x.kind == "declaration"]
-    return earlier[-1].operands[0] if earlier else first
+    return earlier[-1].operand(0) if earlier else first
 
 
 def list_launches(editor: Editor) -> list[list[Node]]:

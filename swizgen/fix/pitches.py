@@ -6,6 +6,7 @@ stays inside the row, and each expression that stands for rows grows with them.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from math import inf
 from typing import NamedTuple
 
@@ -41,9 +42,8 @@ class Split:
     names: list[tuple[Variable, Node]] = field(default_factory=list)  # uses that lead to a pitch
 
     def __add__(self, other: "Split") -> "Split":
-        return Split(
-            self.column + other.column, self.pitches + other.pitches, self.names + other.names
-        )
+        pitches, names = self.pitches + other.pitches, self.names + other.names
+        return Split(self.column + other.column, [*dict.fromkeys(pitches)], [*dict.fromkeys(names)])
 
     def repeat(self, times: Range) -> "Split":
         return Split(self.column * times, self.pitches, self.names)
@@ -55,6 +55,7 @@ class PitchFinder:
     def __init__(self, uses: Uses, pitch: int, has_run: Callable[[Node], bool]) -> None:
         self.uses, self.pitch, self.has_run = uses, pitch, has_run
         self.unit, self.integers = uses.types.unit, uses.types.integers
+        self._split = cache(self._split)  # type: ignore[method-assign]
 
     def find(self, region: Region, declared: Type) -> Split:
         """Raise ObstacleError unless the array may be padded."""
@@ -160,10 +161,11 @@ class PitchFinder:
             left, right = (self._split(node[each], frame, unit) for each in ("left", "right"))
             yield left + right.repeat(exactly(1 if node.operator == "+" else -1))
         elif node.kind == "binary_expression" and node.operator == "*":
-            for one in node.operands[::-1]:
+            factors = node["right"], node["left"]
+            for one in factors:
                 if (split := self._split(one, frame, unit)).column == ZERO:
                     yield split
-            for one, other in (node.operands[::-1], node.operands):
+            for one, other in factors, factors[::-1]:
                 if (factor := self.integers.evaluate(other, frame).value or 0) > 0:
                     yield self._split(one, frame, unit * factor)
         elif node.kind in _NAMES and (

@@ -211,6 +211,8 @@ class Follower:
 
     def _move(self, node: Node, path: Path, step: Step, expression: Node | None) -> Path:
         target = _require_type(node, path) if path.kind == "pointer" else Type(1, 1)
+        if not target.bytes:
+            raise ObstacleError(node, "takes its rows to have no length")
         amount = self.integers.evaluate(step.amount, path.frame) if step.amount else ONE
         distance = amount * step.times * exactly(target.bytes)
         if distance == ZERO and step.times != ZERO and not self.unit.is_written_zero(step.amount):

@@ -77,6 +77,7 @@ class Integers:
         self.unit, self.block, self.size_of = unit, block, size_of
         self.unknown = unknown
         self._known: dict[tuple[Node, Frame], Range] = {}
+        self._writes: dict[Variable, list[Node]] = {}
 
     def bind(
         self, parameters: Sequence[Node], given: Sequence[Node], frame: Frame
@@ -128,12 +129,12 @@ class Integers:
                 left, right = (self.evaluate(node[x], frame) for x in ("left", "right"))
                 return left.apply(node.operator, right)
             case "unary_expression" if node.operator in "-~":
-                negated = -self.evaluate(operands[0], frame)
+                negated = -self.evaluate(node.operand(0), frame)
                 return negated if node.operator == "-" else negated + -ONE
             case "conditional_expression" if len(operands) == 3:
                 taken, *branches = (self.evaluate(each, frame) for each in operands)
                 return reduce(or_, branches) if taken.value is None else branches[not taken.value]
-            case "sizeof_expression" if measured := self.size_of(operands[0].bare, frame):
+            case "sizeof_expression" if measured := self.size_of(node.operand(0).bare, frame):
                 return exactly(measured)
             case "call_expression" if words[0] in ("min", "max") and node["arguments"].operands:
                 pick = min if words[0] == "min" else max
@@ -211,7 +212,10 @@ class Integers:
         """Return the expressions that may change a variable."""
         if self.is_constant(variable) and not variable.declarator.pointers:
             return []
-        return [*filter(None, map(self._find_write, self.unit.list_uses(variable)))]
+        if variable not in self._writes:
+            uses = self.unit.list_uses(variable)
+            self._writes[variable] = [*filter(None, map(self._find_write, uses))]
+        return self._writes[variable]
 
     def _find_write(self, use: Node) -> Node | None:
         while outer := _find_same_object(use):
@@ -343,11 +347,10 @@ def strip_conversion(node: Node) -> Node | None:
 
 def _read_literal(text: str) -> Range:
     digits = text.lower().replace("'", "").replace(" ", "").rstrip("ul")
-    if re.fullmatch(r"-?0[0-7]+", digits):
+    if re.fullmatch(r"-?0[0-7]*", digits):
         return exactly(int(digits, 8))
-    return (
-        exactly(int(digits, 0)) if re.fullmatch(r"-?(\d+|0x[\da-f]+|0b[01]+)", digits) else UNKNOWN
-    )
+    is_integer = re.fullmatch(r"-?([1-9]\d{0,19}|0x[\da-f]+|0b[01]+)", digits)
+    return exactly(int(digits, 0)) if is_integer else UNKNOWN
 
 
 def _comes_first(use: Node, write: Node, loops: Sequence[Node]) -> bool:

@@ -47,9 +47,10 @@ def read_call(call: Node, position: int, integers: Integers, frame: Frame) -> Fo
     if not 0 < (size := integers.evaluate(count, frame).high) < inf:
         raise ObstacleError(call, f"gives {name} a size that is not known")
     alignment = size if name == "__pipeline_memcpy_async" else 1
-    if is_aligned:
-        listed = next(x for x in given["function"].walk() if x.kind == "template_argument_list")
-        alignment = integers.evaluate(listed.operands[0], frame).value or 1
+    for each in given["function"].walk() if is_aligned else ():
+        if each.kind == "template_argument_list":
+            alignment = integers.evaluate(each.operand(0), frame).value or 1
+            break
     return Footprint(int(size), int(alignment))
 
 
@@ -64,11 +65,11 @@ def read_asm(operand: Node, integers: Integers, frame: Frame) -> Footprint:
         is_address = not re.search(name, re.sub(rf"\[\s*{name}\s*\]", "", text))
         if is_address and re.match(r"(ld|st)matrix\.", op):
             sizes.append(VECTOR_BYTES)
-        elif is_address and copy:
-            given = operands[int(copy[2])]["value"] if copy[1] else None
-            sizes.append(
-                integers.evaluate(given, frame).value or VECTOR_BYTES if given else int(copy[2])
-            )
+        elif is_address and copy and not copy[1]:
+            sizes.append(int(copy[2]))
+        elif is_address and copy and int(copy[2]) < len(operands):
+            size = integers.evaluate(operands[int(copy[2])]["value"], frame)
+            sizes.append(size.value or VECTOR_BYTES)
         elif is_address and (plain := _PLAIN.fullmatch(op)):
             sizes.append(int(plain[1] or 1) * int(plain[2]) * int(plain[3] or 1) // 8)
         else:

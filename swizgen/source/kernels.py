@@ -33,11 +33,14 @@ class Sources:
     ) -> None:
         self.main, self.includes, self.files = main, includes, {str(main.path): main}
         preprocessor = Preprocessor(defines, self._find_header)
-        for each in headers:
-            if found := self._find_header(str(each), str(main.path)):
-                preprocessor.read(*found)
-        preprocessor.read(str(main.path), main.text)
-        self.unit = TranslationUnit(preprocessor)
+        try:
+            for each in headers:
+                if found := self._find_header(str(each), str(main.path)):
+                    preprocessor.read(*found)
+            preprocessor.read(str(main.path), main.text)
+            self.unit = TranslationUnit(preprocessor)
+        except RecursionError:
+            raise InputError("the source nests too deeply to be followed.") from None
 
     def _find_header(self, name: str, includer: str) -> tuple[str, str] | None:
         for folder in (Path(includer).parent, self.main.path.parent, *self.includes):

@@ -6,21 +6,26 @@ take. An edit needs the place in a macro's body or argument, and must cover thos
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from swizgen.errors import InputError
 from swizgen.expr.evaluate import evaluate_constant
 
 MAX_TOKENS = 500_000
+MAX_SUBSTITUTED = 4 * MAX_TOKENS  # tokens, with those that expand again
 PREDEFINED = "<predefined>"  # stands for the file of a macro that has none
 
 _LEXEME = re.compile(
-    r"""(?P<space>[^\S\n]+|\\[^\S\n]*\n|//(?:\\[^\S\n]*\n|[^\n])*|/\*.*?\*/|\ufeff)
-    |\n|R"(?P<raw>[^(\s"]*)\(.*?\)(?P=raw)"|"(?:\\[^\S\n]*\n|\\.|[^"\\\n])*"
-    |\.?\d(?:[eEpP][+-]|'?[\w.])*|'(?:\\.|[^'\\\n])+'|[\w$]+
+    r"""(?P<space>[^\S\n]+|\\[^\S\n]*\n|//(?:\\[^\S\n]*\n|[^\n])*|/\*.*?(?:\*/|\Z)|\ufeff)
+    |\n
+    |(?:u8|[uUL])?R"(?P<raw>[^(\s"]{0,16})\(.*?(?:\)(?P=raw)"|\Z)  # a raw string
+    |"(?:\\[^\S\n]*\n|\\.|[^"\\\n])*+"  # a string
+    |\.?\d(?:[eEpP][+-]|'?[\w.])*  # a number
+    |'(?:\\.|[^'\\\n])+'  # a character
+    |[\w$]+
     |<<<|>>>|<<=|>>=|\.\.\.|->|\+\+|--|<<|>>|&&|\|\||::|\#\#|[-+*/%&|^<>=!]=|.""",
     re.VERBOSE | re.DOTALL,
 )
@@ -76,7 +81,7 @@ HeaderFinder = Callable[[str, str], tuple[str, str] | None]
 class Preprocessor:
     def __init__(self, defines: Mapping[str, str], find_header: HeaderFinder) -> None:
         self.find_header = find_header
-        self.texts: dict[str, str] = {}
+        self.texts: dict[str, str] = {}  # each line ends in a line feed, and no offset has moved
         self.tokens: list[Token] = []
         self.skipped: list[Skipped] = []
         self.redefined: set[str] = set()  # function-like macros that a skipped branch defines
@@ -85,12 +90,13 @@ class Preprocessor:
         self.conditionals: list[Span] = []  # each from its `#if` to the end of its last branch
         self.macro_words: dict[str, set[str]] = defaultdict(set)  # of each macro's bodies
         self._macros: dict[str, _Macro] = {}
+        self._substituted = 0
         lines = (f"#define {name} {value}\n" for name, value in {**_MASKS, **defines}.items())
         self.read(PREDEFINED, "".join(lines))
 
     def read(self, file: str, text: str) -> None:
         if file not in self.texts:
-            self.texts[file] = text
+            self.texts[file] = re.sub(r"\r(?!\n)", "\n", text)
             self._process(_split_lines(file, text))
 
     def _process(self, lines: Sequence[Line]) -> None:
@@ -234,6 +240,9 @@ class Preprocessor:
             if before == "##" and result and new and result[-1].text != ",":
                 new[0] = Token(result.pop().text + new[0].text, (*outer, Span(PREDEFINED, 0, 0)))
             result += new
+            self._substituted += len(new)
+            if self._substituted > MAX_SUBSTITUTED:
+                raise InputError(f"its macros expand to over {MAX_SUBSTITUTED:,} tokens.")
         return result
 
 
@@ -286,7 +295,7 @@ def _take_arguments(stack: list[Token], macro: _Macro) -> tuple[Token, list[Line
     if not stack or stack[-1].text != "(":
         return None
     parameters, arguments, depth = macro.parameters or [""], [list[Token]()], 1
-    for taken, token in enumerate(_read_backwards(stack), 2):
+    for taken, token in enumerate(islice(reversed(stack), 1, None), 2):
         depth += (token.text == "(") - (token.text == ")")
         if depth == 0:
             del stack[-taken:]
@@ -296,7 +305,3 @@ def _take_arguments(stack: list[Token], macro: _Macro) -> tuple[Token, list[Line
         else:
             arguments[-1].append(token)
     return None
-
-
-def _read_backwards(stack: Sequence[Token]) -> Iterator[Token]:
-    return (stack[at] for at in range(len(stack) - 2, -1, -1))

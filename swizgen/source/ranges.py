@@ -4,6 +4,7 @@ import operator
 from dataclasses import dataclass
 from math import gcd, inf
 
+_LIMIT = 2**128  # no C integer is wider, and a bound that is must not overflow a float
 _EXACT = {"&": operator.and_, "|": operator.or_, "^": operator.xor, "%": operator.mod}
 _COMPARISONS = {
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
@@ -83,11 +84,15 @@ class Range:
 
 
 def exactly(value: int) -> Range:
-    return Range(int(value), int(value), abs(value))
+    return Range(int(value), int(value), abs(value)) if abs(value) < _LIMIT else UNKNOWN
 
 
 def _make(low: float, high: float, multiple: int) -> Range:
-    return exactly(int(low)) if low == high else Range(low, high, multiple)
+    if low == high:
+        return exactly(int(low))
+    low = min(low, _LIMIT) if low > -_LIMIT else -inf
+    high = max(high, -_LIMIT) if high < _LIMIT else inf
+    return Range(low, high, multiple if multiple < _LIMIT else gcd(multiple, _LIMIT))
 
 
 UNKNOWN, ZERO, ONE = Range(), exactly(0), exactly(1)

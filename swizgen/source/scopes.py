@@ -113,6 +113,7 @@ class TranslationUnit(SyntaxTree):
         self.mentions: dict[str, list[Node]] = defaultdict(list)
         self.variables: dict[str, list[Variable]] = defaultdict(list)
         self.declared: dict[Node, Variable] = {}  # by the node of its name
+        self._scoped: dict[tuple[Node, str], list[Variable]] = defaultdict(list)
         self.functions: dict[Node, Function] = {}
         self.calls: dict[str, list[Node]] = defaultdict(list)
         for node in self.root.walk():
@@ -128,6 +129,7 @@ class TranslationUnit(SyntaxTree):
             self.functions[node] = Function(node, _name_function(node))
         for variable in _declare(node):
             self.variables[variable.name.text].append(variable)
+            self._scoped[variable.scope, variable.name.text].append(variable)
             self.declared[variable.name] = variable
 
     def resolve(self, name: Node) -> list[Variable]:
@@ -145,10 +147,8 @@ class TranslationUnit(SyntaxTree):
                 return [each for each in outer if each.namespaces[-1:] == owner] or outer
         for scope in name.ancestors(*_SCOPES):
             is_class = scope.kind == "field_declaration_list"
-            own = [
-                x for x in named if x.scope is scope and (is_class or x.name.start <= name.start)
-            ]
-            if own:
+            declared = self._scoped.get((scope, name.text), ())
+            if own := [x for x in declared if is_class or x.name.start <= name.start]:
                 return own
         return [each for each in named if each.scope.kind in _NAMESPACES]
 

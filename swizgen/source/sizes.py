@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import cache
 from math import prod
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ class Type(NamedTuple):
     pitch: Bound | None = None  # what writes its last dimension
     members: tuple[tuple[str, Member], ...] = ()
     record: Node | None = None  # the struct or the union that defines it
+    has_array_member: bool = False  # at any depth
 
     @property
     def bytes(self) -> int:
@@ -45,7 +47,7 @@ class Type(NamedTuple):
 
     @property
     def holds_arrays(self) -> bool:
-        return bool(self.dims) or any(each.type.holds_arrays for _, each in self.members)
+        return bool(self.dims) or self.has_array_member
 
 
 class Types:
@@ -56,6 +58,7 @@ class Types:
     ) -> None:
         self.unit, self.integers = unit, Integers(unit, block, self._size_of, unknown)
         self._sizes = Integers(unit, block, self._size_of)  # for which every constant is known
+        self._lay_out = cache(self._lay_out)  # type: ignore[method-assign]
 
     def _size_of(self, node: Node, frame: Frame) -> int | None:
         is_pointer = (
@@ -149,7 +152,9 @@ class Types:
                 end, alignment = max(end, offset + inner.bytes), alignment and max(alignment, own)
         if not (end and alignment):
             return None
-        return Type(round_up(end, alignment), alignment, record, (), None, tuple(members), record)
+        has_arrays = any(each.type.holds_arrays for _, each in members)
+        size = round_up(end, alignment)
+        return Type(size, alignment, record, (), None, tuple(members), record, has_arrays)
 
     def _read_member(self, variable: Variable, frame: Frame) -> Type | None:
         declarator = variable.declarator
@@ -160,7 +165,7 @@ class Types:
     def _read_alignas(self, node: Node, frame: Frame) -> int:
         """Return 1 if there is none, and 0 if it is not understood."""
         own = (x for each in node.children if each.role is None for x in each.walk())
-        asked = [x.operands[0] for x in own if x.kind == "alignas_qualifier"]
+        asked = [x.operand(0) for x in own if x.kind == "alignas_qualifier"]
         values = [self._sizes.evaluate(each, frame).value or 0 for each in asked]
         return max([1, *values]) if all(values) else 0
 

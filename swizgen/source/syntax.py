@@ -48,6 +48,12 @@ class Node:
     def operands(self) -> list["Node"]:
         return [each for each in self.children if each.is_named]
 
+    def operand(self, index: int) -> "Node":
+        """Return one operand. Code that only other builds compile may be malformed, and lack it."""
+        if index < len(operands := self.operands):
+            return operands[index]
+        raise ObstacleError(self, "could not be parsed")
+
     @property
     def operator(self) -> str:
         return found.text if (found := self.get("operator")) else ""
@@ -84,7 +90,7 @@ class Node:
             return self["type"], self["value"]
         function = self.get("function")
         if function and function.kind == "template_function" and function.words[0] in CASTS:
-            return function["arguments"].operands[0], self["arguments"].operands[0]
+            return function["arguments"].operand(0), self["arguments"].operand(0)
         return None
 
 
@@ -160,8 +166,7 @@ class SyntaxTree:
         return bool(node and self.quote(node.bare) == "0" and self.list_places(node.bare))
 
     def find_line(self, span: Span) -> SourceLine:
-        before = self.texts[span.file][: span.start]
-        return SourceLine(span.file, len(re.findall("\r\n?|\n", before)) + 1)
+        return SourceLine(span.file, self.texts[span.file].count("\n", 0, span.start) + 1)
 
     def locate(self, node: Node) -> SourceLine:
         return self.find_line(self.tokens[min(node.start, len(self.tokens) - 1)].path[0])
