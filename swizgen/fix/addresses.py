@@ -14,7 +14,7 @@ from swizgen.arithmetic import Array, ceil_log2, is_power_of_two, round_up
 from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Var, substitute
 from swizgen.fix.candidates import Candidate, Edit, Pattern
-from swizgen.fix.editing import Change, Editor, is_primary, wrap
+from swizgen.fix.editing import Change, Editor, is_primary, overwrite, wrap
 from swizgen.fix.xor import XorMap, apply_terms, find_maps
 from swizgen.source.scopes import Variable
 from swizgen.source.syntax import Node, ObstacleError
@@ -89,14 +89,13 @@ def _write(part: Part, accesses: list[Access], xor: XorMap, editor: Editor) -> I
         [] if is_fixed or part.array.dims is None else [f"sizeof({noun}) % {xor.map.block} == 0"]
     )
     if tests := [*tests, *filter(None, [editor.pin_element(variable, declared)])]:
-        message = f"the swizzle of {noun} needs this"
-        yield editor.assert_after(variable.name, " && ".join(tests), message)
+        yield editor.assert_after(variable.name, " && ".join(tests), f"swizzle of {noun}")
 
 
 def _wrap_access(access: Access, on_elements: str, on_addresses: str) -> Change:
     node, kind = access.node.bare, access.path.kind
     before, after = f"{on_addresses if kind == 'integer' else on_elements}(", ")"
-    if kind == "pointer" and (node.kind, node.operator) == ("pointer_expression", "&"):
+    if kind == "pointer" and node.is_address_of:
         node = node.operand(0)
     elif kind == "pointer":
         before, after = (f"&{before}*", ")") if is_primary(node) else (f"&{before}*(", "))")
@@ -104,11 +103,11 @@ def _wrap_access(access: Access, on_elements: str, on_addresses: str) -> Change:
 
 
 def _align(variable: Variable) -> Iterator[Change]:
-    """Raise an alignment that is a number. Of several others, the compiler takes the largest."""
+    """Align a variable to a line: raise its number, or add one, as the largest of several wins."""
     asked = (x.operand(0) for x in variable.declaration.walk() if x.kind == "alignas_qualifier")
     number: Node | None = next((x for x in asked if re.fullmatch(r"\d+", x.text)), None)
     if number and int(number.text) < LINE:
-        yield [number], lambda span: [Edit(span.file, span.start, span.end, str(LINE))]
+        yield [number], partial(overwrite, text=str(LINE))
     elif not number:
         shared = next(each for each in variable.declaration.walk() if each.text == "__shared__")
         yield [shared], partial(wrap, before="", after=f" __align__({LINE})")

@@ -1,6 +1,6 @@
 """A candidate is an edit that may remove an array's conflicts, and has yet to be measured."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -11,7 +11,9 @@ from swizgen.arch import INACTIVE, VECTOR_BYTES, WARP, WORD
 from swizgen.arithmetic import Array
 from swizgen.banks.model import INSTRUCTIONS
 from swizgen.banks.requests import Requests, concatenate
+from swizgen.trace.arrays import SharedArray
 from swizgen.trace.counting import AccessGroup
+from swizgen.trace.tracing import Run
 
 NO_GAIN = "none was found that would save a wavefront."
 
@@ -19,6 +21,8 @@ Relocation = Callable[[Array], Array]  # from byte offsets in one layout to thos
 
 
 class Edit(NamedTuple):
+    """An edit replaces the characters of a file from `start` up to `end`."""
+
     file: str
     start: int
     end: int
@@ -35,6 +39,10 @@ class Candidate:
     arguments: Mapping[str, str] = field(default_factory=dict)  # to pass in place of those given
     notes: tuple[str, ...] = ()
     block: int = 1  # a swizzle permutes each aligned block of so many bytes
+
+
+def merge_arguments(candidates: Iterable[Candidate]) -> dict[str, str]:
+    return {name: value for each in candidates for name, value in each.arguments.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +99,7 @@ class Pattern:
 
     @property
     def indivisible(self) -> int:
-        """The compiler can split a load or a store, but no other access."""
+        """This is the bytes of the widest access that, unlike a load or store, cannot be split."""
         others = (x.bytes for x in self.requests if x.instruction.name not in ("ld", "st"))
         return max(others, default=1)
 
@@ -107,8 +115,17 @@ class Pattern:
         )
 
 
+def list_conflicting(run: Run) -> Iterator[tuple[SharedArray, list[AccessGroup], Pattern]]:
+    """Yield each array whose conflicts another layout may lessen, with its accesses."""
+    groups = run.log.list_groups()
+    for array in run.log.arrays:
+        own = [each for each in groups if array in each.arrays]
+        if (pattern := Pattern(own, array.start, array.end)).excess > 0:
+            yield array, own, pattern
+
+
 def _unpack_matrices(requests: Requests) -> Requests:
-    """Four lanes share each of a matrix's eight rows, and take a word each."""
+    """Return matrix accesses as plain ones: four lanes share each row, and take a word each."""
     rows = requests.indices[:, : requests.instruction.lanes]
     words = (rows[:, :, None] + np.arange(0, VECTOR_BYTES, WORD)).reshape(-1, WARP)
     copies = requests.select(np.arange(len(rows)).repeat(len(words) // len(rows)))

@@ -3,20 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from math import inf
 from pathlib import Path
 
 from swizgen.arch import LINE
 from swizgen.arithmetic import round_up
 from swizgen.errors import InputError
 from swizgen.fix.addresses import propose_address_swizzles
-from swizgen.fix.candidates import NO_GAIN, Candidate, Pattern, Target
+from swizgen.fix.candidates import NO_GAIN, Candidate, Pattern, Target, list_conflicting
 from swizgen.fix.cute import is_cute, list_cute_targets
 from swizgen.fix.editing import Editor
-from swizgen.fix.guards import guard_swizzle, list_launches, note_padding
-from swizgen.fix.occupancy import find_dynamic_bytes, find_spare_bytes
+from swizgen.fix.guards import guard_swizzle, has_launch_size, list_launches, note_padding
 from swizgen.fix.paddings import Growth, Padder, propose_padded_swizzles
-from swizgen.fix.subjects import Subject, mirror
+from swizgen.fix.subjects import Subject, find_dynamic_bytes, find_spare_bytes, mirror
 from swizgen.fix.swizzles import propose_swizzles
 from swizgen.source.files import SourceFile
 from swizgen.source.syntax import ObstacleError
@@ -64,14 +62,11 @@ class CudaSubject(Subject):
         )
 
     def list_targets(self) -> list[Target]:
-        groups, targets, has_tensors = self.before.log.list_groups(), list[Target](), False
-        for array in self.before.log.arrays:
-            own = [each for each in groups if array in each.arrays]
-            if Pattern(own, array.start, array.end).excess <= 0:
-                continue
+        targets, has_tensors = list[Target](), False
+        for array, groups, _ in list_conflicting(self.before):
             try:
                 with self.reader.explain_obstacles():
-                    found = [*self._list_parts(array, own)]
+                    found = [*self._list_parts(array, groups)]
             except InputError as error:
                 found = [Target((array.name,), obstacles=[f"It is left as it is, since {error}"])]
             if is_cute(self.before.kernel) and not any(each.candidates for each in found):
@@ -102,8 +97,11 @@ class CudaSubject(Subject):
                 except InputError as error:
                     reasons.setdefault(str(error), []).append(noun)
             where = "" if part.name == array.name else f" for {part.name}"
-            said = [f"There is no {' or '.join(x)}{where}, since {y}" for y, x in reasons.items()]
-            yield Target((array.name,), candidates, said + self._explain_chunk(part))
+            obstacles = [
+                f"There is no {' or '.join(nouns)}{where}, since {reason}"
+                for reason, nouns in reasons.items()
+            ]
+            yield Target((array.name,), candidates, obstacles + self._explain_chunk(part))
 
     def _explain_chunk(self, part: Part) -> list[str]:
         """Name the access that no layout may split, which is often why conflicts remain."""
@@ -116,7 +114,7 @@ class CudaSubject(Subject):
         return []
 
     def _find_size(self, part: Part, editor: Editor) -> int:
-        if part.array.dims is None and part.region.size == inf:
+        if has_launch_size(part):
             size = find_dynamic_bytes(self.before) - (part.start - part.array.start)
             # The patch rounds up the launches that are in the file.
             return round_up(size, LINE) if list_launches(editor) else size
@@ -146,9 +144,8 @@ class CudaSubject(Subject):
         found = padder.propose()
         with suppress(InputError, ObstacleError):  # the swizzle by itself has said why
             subscripts = self.reader.find_subscripts(part)
-            if swizzled := [
-                x for x in propose_padded_swizzles(padder, subscripts) if x.predicted > 0
-            ]:
+            proposed = propose_padded_swizzles(padder, subscripts)
+            if swizzled := [each for each in proposed if each.predicted > 0]:
                 needs = find_conditions(self.reader, part, groups, check_subscripts(subscripts))
                 found += [guard_swizzle(each, part, needs, editor) for each in swizzled]
 

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from swizgen.errors import InputError
 from swizgen.fix.candidates import Candidate, Edit, Target
-from swizgen.fix.editing import Editor
+from swizgen.fix.editing import Editor, overwrite
 from swizgen.fix.library_swizzles import rank_cute_swizzles, require_all_ran, require_plain_accesses
 from swizgen.layout.gf2 import Swizzle
 from swizgen.source.kernels import KernelSource
@@ -41,11 +42,10 @@ def list_cute_targets(run: Run, reader: SourceReader) -> list[Target]:
 
 
 def _list_swizzles(source: KernelSource, symbol: str) -> dict[Swizzle, list[list[Node]]]:
-    """Equal ones change together, since a writer and a reader may each spell one out."""
+    """Return where each swizzle's parameters are written. A writer and a reader may each do so."""
     found, mentions = defaultdict(list), source.unit.mentions
-    for listed in filter(
-        None, (x.parent and x.parent.get("arguments") for x in mentions["Swizzle"])
-    ):
+    lists = (x.parent and x.parent.get("arguments") for x in mentions["Swizzle"])
+    for listed in filter(None, lists):
         numbers = [source.types.integers.evaluate(x, source.frame).value for x in listed.operands]
         function = source.unit.find_function(listed)
         mangled = "SwizzleI" + "".join(f"Li{each}E" for each in numbers)
@@ -81,7 +81,7 @@ def _replace(editor: Editor, node: Node, number: int) -> list[Edit]:
             raise ObstacleError(node, "takes its swizzle from -D, and not from a file")
         editor.require_editable(span.file, node)
         return [Edit(*span, str(number))]
-    return editor.apply([([node], lambda x: [Edit(x.file, x.start, x.end, str(number))])])
+    return editor.apply([([node], partial(overwrite, text=str(number)))])
 
 
 def _require_only_tensors(source: KernelSource) -> None:
@@ -111,13 +111,8 @@ def _require_only_tensors(source: KernelSource) -> None:
 
 
 def _is_element_address(source: KernelSource, node: Node) -> bool:
-    cast = node.split_cast()
-    if not (
-        (cast and "&" in cast[0].words) or (node.kind, node.operator) == ("pointer_expression", "&")
-    ):
-        return False
-    element = (cast[1] if cast else node.operand(0)).bare
-    if element.kind not in ("call_expression", "subscript_expression"):
+    element = node.aliased and node.aliased.bare
+    if not element or element.kind not in ("call_expression", "subscript_expression"):
         return False
     declarators = [each.declarator for each in source.unit.resolve(element.operand(0))]
     return not (declarators and all(each.pointers or each.dims for each in declarators))

@@ -11,7 +11,7 @@ from pathlib import Path
 from swizgen.fix.candidates import Edit
 from swizgen.source.kernels import KernelSource
 from swizgen.source.preprocessor import PREDEFINED, Span
-from swizgen.source.scopes import Variable
+from swizgen.source.scopes import NAMESPACES, Variable
 from swizgen.source.sizes import Type
 from swizgen.source.syntax import Node, ObstacleError
 
@@ -20,9 +20,14 @@ _FOREIGN = re.compile(r"(?i)(third|3rd)[-_]?party|extern(al)?|vendor(ed)?|_?deps
 _SUFFIXES = ".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".inl"
 _MAX_SEARCHED, _MAX_WALKED = 5000, 100_000  # source files and all files, in search of includers
 _COMMENT = re.compile(r"(?s)/\*.*?\*/|//[^\r\n]*")
+_BLANK_OR_DIRECTIVE = re.compile(r"(?m)^[^\S\n]*(#(.*\\\r?\n)*.*)?\n")
 _PRIMARY = (
     *("identifier", "qualified_identifier", "number_literal", "parenthesized_expression"),
     *("field_expression", "call_expression", "subscript_expression"),
+)
+_STATEMENTS = (
+    *("declaration", "field_declaration", "expression_statement"),
+    *("type_definition", "alias_declaration"),
 )
 _WIDTH = 100
 
@@ -51,19 +56,23 @@ def wrap(span: Span, before: str, after: str) -> list[Edit]:
     return [each for each in edits if each.text]
 
 
+def overwrite(span: Span, text: str) -> list[Edit]:
+    return [Edit(*span, text)]
+
+
 def is_primary(node: Node) -> bool:
     return node.kind in _PRIMARY
 
 
 class Editor:
-    """Its methods raise ObstacleError where an edit would also change something else."""
+    """An editor writes edits, and raises ObstacleError if one would also change something else."""
 
     def __init__(self, source: KernelSource) -> None:
         self.source, self.unit, self.main = source, source.unit, source.sources.main.path
         self.project = find_project(self.main)
 
     def apply(self, changes: Sequence[Change]) -> list[Edit]:
-        """Edit each in the outermost macro whose every expansion wants the same edit."""
+        """Make each change in the outermost macro whose every expansion wants the same edit."""
         options, wanted = [[*self._list_options(*each)] for each in changes], defaultdict(set)
         for context, span, edits in (each for own in options for each in own):
             wanted[span, edits].add(context)
@@ -87,6 +96,7 @@ class Editor:
     def _list_options(
         self, nodes: Sequence[Node], edit: Callable[..., Sequence[Edit]]
     ) -> Iterator[tuple[tuple[Span, ...], Span, tuple[Edit, ...]]]:
+        """Yield each context in which all the nodes are written, with the edits to make there."""
         places = [dict(self.unit.list_places(each)) for each in nodes]
         by_text = [
             {(x[:-1], x[-1:] and x[-1].file): span for x, span in each.items()} for each in places
@@ -101,7 +111,7 @@ class Editor:
                 yield context, span, tuple(edit(span, *others))
 
     def require_editable(self, file: str, node: Node, names: Collection[str] = ()) -> None:
-        """The edit changes the node's function, or else what `names` stand for."""
+        """Raise ObstacleError unless `names`, or with none the node's function, may change."""
         path = Path(file)
         if path != self.main and (file == PREDEFINED or not self._is_in_project(path)):
             raise ObstacleError(
@@ -124,7 +134,7 @@ class Editor:
         return not any(_FOREIGN.fullmatch(x.name) or (x / ".git").exists() for x in folders)
 
     def _list_includers(self, header: Path) -> list[tuple[Path, str]]:
-        """Return the other files that may include it, directly or not."""
+        """Return the other files that may include a header, directly or not, with their text."""
         if self._other_files is None:
             if header == self.main and header.suffix == ".cu":  # which is seldom included
                 return []
@@ -154,6 +164,7 @@ class Editor:
         return [(each, each.read_text("latin-1")) for each in others if each.is_file()]
 
     def choose_name(self, stem: str) -> str:
+        """Return a name that neither this source nor a file that includes it has."""
         names = (f"{stem}{k}" if k > 1 else stem for k in count(1))
         includers = self._list_includers(self.main) if self._other_files else []
         texts = [*self.unit.texts.values(), *(text for _, text in includers)]
@@ -164,31 +175,26 @@ class Editor:
         return text if is_primary(node) else f"({text})"
 
     def is_literal(self, node: Node) -> bool:
-        """Return whether it is only numbers as it is written, so that no constant can change it."""
+        """Return whether a node is written in numbers, so that no constant can change it."""
         tokens = self.unit.tokens[node.start : node.end]
         return all(len(each.path) == 1 and not each.text.isidentifier() for each in tokens)
 
     def pin_element(self, variable: Variable, declared: Type) -> str | None:
-        """Return a condition on its elements' size, if a template or a name gives their type."""
+        """Return a condition on an array's element size, if a template or a name gives the type."""
         specifier = variable.declaration["type"]
         is_named = self.unit.resolve(specifier) or len(self.unit.tokens[specifier.start].path) > 1
         return f"sizeof({self.unit.quote(specifier)}) == {declared.size}" if is_named else None
 
-    def assert_after(self, node: Node, condition: str, message: str) -> Edit:
-        return self._add_after(node, f'static_assert({condition}, "{message}");')
+    def assert_after(self, node: Node, condition: str, subject: str) -> Edit:
+        """Assert what `subject`, such as `swizzle of tile`, needs."""
+        return self._add_after(node, f'static_assert({condition}, "the {subject} needs this");')
 
     def comment_after(self, node: Node, sentence: str) -> Edit:
         return self._add_after(node, f"/* {sentence} */")
 
     def _add_after(self, node: Node, line: str) -> Edit:
         """Add a line after the declaration that a node is in."""
-        statement = node.enclosing(
-            "declaration",
-            "field_declaration",
-            "expression_statement",
-            "type_definition",
-            "alias_declaration",
-        )
+        statement = node.enclosing(*_STATEMENTS)
         if not statement:
             raise ObstacleError(node, "gives its size where that cannot be asserted")
         first, last = (self.unit.tokens[k].path[0] for k in (statement.start, statement.end - 1))
@@ -204,13 +210,26 @@ class Editor:
         self, users: Sequence[Node], comment: str, head: str, body: Sequence[str]
     ) -> Edit:
         """Define a device function ahead of its first caller, and of that one's comment."""
+        span, at = self._find_insertion(users)
+        margin = self._find_indent(span)
+        lines = [
+            *(f"// {x}" for x in comment.split("\n")),
+            *self._format_function(head, body, margin),
+        ]
+        added = "".join(f"{margin}{each}\n" for each in lines)
+        before = self.unit.texts[span.file][:at].removeprefix("\ufeff")
+        newlines = before[len(before.rstrip()) :].count("\n")
+        lead = "\n" * max(2 - newlines, 0) if before.strip() else ""  # to leave a blank line
+        return Edit(span.file, at, at, f"{lead}{added}\n")
+
+    def _find_insertion(self, users: Sequence[Node]) -> tuple[Span, int]:
+        """Return the start of the definition that a function must precede, and where it goes."""
         first = min(users, key=lambda each: each.start)
-        outer = [
+        top = next(
             x
             for x in first.ancestors()
-            if x.parent and x.parent.kind in ("translation_unit", "declaration_list")
-        ]
-        top = next(x for x in outer if x.parent and all(each in x.parent for each in users))
+            if x.parent and x.parent.kind in NAMESPACES and all(each in x.parent for each in users)
+        )
         span = self.unit.tokens[top.start].path[0]
         self.require_editable(span.file, self.source.function.node)
         for file, start, end in self.unit.source.conditionals:  # from the outermost in
@@ -219,37 +238,31 @@ class Editor:
             if file == span.file and start <= span.start < end and not has_all:
                 span = span._replace(start=start)
                 break
-        text, margin = self.unit.texts[span.file], self._find_indent(span)
+        text = self.unit.texts[span.file]
         earlier = (x.path[0] for x in reversed(self.unit.tokens[: top.start]))
-        gap = next(
-            (x.end for x in earlier if x.file == span.file and x.end <= span.start),
-            int(text.startswith("\ufeff")),
-        )
+        ends = (x.end for x in earlier if x.file == span.file and x.end <= span.start)
+        gap = next(ends, int(text.startswith("\ufeff")))
+        # It goes after the last blank line or directive; or else after the line of the last token.
         masked = _COMMENT.sub(lambda found: "/" * len(found[0]), text[gap : span.start])
-        breaks = [*re.finditer(r"(?m)^[^\S\n]*(#(.*\\\r?\n)*.*)?\n", masked)] or [
-            *re.finditer("\n", masked)
-        ][: bool(gap)]
-        at = gap + (breaks[-1].end() if breaks else 0)
-        braces = self.source.function.node["body"]
-        brace, statement = (self.unit.tokens[braces.start + k].path[0] for k in (0, 1))
+        if breaks := [*_BLANK_OR_DIRECTIVE.finditer(masked)]:
+            return span, gap + breaks[-1].end()
+        return span, gap + masked.find("\n") + 1 if gap else 0
+
+    def _format_function(self, head: str, body: Sequence[str], margin: str) -> list[str]:
+        """Return a function's lines, with the kernel's own indent and style of braces."""
+        start = self.source.function.node["body"].start
+        brace, statement = (self.unit.tokens[start + k].path[0] for k in (0, 1))
         indent = self._find_indent(statement).removeprefix(margin) or "  "
-        is_allman = not self.unit.texts[brace.file][: brace.start].rpartition("\n")[2].strip()
-        lines = [f"{head} {{ {body[0]} }}"]
-        if len(body) > 1 or len(margin + lines[0]) > _WIDTH or is_allman:
-            lines = [
-                *([head, "{"] if is_allman else [f"{head} {{"]),
-                *(indent + x for x in body),
-                "}",
-            ]
-        added = "".join(
-            f"{margin}{each}\n" for each in (*(f"// {x}" for x in comment.split("\n")), *lines)
-        )
-        before = text[:at].removeprefix("\ufeff")
-        lead = (
-            "\n" * max(2 - before[len(before.rstrip()) :].count("\n"), 0) if before.strip() else ""
-        )
-        return Edit(span.file, at, at, f"{lead}{added}\n")
+        is_allman = not self._read_line_start(brace).strip()
+        short = f"{head} {{ {body[0]} }}"
+        if len(body) == 1 and len(margin + short) <= _WIDTH and not is_allman:
+            return [short]
+        opening = [head, "{"] if is_allman else [f"{head} {{"]
+        return [*opening, *(indent + each for each in body), "}"]
 
     def _find_indent(self, span: Span) -> str:
-        line = re.split("[\r\n]", self.unit.texts[span.file][: span.start])[-1]
+        line = self._read_line_start(span)
         return line[: len(line) - len(line.lstrip(" \t"))]
+
+    def _read_line_start(self, span: Span) -> str:
+        return self.unit.texts[span.file][: span.start].rpartition("\n")[2]

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import inf
 
-from swizgen.fix.candidates import Pattern, Target
+from swizgen.fix.candidates import Pattern, Target, merge_arguments
 from swizgen.fix.gpu_jobs import compare_on_gpu
-from swizgen.fix.occupancy import count_blocks, count_shared_bytes
 from swizgen.fix.report import Fix, FixedArray, Resources
 from swizgen.fix.search import Progress, Search
-from swizgen.fix.subjects import Subject
+from swizgen.fix.subjects import Subject, count_blocks_per_sm, count_shared_bytes
 from swizgen.fix.trials import Trial, list_changed_kernels
 from swizgen.text import format_first
 from swizgen.trace.counting import MAX_KEPT_REQUESTS
@@ -47,7 +46,7 @@ def fix_subject(subject: Subject, write: bool, gpu: bool, progress: Progress) ->
         _report(before, best, obstacles, [*_note_scope(before, best)]),
         patch=patch.diff,
         patch_bytes=patch.encode(),
-        arguments={name: x for each in best.choice.values() for name, x in each.arguments.items()},
+        arguments=merge_arguments(best.choice.values()),
         gpu=check,
         files=tuple(each.path for each in patch.texts),
         written=write and bool(patch.texts),
@@ -104,15 +103,17 @@ def _report_array(
     applied = [x for x in own if x in best.choice and (is_moved or len(x.arrays) == 1)]
     groups = [x for x in before.log.list_groups() if [y.name for y in x.arrays] == [array.name]]
     pattern = Pattern(groups, 0, inf)
-    unavoidable, said = pattern.least - pattern.ideal, list[str]()
+    unavoidable, sentences = pattern.least - pattern.ideal, list[str]()
     if after.wavefronts > ideal + unavoidable:
-        said += (sentence for each in own for sentence in obstacles[each])
+        sentences += (sentence for each in own for sentence in obstacles[each])
     if unavoidable:
-        said.append(f"The sources of cp.async take {unavoidable} wavefronts more, in any layout.")
+        sentences.append(
+            f"The sources of cp.async take {unavoidable} wavefronts more, in any layout."
+        )
     counts = array.wavefronts, after.wavefronts, ideal, unavoidable
     changes = tuple(best.choice[each].layout for each in applied)
-    return FixedArray(array.name, *counts, changes, tuple(dict.fromkeys(said)))
+    return FixedArray(array.name, *counts, changes, tuple(dict.fromkeys(sentences)))
 
 
 def _measure(run: Run) -> Resources:
-    return Resources(count_shared_bytes(run), run.kernel.entry.registers, count_blocks(run))
+    return Resources(count_shared_bytes(run), run.kernel.entry.registers, count_blocks_per_sm(run))

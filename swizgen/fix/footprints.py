@@ -17,7 +17,7 @@ from swizgen.trace.counting import CountingLog
 MAX_BYTES = 2**28  # of different addresses, for one block
 
 _THREAD = 2**24  # a thread's number is above the bits of an address
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci hashing
 
 
 class _BlockAccess(NamedTuple):
@@ -42,11 +42,11 @@ class FootprintLog(CountingLog):
 
     def observe(self, instr: Instruction, addresses: Array, barriers: Array) -> None:
         access, passed = self.accesses[instr], barriers[addresses != INACTIVE]
-        is_level = not len(passed) or passed.min() == passed.max()
-        for number in passed[:1] if is_level else np.unique(passed):
+        is_uniform = not len(passed) or passed.min() == passed.max()
+        for number in passed[:1] if is_uniform else np.unique(passed):
             own = (
                 addresses
-                if is_level
+                if is_uniform
                 else np.where(barriers == number, addresses, INACTIVE).astype(np.int32)
             )
             made = _BlockAccess(not access.op.startswith("ld"), access.bytes, own.tobytes())
@@ -58,13 +58,16 @@ class FootprintLog(CountingLog):
 
 
 class Comparison:
-    """A lane of ldmatrix names other lanes' data, so if that comes or goes, warps are compared."""
+    """This compares what each thread accesses before a patch and after it.
+
+    A lane of ldmatrix names other lanes' data, so if that comes or goes, warps are compared.
+    """
 
     def __init__(self, before: FootprintLog, after: FootprintLog) -> None:
         logs = before, after
         ran = [[log.accesses[each] for each in log.executed] for log in logs]
         old, new = ({x.op for x in each if x.model and x.model.matrix} for each in ran)
-        self.together = 1 if old == new else WARP
+        self.group_size = 1 if old == new else WARP
         self.unit = min(WORD, *(x.bytes for each in ran for x in each))
         numbers = sorted(before.intervals.keys() | after.intervals.keys())
         self.pairs = [[tuple(log.intervals[number]) for log in logs] for number in numbers]
@@ -75,7 +78,7 @@ class Comparison:
             rows = np.array(
                 [np.frombuffer(x.addresses, np.int32) for x in interval if x[:2] == (writes, size)]
             )
-            tagged = rows + np.arange(rows.shape[1]) // self.together * _THREAD
+            tagged = rows + np.arange(rows.shape[1]) // self.group_size * _THREAD
             yield np.unique(tagged[rows != INACTIVE])[:, None] + np.arange(0, size, self.unit)
 
     def has_same_elements(self, relocate: Callable[[Array], Array]) -> bool:
@@ -101,7 +104,7 @@ class Comparison:
                     return False
         return True
 
-    def has_same_flow(self) -> bool:
+    def has_same_dataflow(self) -> bool:
         """Compare who writes each value and who then reads it, for when the map is not known."""
         old, new = (self._list_values([pair[k] for pair in self.pairs]) for k in (0, 1))
         return np.array_equal(old, new)

@@ -2,9 +2,8 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -30,6 +29,15 @@ _MAX_WINDOWS = 16
 Parameters = tuple[int, ...]  # vec, per_phase and max_phase
 
 
+class _Site(NamedTuple):
+    """A site is a layout that is written in numbers, in the file or in an argument."""
+
+    parameters: Parameters
+    nodes: list[ast.expr]  # of those parameters
+    order: str
+    argument: str | None  # its name, or None in the file
+
+
 class _Buffer(NamedTuple):
     parameters: Parameters
     element_bytes: int
@@ -52,9 +60,9 @@ def list_gluon_candidates(
     if "memdesc_reinterpret" in ttgir or (source and "reinterpret(" in source.file.text):
         raise InputError("the kernel reinterprets shared memory, which exposes its layout.")
     buffers, found = [*_list_buffers(ttgir)], []
-    for parameters, apply in (*_list_arguments(args), *(_list_literals(source) if source else ())):
-        own = dict.fromkeys(each for each in buffers if each.parameters == parameters)
-        found += [[apply(*x) for buffer in own for x in _rank(run, buffer)]] if own else []
+    for site in _list_sites(source, args):
+        if own := dict.fromkeys(each for each in buffers if each.parameters == site.parameters):
+            found.append([_propose(source, site, *x) for buffer in own for x in _rank(run, buffer)])
     if not found:
         raise InputError(
             f"it has no {SWIZZLED} that is written in numbers or given as an argument. "
@@ -73,7 +81,7 @@ def _list_buffers(ttgir: str) -> Iterator[_Buffer]:
 
 
 def _rank(run: Run, buffer: _Buffer) -> Iterator[tuple[Parameters, int]]:
-    """The IR does not say where a buffer is, so each place of its size is a pattern."""
+    """Rank new parameters for a buffer. The IR does not say where it is, so try each place."""
     groups, start = run.log.list_groups(), run.kernel.entry.shared.stop
     starts = range(start, start + (run.launch.geometry.shared_bytes or 1), buffer.bytes)
     patterns = [
@@ -89,39 +97,24 @@ def _rank(run: Run, buffer: _Buffer) -> Iterator[tuple[Parameters, int]]:
     return rank_options(buffer.to_swizzle(*buffer.parameters), options, patterns)
 
 
-Site = tuple[Parameters, Callable[[Parameters, int], Candidate]]
-
-
-def _describe(new: Parameters, saved: int, order: str) -> Candidate:
-    return Candidate("layout", f"{SWIZZLED}({', '.join(map(str, new))}, {order})", saved, (), None)
-
-
-def _list_literals(source: PythonSource) -> Iterator[Site]:
-    for given in source.list_calls(SWIZZLED, _PARAMETERS):
-        nodes = [given.get(name) for name in _PARAMETERS.split()[:3]]
-        if (numbers := read_integers(nodes)) and "order" in given:
-
-            def apply(new: Parameters, saved: int, given: dict[str, ast.expr] = given) -> Candidate:
-                edits = source.replace_numbers([given[x] for x in _PARAMETERS.split()[:3]], new)
-                return replace(_describe(new, saved, ast.unparse(given["order"])), edits=edits)
-
-            yield tuple(numbers), apply
-
-
-def _list_arguments(args: Mapping[str, object]) -> Iterator[Site]:
+def _list_sites(source: PythonSource | None, args: Mapping[str, object]) -> Iterator[_Site]:
+    calls: list[tuple[dict[str, ast.expr], str | None]] = []
     for name, value in args.items():
         text = (value if isinstance(value, str) else repr(value)).strip()
         with suppress(SyntaxError):
-            call = ast.parse(text, mode="eval").body if SWIZZLED in text else None
-            given = bind_call(call, _PARAMETERS) if isinstance(call, ast.Call) else {}
-            numbers = read_integers([given.get(each) for each in _PARAMETERS.split()[:3]])
-            if numbers and "order" in given:
-                order = ast.unparse(given["order"])
+            if SWIZZLED in text and isinstance(call := ast.parse(text, mode="eval").body, ast.Call):
+                calls.append((bind_call(call, _PARAMETERS), name))
+    if source:
+        calls += ((given, None) for given in source.list_calls(SWIZZLED, _PARAMETERS))
+    for given, argument in calls:
+        *nodes, order = (given.get(each) for each in _PARAMETERS.split())
+        if (numbers := read_integers(nodes)) and order:
+            yield _Site(tuple(numbers), [*filter(None, nodes)], ast.unparse(order), argument)
 
-                def apply(
-                    new: Parameters, saved: int, name: str = name, order: str = order
-                ) -> Candidate:
-                    candidate = _describe(new, saved, order)
-                    return replace(candidate, arguments={name: candidate.layout})
 
-                yield tuple(numbers), apply
+def _propose(source: PythonSource | None, site: _Site, new: Parameters, saved: int) -> Candidate:
+    layout = f"{SWIZZLED}({', '.join(map(str, new))}, {site.order})"
+    if site.argument is not None:
+        return Candidate("layout", layout, saved, (), None, {site.argument: layout})
+    assert source
+    return Candidate("layout", layout, saved, source.replace_numbers(site.nodes, new), None)

@@ -18,8 +18,8 @@ import numpy as np
 from swizgen.arithmetic import Array
 from swizgen.errors import InputError
 from swizgen.fix.gpu_runner import Buffer, Job, Variable
-from swizgen.fix.occupancy import find_dynamic_bytes
 from swizgen.fix.report import GpuCheck
+from swizgen.fix.subjects import find_dynamic_bytes
 from swizgen.runtime.driver import load_driver
 from swizgen.sass.memory import Span
 from swizgen.trace.arguments import Field
@@ -35,7 +35,7 @@ _ALIGNMENT = 256
 
 
 def compare_on_gpu(before: Run, after: Run) -> GpuCheck | None:
-    """Return None where there is no driver."""
+    """Compare and time both versions, or return None where there is no driver."""
     try:
         load_driver()
     except OSError:
@@ -65,17 +65,14 @@ def run_job(job: Job) -> GpuCheck:
 
 
 def make_job(before: Run, after: Run) -> Job:
-    """Raise InputError if the launch is not known well enough."""
+    """Return the launch of both versions, or raise InputError if too little of it is known."""
     kernel, geometry = before.kernel, before.launch.geometry
     if prod(geometry.cluster) > 1 and not kernel.entry.cluster:
         raise InputError("its clusters are given at launch, and only fixed ones can be run.")
     if not kernel.entry.parameters:
         raise InputError("it has no parameters, so its outputs are not known.")
-    spans, first, last = (
-        before.launch.banks[0],
-        kernel.entry.parameters[0],
-        kernel.entry.parameters[-1],
-    )
+    spans = before.launch.banks[0]
+    first, last = kernel.entry.parameters[0], kernel.entry.parameters[-1]
     arguments = _overlay(spans, first.offset, np.zeros(sum(last) - first.offset, np.uint8))
     missing, buffers = list[str](), dict[int, Buffer]()
     for field in kernel.fields:
@@ -114,7 +111,7 @@ def _read(span: Span, field: Field) -> bytes:
 
 
 def _add_pointer(buffers: dict[int, Buffer], run: Run, field: Field, at: int, address: int) -> None:
-    """Pointers that are equal stay equal, and one that is null stays null."""
+    """Give a pointer its buffer. Equal pointers share one, and a null pointer has none."""
     if address and address not in buffers:
         given = [x for x in run.launch.buffers if x.start == address and x.contents][-1:]
         size = given[0].size if given and given[0].size < 2**32 else _PERIOD
@@ -126,7 +123,7 @@ def _add_pointer(buffers: dict[int, Buffer], run: Run, field: Field, at: int, ad
 
 
 def _make_up(element: CType | None, name: str, size: int) -> Array:
-    """Random halves are also ordinary floats and doubles, so they serve for any other type."""
+    """Return random bytes of a type. fp16 serves for any other, as it also reads as sane floats."""
     kind = find_element_type(element) if element else None
     with suppress(InputError):
         if kind and kind != "bool":
@@ -136,7 +133,7 @@ def _make_up(element: CType | None, name: str, size: int) -> Array:
 
 
 def _list_variables(run: Run, after: Run) -> Iterator[Variable]:
-    """Floats that the host would set are random. A static variable's symbol differs by build."""
+    """Yield the module's variables, with random floats, and the symbol in each of the builds."""
     launch, (old, new) = run.launch, (each.kernel.cubin.variables for each in (run, after))
     if [x.size for x in old if x.bank != 4] != [x.size for x in new if x.bank != 4]:
         raise InputError("the two versions do not have the same variables.")

@@ -47,7 +47,7 @@ class Job(NamedTuple):
 
 
 class _Launcher:
-    """Both versions use the same buffers, so that they see the same addresses."""
+    """This launches both versions on the same buffers, so that they see the same addresses."""
 
     def __init__(self, device: Device, job: Job) -> None:
         self.device, self.job, self.cupy = device, job, device.cupy

@@ -8,7 +8,6 @@ from math import inf
 from swizgen.fix.candidates import Candidate, Edit
 from swizgen.fix.editing import Change, Editor, is_primary, wrap
 from swizgen.source.integers import Frame
-from swizgen.source.scopes import name_callee
 from swizgen.source.sizes import Types
 from swizgen.source.syntax import Node, ObstacleError
 from swizgen.text import join_words
@@ -21,6 +20,7 @@ _OPT_IN = "cudaFuncAttributeMaxDynamicSharedMemorySize"
 def guard_swizzle(
     candidate: Candidate, part: Part, conditions: Conditions, editor: Editor
 ) -> Candidate:
+    """Return a swizzle with the assertions, comments and rounded launches that it needs."""
     _require_one_block(conditions, editor)
     declared = part.find_declaration()[0].name
     # A file-scope array is declared where the kernel's parameters cannot be named.
@@ -33,22 +33,24 @@ def guard_swizzle(
         tests.setdefault(place if is_visible else own, []).append(each.condition)
     if sizes := [*dict.fromkeys(_pin_casts(part, editor))]:
         tests.setdefault(place, []).extend(sizes)
-    edits += (
-        editor.assert_after(x, " && ".join(y), f"the {subject} needs this")
-        for x, y in tests.items()
-    )
+    edits += (editor.assert_after(node, " && ".join(own), subject) for node, own in tests.items())
     notes = [f"The {subject} {each}" for each in conditions.describe_block()]
-    if part.array.dims is None and part.region.size == inf:
+    if has_launch_size(part):
         notes.append(DYNAMIC_MULTIPLE.format(candidate.block))
         edits += editor.apply([*_round_launches(editor, candidate.block)])
     edits += (editor.comment_after(place, each) for each in notes)
     return replace(candidate, edits=(*candidate.edits, *edits), notes=tuple(notes))
 
 
+def has_launch_size(part: Part) -> bool:
+    """Return whether a part runs to the end of dynamic memory, so that the launch sizes it."""
+    return part.array.dims is None and part.region.size == inf
+
+
 def note_padding(
     candidate: Candidate, part: Part, conditions: Conditions, editor: Editor
 ) -> Candidate:
-    """Padding may change these constants itself, so they are named and not asserted."""
+    """Return padding with notes on what it rests on. It may change a constant, so asserts none."""
     _require_one_block(conditions, editor)
     ends = conditions.describe_block()
     if names := [each.name for each in conditions.constants]:
@@ -79,10 +81,10 @@ def _find_first_use(part: Part, editor: Editor) -> Node:
 
 
 def list_launches(editor: Editor) -> list[list[Node]]:
-    """Return what is between each `<<<` and `>>>` that may launch it, by name or by a pointer."""
+    """Return what is between each `<<<` and `>>>` that may launch the kernel, by any name."""
     unit, name = editor.unit, editor.source.function.name
     kernels = {each.name for each in unit.functions.values() if each.is_kernel}
-    direct = {name_callee(each) for each in unit.calls[name]}
+    direct = unit.map_calls(name)
     has_alias = any(
         x not in direct and x.enclosing("compound_statement") for x in unit.mentions[name]
     )
@@ -110,10 +112,6 @@ def _round_launches(editor: Editor, block: int) -> Iterator[Change]:
             continue
         if editor.unit.mentions[_OPT_IN]:
             raise ObstacleError(size, f"may give a size that is not a multiple of {block} bytes")
-        before, after = (
-            ("(", "") if is_primary(size) or size.operator in ("*", "+") else ("((", ")")
-        )
-        yield (
-            [size],
-            partial(wrap, before=before, after=f"{after} + {block - 1}) / {block} * {block}"),
-        )
+        opening, closing = ("", "") if is_primary(size) or size.operator in ("*", "+") else "()"
+        rounding = f"{closing} + {block - 1}) / {block} * {block}"
+        yield [size], partial(wrap, before=f"({opening}", after=rounding)

@@ -20,7 +20,7 @@ _UNKNOWN_SIZES = 2, 4  # of the elements that an array of bytes may hold
 
 
 def require_plain_accesses(run: Run) -> None:
-    """Raise InputError if TMA or a tensor core, which allow only some layouts, may read it."""
+    """Raise InputError if TMA or a tensor core, which allow few layouts, may read an array."""
     if units := list_units(run.kernel.code):
         raise InputError(f"{units[0]} may access it. Use `swizgen solve --access tma,...`.")
 

@@ -9,7 +9,7 @@ from swizgen.arithmetic import is_power_of_two
 from swizgen.errors import InputError
 from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Var, fold, substitute, variables
-from swizgen.fix.candidates import NO_GAIN, Candidate, Edit, Pattern, Target
+from swizgen.fix.candidates import NO_GAIN, Candidate, Edit, Pattern, Target, list_conflicting
 from swizgen.fix.editing import wrap
 from swizgen.fix.python_source import PythonSource, bind_call
 from swizgen.fix.xor import XorMap, find_maps
@@ -32,17 +32,15 @@ class _Allocation(NamedTuple):
 
 
 def list_numba_targets(run: Run, source: PythonSource) -> list[Target]:
-    groups, allocations, targets = run.log.list_groups(), [*_list_allocations(source)], []
-    for array in run.log.arrays:
-        own = [each for each in groups if array in each.arrays]
-        if (pattern := Pattern(own, array.start, array.end)).excess > 0:
-            try:
-                if not array.variable:
-                    raise InputError(_NO_PTXAS)
-                allocation = _match(source, allocations, own)
-                targets.append(Target((array.name,), _propose(source, allocation, array, pattern)))
-            except InputError as error:
-                targets.append(Target((array.name,), (), [f"There is no swizzle, since {error}"]))
+    allocations, targets = [*_list_allocations(source)], []
+    for array, groups, pattern in list_conflicting(run):
+        try:
+            if not array.variable:
+                raise InputError(_NO_PTXAS)
+            allocation = _match(source, allocations, groups)
+            targets.append(Target((array.name,), _propose(source, allocation, array, pattern)))
+        except InputError as error:
+            targets.append(Target((array.name,), (), [f"There is no swizzle, since {error}"]))
     return targets
 
 
@@ -62,7 +60,7 @@ def _list_allocations(source: PythonSource) -> Iterator[_Allocation]:
 def _match(
     source: PythonSource, allocations: list[_Allocation], groups: list[AccessGroup]
 ) -> _Allocation:
-    """Numba does not name its arrays, so one is known by the lines that access it."""
+    """Return the allocation whose lines make these accesses, since Numba names no array."""
     name = source.file.path.name
     lines = [{x.line for x in each.instr.lines if x.posix_path.endswith(name)} for each in groups]
     scores = [sum(any(x.lineno in own for x in each.uses) for own in lines) for each in allocations]

@@ -13,14 +13,14 @@ from swizgen.arch import LINE, VECTOR_BYTES, WORD
 from swizgen.arithmetic import Array, ceil_div, ceil_log2, is_power_of_two, round_up
 from swizgen.fix.candidates import Candidate, Edit, Pattern, Relocation
 from swizgen.fix.editing import Change, Editor, wrap
-from swizgen.fix.pitches import Constant, Pitch, PitchFinder, Split
+from swizgen.fix.pitches import PaddingConstant, Pitch, PitchFinder, Split
 from swizgen.fix.swizzles import propose_swizzles
-from swizgen.source.integers import Bound
+from swizgen.source.integers import BoundExpr
 from swizgen.source.preprocessor import Span
 from swizgen.source.scopes import RECORDS
 from swizgen.source.subscripts import Subscript, Subscripts, add_up
 from swizgen.source.syntax import Node, ObstacleError
-from swizgen.source.uses import Uses
+from swizgen.source.uses import Access, Uses
 from swizgen.text import pluralize
 from swizgen.trace.source_uses import Part
 
@@ -32,14 +32,14 @@ _LOOSE = (  # a sum needs no parentheses in these
 
 
 class Growth(NamedTuple):
-    """An array may grow by so many bytes."""
+    """This limits the bytes that an array may grow by."""
 
     most: int
     multiple: int  # or what comes after it would lose an alignment that the code relies on
 
 
 class Padder:
-    """`has_run` says whether the block ran a node's line."""
+    """A padder proposes padding for one part. `has_run` says if the block ran a node's line."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Padder:
         self._strides: dict[int, set[Node]] = {}  # that grow, for each pitch that has been padded
 
     def propose(self) -> list[Candidate]:
-        """Raise ObstacleError if there is none, and a line prevents one."""
+        """Return the paddings, best first, or raise ObstacleError if a line prevents them all."""
         found, obstacles = list[Candidate](), list[ObstacleError]()
         self.part.uses.select(self.part.region)  # which raises unless all its uses are known
         ways = [*map(self._pad_best_rows, self._list_pitches())]
@@ -117,12 +117,8 @@ class Padder:
 
     def _find_alignment(self, uses: Uses) -> int:
         accesses = uses.select(uses.find_region(self.part.region.name))
-        return max(
-            [
-                self.part.find_declaration(uses)[1].alignment,
-                *(x.footprint.alignment for x in accesses),
-            ]
-        )
+        declared = self.part.find_declaration(uses)[1]
+        return max([declared.alignment, *(each.footprint.alignment for each in accesses)])
 
     def _rank(self, period: int, step: int) -> Iterator[tuple[int, int]]:
         """Yield the best padding in bytes for each vector width, with what it saves."""
@@ -147,7 +143,7 @@ class Padder:
             yield replace(self.pad_rows(pitch, pad), predicted=saved)
 
     def pad_rows(self, pitch: int, pad: int) -> Candidate:
-        """Both are in bytes."""
+        """Return the candidate that adds `pad` bytes after each row of `pitch` bytes."""
         (split, step), size, editor = self._split_rows(pitch), self.declared.size, self.editor
         if pad % step:
             raise ObstacleError(self.variable.name, "has accesses that padding would misalign")
@@ -156,8 +152,8 @@ class Padder:
         edits = self._raise_constant(constant, pad // split.pitches[0].unit)
         edits = edits or editor.apply([self._grow(each, pad) for each in split.pitches])
         if step > size and (condition := editor.pin_element(self.variable, self.declared)):
-            message = f"the padding of {self.variable.name.text} needs this"
-            edits.append(editor.assert_after(self.variable.name, condition, message))
+            name = self.variable.name
+            edits.append(editor.assert_after(name, condition, f"padding of {name.text}"))
         layout = f"{pluralize(pad // size, 'element')} of padding after each row"
         return Candidate("padding", layout, 0, tuple(edits), partial(_pad, pitch, pad))
 
@@ -178,14 +174,16 @@ class Padder:
                 raise ObstacleError(differing.pop(), "is a row's length only in some instances")
         return splits[0], elements * self.declared.size
 
-    def _find_pitch(self, splits: list[Split], uses: Uses, size: Bound | None, pitch: int) -> int:
+    def _find_pitch(
+        self, splits: list[Split], uses: Uses, size: BoundExpr | None, pitch: int
+    ) -> int:
         """Return a flat array's pitch in another instance: what the same factor is there."""
         if not splits or not size:
             return pitch
         factor = uses.types.integers.evaluate(splits[0].pitches[0].node, size.frame).value
         return (factor or 1) * self.part.find_declaration(uses)[1].size
 
-    def _raise_constant(self, constant: Constant | None, amount: int) -> list[Edit]:
+    def _raise_constant(self, constant: PaddingConstant | None, amount: int) -> list[Edit]:
         if not constant or not re.fullmatch(r"0|[1-9]\d*", constant.number.text):
             return []
         span, number = self.unit.tokens[constant.number.start].path[-1], constant.number.text
@@ -201,23 +199,15 @@ class Padder:
         def edit(span: Span) -> list[Edit]:
             if (text := self.unit.read(span)).isdecimal() and text[0] != "0":
                 return [Edit(*span, str(int(text) + amount))]
-            is_tight = (
-                node.bare.kind in ("binary_expression", "conditional_expression")
-                and node.bare.operator not in ("+", "*")
-                and node.bare is node
-            )
-            if (
-                node.kind == "parenthesized_expression"
-                and text[0] + text[-1] == "()"
-                and node.bare.operator in ("+", "*")
-            ):
+            takes_addend = node.bare.operator in ("+", "*")  # with no parentheses around it
+            is_wrapped = node.kind == "parenthesized_expression" and text[0] + text[-1] == "()"
+            if is_wrapped and takes_addend:
                 return [Edit(span.file, span.end - 1, span.end - 1, f" + {amount}")]
-            opening, closing = "()" if is_tight else ("", "")
-            return (
-                wrap(span, opening, f"{closing} + {amount}")
-                if is_loose
-                else wrap(span, f"({opening}", f"{closing} + {amount})")
-            )
+            is_compound = node.kind in ("binary_expression", "conditional_expression")
+            opening, closing = "()" if is_compound and not takes_addend else ("", "")
+            if is_loose:
+                return wrap(span, opening, f"{closing} + {amount}")
+            return wrap(span, f"({opening}", f"{closing} + {amount})")
 
         return [node], edit
 
@@ -231,40 +221,14 @@ class Padder:
         for uses in self.part.instances:
             rank, own = len(self.declared.dims), self.part.find_declaration(uses)[1].size
             for access in uses.select(uses.find_region(self.part.region.name)):
-                chain, rest = access.path.offsets[:rank], add_up(access.path.offsets[rank:])
-                last = chain[-1].expression if len(chain) == rank else None
-                is_direct = (
-                    last
-                    and all(x.position >= rank for x in access.path.joins)
-                    and all(
-                        x.expression and x.expression.kind == "subscript_expression" for x in chain
-                    )
-                    and not any(
-                        x.split_cast() for x in last["argument"].walk() if x in uses.reached
-                    )
-                )
-                if (
-                    not (last and is_direct)
-                    or rest.low < 0
-                    or rest.high + access.footprint.bytes > own
-                    or access.footprint.ldm
-                ):
-                    raise ObstacleError(access.node, "may reach from one element into the next")
-                changes.append(([last], lambda span: wrap(span, "", ".value")))
+                element = _find_element(uses, access, rank, own)
+                changes.append(([element], partial(wrap, before="", after=".value")))
         step = max(WORD, *map(self._find_alignment, self.part.instances))
         for pad, saved in self._rank(size, round_up(step, WORD)):
-            wrapper: Change = [declaration["type"]], partial(_wrap_type, pad)
-            edits, layout = (
-                tuple(self.editor.apply([wrapper, *changes])),
-                f"{pad} bytes of padding after each element",
-            )
-            yield Candidate(
-                "padding",
-                layout,
-                saved,
-                edits,
-                partial(_pad, size, pad),
-            )
+            wrap_type = partial(wrap, before="struct { ", after=f" value; char padding[{pad}]; }}")
+            edits = tuple(self.editor.apply([([declaration["type"]], wrap_type), *changes]))
+            layout = f"{pad} bytes of padding after each element"
+            yield Candidate("padding", layout, saved, edits, partial(_pad, size, pad))
 
 
 def propose_padded_swizzles(padder: Padder, subscripts: Subscripts) -> list[Candidate]:
@@ -298,6 +262,22 @@ def propose_padded_swizzles(padder: Padder, subscripts: Subscripts) -> list[Cand
     ]
 
 
+def _find_element(uses: Uses, access: Access, rank: int, size: int) -> Node:
+    """Return the subscript that names an access's element, if the access stays inside that."""
+    chain, rest = access.path.offsets[:rank], add_up(access.path.offsets[rank:])
+    last = chain[-1].expression if len(chain) == rank else None
+    is_direct = (
+        last
+        and all(x.position >= rank for x in access.path.joins)
+        and all(x.expression and x.expression.kind == "subscript_expression" for x in chain)
+        and not any(x.split_cast() for x in last["argument"].walk() if x in uses.reached)
+    )
+    is_inside = rest.low >= 0 and rest.high + access.footprint.bytes <= size
+    if not (last and is_direct and is_inside) or access.footprint.ldm:
+        raise ObstacleError(access.node, "may reach from one element into the next")
+    return last
+
+
 def _widen(subscript: Subscript, columns: int) -> Subscript:
     assert subscript.row
     row = subscript.row._replace(target=subscript.row.target._replace(dims=(columns,)))
@@ -306,10 +286,6 @@ def _widen(subscript: Subscript, columns: int) -> Subscript:
 
 def _compose(first: Relocation, second: Relocation, offsets: Array) -> Array:
     return second(first(offsets))
-
-
-def _wrap_type(pad: int, span: Span) -> list[Edit]:
-    return wrap(span, "struct { ", f" value; char padding[{pad}]; }}")
 
 
 def _pad(period: int, pad: int, offsets: Array) -> Array:

@@ -10,7 +10,7 @@ from functools import cache
 from math import inf
 from typing import NamedTuple
 
-from swizgen.source.integers import Bound, Frame, strip_conversion
+from swizgen.source.integers import BoundExpr, Frame, strip_conversion
 from swizgen.source.ranges import ZERO, Range, exactly
 from swizgen.source.scopes import Variable
 from swizgen.source.sizes import Type
@@ -22,7 +22,7 @@ _TYPES = "type_definition", "alias_declaration", "field_declaration"
 
 
 class Pitch(NamedTuple):
-    """This expression stands for `rows` rows, in units of so many bytes."""
+    """A pitch is an expression that stands for `rows` rows, counted in `unit` bytes."""
 
     node: Node
     frame: Frame
@@ -30,13 +30,17 @@ class Pitch(NamedTuple):
     unit: int
 
 
-class Constant(NamedTuple):
+class PaddingConstant(NamedTuple):
+    """This is a number that every pitch adds once, such as the 0 of `#define PAD 0`."""
+
     number: Node
     names: set[str]  # of the macros and the variables that depend on it
 
 
 @dataclass
 class Split:
+    """A split is an offset as a column, plus the expressions that stand for whole rows."""
+
     column: Range = ZERO  # in bytes
     pitches: list[Pitch] = field(default_factory=list)
     names: list[tuple[Variable, Node]] = field(default_factory=list)  # uses that lead to a pitch
@@ -50,7 +54,10 @@ class Split:
 
 
 class PitchFinder:
-    """`pitch` is the bytes in a row. `has_run` says whether the traced block ran a node's line."""
+    """This splits an array's offsets into rows of `pitch` bytes, and columns.
+
+    `has_run` says whether the traced block ran a node's line.
+    """
 
     def __init__(self, uses: Uses, pitch: int, has_run: Callable[[Node], bool]) -> None:
         self.uses, self.pitch, self.has_run = uses, pitch, has_run
@@ -58,7 +65,7 @@ class PitchFinder:
         self._split = cache(self._split)  # type: ignore[method-assign]
 
     def find(self, region: Region, declared: Type) -> Split:
-        """Raise ObstacleError unless the array may be padded."""
+        """Return all that must grow with the rows, or raise ObstacleError if padding is unsafe."""
         accesses = self.uses.select(region)
         self.uses.require_unmeasured()
         assert declared.pitch
@@ -75,7 +82,7 @@ class PitchFinder:
                 raise ObstacleError(others[0], reason)
         return total
 
-    def _split_rows(self, bound: Bound, unit: int) -> Split:
+    def _split_rows(self, bound: BoundExpr, unit: int) -> Split:
         split = self._split(*bound, unit)
         if split.column != ZERO or not split.pitches:
             raise ObstacleError(bound.node, "takes its rows to have another length")
@@ -84,15 +91,13 @@ class PitchFinder:
     def _split_access(self, access: Access, declared: Type) -> Split:
         path, ldm, size = access.path, access.footprint.ldm, access.footprint.bytes
         total, element = Split(), path.type.size if path.type else 1
-        for bound in (
-            each
-            for each in path.pitches
-            if not declared.pitch or each.node is not declared.pitch.node
-        ):
+        own = declared.pitch and declared.pitch.node
+        for bound in (each for each in path.pitches if each.node is not own):
             if self.integers.evaluate(*bound).value != self.pitch // declared.size:
                 raise ObstacleError(bound.node, "takes its rows to have another length")
             total += self._split_rows(bound, declared.size)
-        total += self._split_rows(ldm, element) if ldm else Split()
+        if ldm:
+            total += self._split_rows(ldm, element)
         columns = []
         for offset in path.offsets:
             is_typed = (
@@ -100,10 +105,11 @@ class PitchFinder:
             )
             if offset.target.dims and not is_typed:
                 raise ObstacleError(access.node, "takes its rows to have another length")
-            columns += [] if is_typed else [self._split_offset(offset)]
+            if not is_typed:
+                columns.append(self._split_offset(offset))
         total = sum(columns, total)
         for node in (each.node for each in total.pitches):
-            if not (declared.pitch and node in declared.pitch.node):
+            if not (own and node in own):
                 self.uses.require_only_source(path, len(path.offsets))
                 if node.enclosing(*_TYPES) or not self.unit.find_function(node):
                     raise ObstacleError(node, "gives its row length in a type that has other uses")
@@ -113,7 +119,7 @@ class PitchFinder:
         return Split(ZERO, total.pitches, total.names)
 
     def _is_subscript(self, access: Access, columns: list[Split]) -> bool:
-        """C++ keeps the `j` of `a[i][j]` inside its row, though in `a[0][j]` it often is not."""
+        """Return whether C++ keeps this in its row, as in `a[i][j]`. `a[0][j]` is not trusted."""
         offsets, size = access.path.offsets, access.footprint.bytes
         rows = [k for k, each in enumerate(offsets) if each.target.dims]
         if (
@@ -168,24 +174,28 @@ class PitchFinder:
             for one, other in factors, factors[::-1]:
                 if (factor := self.integers.evaluate(other, frame).value or 0) > 0:
                     yield self._split(one, frame, unit * factor)
-        elif node.kind in _NAMES and (
-            found := self.integers.find_definition([*node.walk()][-1], frame)
-        ):
-            variable, (definition, outer) = found
-            is_local = variable.is_local and variable.scope.kind != "template_declaration"
-            is_wide = self.integers.find_limit(variable, frame) == inf
-            if is_local and is_wide and not self.integers.list_writes(variable):
-                yield self._split(definition, outer, unit) + Split(
-                    names=[(variable, [*node.walk()][-1])]
-                )
+        elif found := self._find_only_value(node, frame):
+            variable, value = found
+            if variable.is_local:
+                yield self._split(*value, unit) + Split(names=[(variable, node.last_leaf)])
 
-    def find_constant(self, split: Split) -> Constant | None:
+    def _find_only_value(self, node: Node, frame: Frame) -> tuple[Variable, BoundExpr] | None:
+        """Return a name's variable and its value, if that never changes and may safely grow."""
+        found = (
+            self.integers.find_definition(node.last_leaf, frame) if node.kind in _NAMES else None
+        )
+        if not found or (variable := found[0]).is_template_parameter:
+            return None
+        is_wide = self.integers.find_limit(variable, frame) == inf
+        return found if is_wide and not self.integers.list_writes(variable) else None
+
+    def find_constant(self, split: Split) -> PaddingConstant | None:
         """Return a number that, if it grew, would make every row grow and change nothing else."""
         if any(each.rows != 1 or each.unit != split.pitches[0].unit for each in split.pitches):
             return None
         distinct = {each.node: each for each in split.pitches}.values()
         addends = [[*self._list_addends(each.node, each.frame, [])] for each in distinct]
-        for first, _ in addends[0]:
+        for first, _ in addends[0]:  # each pitch must add this number once, and nothing else use it
             origin = self.unit.tokens[first.start].path[-1]
             paths = [
                 [x for x in each if self.unit.tokens[x[0].start].path[-1] == origin]
@@ -207,7 +217,7 @@ class PitchFinder:
             elsewhere = self.unit.source.tested.union(*(x.names for x in self.unit.source.skipped))
             is_only_copy = copies == {leaf.start for ((leaf, _),) in paths}
             if is_private and is_only_copy and spelled.isdisjoint(elsewhere):
-                return Constant(first, spelled)
+                return PaddingConstant(first, spelled)
         return None
 
     def _list_addends(
@@ -221,12 +231,7 @@ class PitchFinder:
             yield from (
                 x for each in node.operands[::-1] for x in self._list_addends(each, frame, names)
             )
-        elif node.kind in _NAMES and (
-            found := self.integers.find_definition(name := [*node.walk()][-1], frame)
-        ):
-            variable, (definition, outer) = found
-            is_plain = variable.scope.kind != "template_declaration"
-            is_plain &= variable.declaration.kind != "enumerator"  # the next one may count on
-            is_plain &= self.integers.find_limit(variable, frame) == inf
-            if is_plain and not self.integers.list_writes(variable):
-                yield from self._list_addends(definition, outer, [*names, (variable, name)])
+        elif found := self._find_only_value(node, frame):
+            variable, value = found
+            if variable.declaration.kind != "enumerator":  # the next one may count on from it
+                yield from self._list_addends(*value, [*names, (variable, node.last_leaf)])

@@ -24,7 +24,7 @@ _RAW_ADDRESSES = "toint", "llvm_ptr", "inline_asm"  # in CuTe DSL
 
 
 class PythonSubject(Subject):
-    """With no `path`, `kernel` was given as an object, and only its arguments can change."""
+    """This is a kernel in Python. With no `path` it is an object, and only its arguments change."""
 
     def __init__(
         self,

@@ -17,10 +17,8 @@ class PythonSource:
     def __init__(self, path: Path) -> None:
         content = path.read_bytes()
         encoding = tokenize.detect_encoding(BytesIO(content).readline)[0].removesuffix("-sig")
-        self.file, self.tree = (
-            SourceFile(path, content.decode(encoding), encoding),
-            ast.parse(content),
-        )
+        self.file = SourceFile(path, content.decode(encoding), encoding)
+        self.tree = ast.parse(content)
         text = self.file.text.removeprefix("\ufeff")
         self._lines = re.findall(r"[^\r\n]*(?:\r\n?|\n|\Z)", text)
         self._starts = [*accumulate(map(len, self._lines), initial=len(self.file.text) - len(text))]
@@ -57,6 +55,6 @@ def bind_call(call: ast.Call, parameters: str) -> dict[str, ast.expr]:
 
 
 def read_integers(nodes: list[ast.expr | None]) -> list[int] | None:
-    """Return their values, if each is written as a number."""
+    """Return the nodes' values, if each is written as a number."""
     found = [x.value for x in nodes if isinstance(x, ast.Constant) and type(x.value) is int]
     return found if len(found) == len(nodes) else None

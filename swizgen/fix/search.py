@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 
 from swizgen.errors import InputError
 from swizgen.fix.candidates import Candidate, Target
-from swizgen.fix.occupancy import count_blocks
-from swizgen.fix.subjects import Subject
+from swizgen.fix.subjects import Subject, count_blocks_per_sm
 from swizgen.fix.trials import Choice, Trial, run_trial
 from swizgen.trace.tracing import Run
 
@@ -19,7 +18,7 @@ Progress = Callable[[str], object]
 
 
 class Search:
-    """A score is the wavefronts that are saved, less the costs above."""
+    """This is a greedy search. A score is the wavefronts that are saved, less the costs above."""
 
     def __init__(self, subject: Subject, targets: Sequence[Target], progress: Progress) -> None:
         self.subject, self.before, self.progress = subject, subject.before, progress
@@ -93,7 +92,7 @@ class Search:
         return candidate.predicted - self._find_cost(target, candidate)
 
     def _score(self, target: Target, trial: Trial) -> float:
-        """Leave out what other targets in the same arrays have saved."""
+        """Score one target's candidate, without what others in the same arrays have saved."""
         wavefronts, ideal = _count(self.before, target)
         sharing = (
             x for x in self._chosen if x is not target and set(x.arrays) & set(target.arrays)
@@ -110,7 +109,7 @@ class Search:
         return -trial.wavefronts - cost, -len(trial.choice)
 
     def _find_occupancy_cost(self, trial: Trial) -> float:
-        has_fewer = (count_blocks(trial.run) or 0) < (count_blocks(self.before) or 0)
+        has_fewer = (count_blocks_per_sm(trial.run) or 0) < (count_blocks_per_sm(self.before) or 0)
         return _OCCUPANCY_COST if has_fewer else 0
 
 

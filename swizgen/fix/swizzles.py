@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import partial
 
+import numpy as np
+
 from swizgen.arch import WORD
-from swizgen.arithmetic import is_power_of_two
+from swizgen.arithmetic import Array, is_power_of_two
 from swizgen.expr.printers import to_c
 from swizgen.expr.tree import Const, Expr, Op, Var, substitute, variables
 from swizgen.fix.candidates import Candidate, Edit, Pattern, Relocation
@@ -21,7 +23,7 @@ _MAX_INLINE = 4  # subscripts; more get a function
 
 
 class _Form(Enum):
-    """The compiler merges loads only while it sees that they are adjacent, which an XOR hides."""
+    """A form is a way to write a swizzle. A plain XOR hides adjacent loads from the compiler."""
 
     PLAIN = auto()
     KEEPS_RUNS = auto()  # an index's offset in its chunk is added after the swizzle
@@ -36,7 +38,7 @@ def propose_swizzles(
     editor: Editor,
     is_padded: bool = False,
 ) -> list[Candidate]:
-    """`size` is the part's, or for dynamic memory as much as the launch is known to have."""
+    """Return swizzles for `size` bytes: the part's, or as many as the launch is known to have."""
     moved = [each for each in subscripts.found if not _is_origin(each)]
     pitches = {_find_view(each)[1] or 1 for each in moved}
     if len(pitches) > 1 and not all(map(is_power_of_two, pitches)):
@@ -62,13 +64,15 @@ def propose_swizzles(
 
 
 def _relocate(start: int, size: int, xor: XorMap) -> Relocation:
-    return lambda x: (
-        x + ((start <= x) & (x < start + size)) * (xor.apply(abs(x - start)) - (x - start))
-    )
+    def relocate(offsets: Array) -> Array:
+        is_inside = (start <= offsets) & (offsets < start + size)
+        return np.where(is_inside, start + xor.apply(abs(offsets - start)), offsets)
+
+    return relocate
 
 
 def _is_origin(subscript: Subscript) -> bool:
-    """No linear map moves offset 0."""
+    """Return whether a subscript is always offset 0, which no linear map moves."""
     return not subscript.row and subscript.column.bytes == ZERO
 
 
@@ -84,7 +88,19 @@ def _find_run(xor: XorMap, subscript: Subscript) -> int | None:
     return xor.chunk // size if size < xor.chunk and steps % xor.chunk else None
 
 
+def _name_array(part: Part) -> str:
+    """Return an array's name; or for dynamic memory, that of the one pointer to its start."""
+    last = (holder for each in part.uses.accesses for holder in each.path.holders[-1:])
+    pointers = [*{(variable.name.text, offsets) for variable, offsets in last}]
+    is_dynamic = part.array.dims is None and not part.region.name
+    if is_dynamic and len(pointers) == 1 and pointers[0][1] == 0:
+        return pointers[0][0]
+    return part.find_declaration()[0].name.text
+
+
 class _Writer:
+    """A writer makes the edits for one swizzle, in one form."""
+
     def __init__(
         self, part: Part, subscripts: Subscripts, xor: XorMap, form: _Form, editor: Editor
     ) -> None:
@@ -92,16 +108,8 @@ class _Writer:
         self.editor, self.unit = editor, editor.unit
         self.found = [each for each in subscripts.found if not _is_origin(each)]
         self.views = {_find_view(each) for each in self.found}
-        self.noun = part.find_declaration()[0].name.text
-        holders = [x.name.text for each in part.uses.accesses for x, _ in each.path.holders[-1:]]
-        starts = {x for each in part.uses.accesses for _, x in each.path.holders[-1:]}
-        if (
-            part.array.dims is None
-            and not part.region.name
-            and len(set(holders)) == 1
-            and starts == {0}
-        ):
-            self.noun = holders[0]
+        self.noun = _name_array(part)
+        # These are each function's name and callers, by its axis and its view.
         self.helpers: dict[tuple[str, int, int | None], tuple[str, list[Node]]] = {}
 
     def write(self, is_padded: bool) -> Iterator[Edit]:
@@ -132,10 +140,8 @@ class _Writer:
             name, users = self.helpers[axis, *view]
             users.append(column)
             plus = self._find_split(subscript) if axis != "row" else []
-            yield (
-                [nodes[axis], *others.values(), *plus],
-                partial(self._call, name, axis, len(others)),
-            )
+            edit = partial(self._call, name, axis, len(others))
+            yield [nodes[axis], *others.values(), *plus], edit
 
     def _name_helper(self, axis: str, size: int) -> str:
         parts = ["swizzle", self.noun.strip("_")]
@@ -143,14 +149,12 @@ class _Writer:
             parts.append(f"{size}b" if size > 1 else "byte")
         if axis == "row" or (axis == "index" and any(x == size and y for x, y in self.views)):
             parts.append(axis)
-        name, taken = (
-            self.editor.choose_name("_".join(parts)),
-            [x for x, _ in self.helpers.values()],
-        )
+        name = self.editor.choose_name("_".join(parts))
+        taken = [each for each, _ in self.helpers.values()]
         return f"{name}_{len(taken)}" if name in taken else name
 
     def _is_inline(self, terms: dict[str, list[Expr]]) -> bool:
-        """A few plain subscripts get `col ^ row` in place."""
+        """Return whether the subscripts are few and plain enough to get `col ^ row` in place."""
         is_simple = [*terms] == ["col"] and [*map(variables, terms["col"])] == [{"row"}]
         nodes = [x for each in self.found for x in each.nodes if x]
         is_plain = all(len(self.unit.tokens[each.start - 1].path) == 1 for each in nodes)
@@ -158,7 +162,7 @@ class _Writer:
         return is_simple and is_plain and is_few and self.form is _Form.PLAIN
 
     def _inline(self, term: Expr, nodes: dict[str, Node], column: Span, row: Span) -> list[Edit]:
-        text = " ".join(self.unit.read(row).split())
+        text = self.unit.read_joined(row)
         rest = to_c(
             substitute(term, {"row": Var(text if is_primary(nodes["row"]) else f"({text})")})
         )
@@ -172,7 +176,8 @@ class _Writer:
         return wrap(column, opening, f"{closing} ^ ({rest})")
 
     def _call(self, name: str, axis: str, count: int, own: Span, *rest: Span) -> list[Edit]:
-        others = [" ".join(self.unit.read(each).split()) for each in rest[:count]]
+        """Wrap an index in a call. `rest` is `count` other indices, and then a sum's operands."""
+        others = [self.unit.read_joined(each) for each in rest[:count]]
         before, after = (
             ("", "".join(f", {x}" for x in others))
             if axis == "row"
@@ -252,6 +257,4 @@ class _Writer:
         placed = [(variable.name, " && ".join(dict.fromkeys(own)))] if own else []
         placed += [(node, x) for node, x in conditions.items() if node not in variable.declaration]
         for node, condition in placed:
-            yield self.editor.assert_after(
-                node, condition, f"the swizzle of {variable.name.text} needs this"
-            )
+            yield self.editor.assert_after(node, condition, f"swizzle of {variable.name.text}")

@@ -11,8 +11,7 @@ from swizgen.arithmetic import Array, round_up
 from swizgen.errors import InputError
 from swizgen.fix.candidates import Candidate, Target
 from swizgen.fix.footprints import Comparison, FootprintLog
-from swizgen.fix.occupancy import count_blocks, find_dynamic_bytes, find_spare_bytes
-from swizgen.fix.subjects import Subject
+from swizgen.fix.subjects import Subject, count_blocks_per_sm, find_dynamic_bytes, find_spare_bytes
 from swizgen.trace.symbols import abbreviate, short_name
 from swizgen.trace.tracing import Run
 
@@ -49,7 +48,7 @@ def run_trial(subject: Subject, choice: Choice) -> Trial:
     is_inside = find_dynamic_bytes(after) <= round_up(find_dynamic_bytes(before), block)
     if not is_inside or grown > max(find_spare_bytes(before), 0):
         raise InputError("it would outgrow the launch's shared memory.")
-    if count_blocks(after) == 0 != count_blocks(before):
+    if count_blocks_per_sm(after) == 0 != count_blocks_per_sm(before):
         raise InputError("it needs more registers than a block of this size can have.")
     assert isinstance(before.log, FootprintLog) and isinstance(after.log, FootprintLog)
     comparison = Comparison(before.log, after.log)
@@ -58,14 +57,14 @@ def run_trial(subject: Subject, choice: Choice) -> Trial:
     elif others := list_changed_kernels(before, after):
         raise InputError(f"it would also change {abbreviate(others[0], _NAME_WIDTH)}.")
     else:
-        is_same = comparison.has_same_flow()
+        is_same = comparison.has_same_dataflow()
     if not is_same:
         raise InputError("in the emulator, some thread no longer accesses the same elements.")
     return Trial(choice, after)
 
 
 def _restore_names(before: Run, after: Run) -> Run:
-    """Numba numbers its arrays anew in each compilation, so they are matched by their order."""
+    """Give the arrays their old names, by order, since Numba numbers them anew in each build."""
     pairs = zip(after.log.arrays, before.log.arrays, strict=False)
     names: dict[str | None, str] = {new.name: old.name for new, old in pairs}
     if {*names} == {*names.values()}:

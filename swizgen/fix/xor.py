@@ -92,13 +92,14 @@ def find_maps(
         counted = [(pattern.wavefronts - pattern.count(each.apply, own), each) for each in fitting]
         if counted and (best := max(counted, key=lambda each: each[0]))[0] > 0:
             found[best[1].map] = best
-    # Of equals, take the widest chunks that the code has now, and no wider.
+    # Of those that save as much, take the widest chunks that the code has now, and no wider.
     return sorted(found.values(), key=lambda x: (-x[0], abs(x[1].chunk - pattern.widest)))
 
 
 def _solve_linear(
     pattern: Pattern, size: int, _pitch: int, period: float, chunk: int
 ) -> Iterator[LinearMap]:
+    """Yield the solver's map for rows whose length is a power of two."""
     span = 1 << ceil_log2(size) if period == inf else int(period) & -int(period)
     narrowed = pattern.narrow(chunk)
     unit = min(chunk, *(each.bytes for each in narrowed))
@@ -115,13 +116,13 @@ def _solve_linear(
         for k, x in enumerate(narrowed)
     )
     with suppress(InputError):
-        if (
-            layout := solve_in_subtiles(Workload(tile, accesses, chunk // unit), tile)
-        ) and layout.strides:
+        layout = solve_in_subtiles(Workload(tile, accesses, chunk // unit), tile)
+        if layout and layout.strides:
             low = ceil_log2(unit)
             bases = (*IDENTITY.bases[:low], *(each << low for each in layout.index_bases))
             solved = LinearMap((*bases, *IDENTITY.bases[len(bases) :]))
-            yield from [] if solved.is_identity else [solved]
+            if not solved.is_identity:
+                yield solved
     if size % span:  # the solver's may move an element past the end, so also try what cannot
         base, top = ceil_log2(chunk), ceil_log2(min(size & -size, LINE))
         for bits, shift in product(range(1, top - base + 1), range(1, ceil_log2(span))):
@@ -134,11 +135,8 @@ def _list_row_terms(
 ) -> Iterator[LinearMap]:
     """Yield each way to XOR bits of the row into the column, that keeps it in the row."""
     rows = int(period) // pitch if period < inf else 1 << ceil_log2(size // pitch)
-    first, top, row_bits = (
-        ceil_log2(chunk),
-        ceil_log2(min(pitch & -pitch, LINE)),
-        ceil_log2(rows & -rows),
-    )
+    first, top = ceil_log2(chunk), ceil_log2(min(pitch & -pitch, LINE))
+    row_bits = ceil_log2(rows & -rows)
     for base, shift in product(range(first, top), range(_MAX_ROW_SHIFT)):
         for bits in range(1, min(top - base, row_bits - shift) + 1):
             yield Swizzle(bits, base, ceil_log2(pitch) + shift - base).to_map()

@@ -21,7 +21,7 @@ class Constant(NamedTuple):
 
 
 def list_constants(instances: Sequence[KernelSource]) -> list[Constant]:
-    """Leave out those that are computed from others."""
+    """Return the constants that a kernel uses, except those that are computed from others."""
     found = dict[tuple[str, Node | None], Constant]()
     for name, node, declared in _list_names(instances[0]):
         if (name, declared) not in found:
@@ -43,11 +43,9 @@ def _list_names(source: KernelSource) -> Iterator[tuple[str, Node, Node | None]]
             value = variable.value
             if variable in source.frame.arguments:
                 yield node.text, node, None
-            elif value and source.types.integers.is_constant(variable):
-                if (
-                    not any(map(unit.resolve, value.walk()))
-                    and len(unit.tokens[value.start].path) == 1
-                ):
+            elif value and variable.is_constant:
+                is_macro = len(unit.tokens[value.start].path) > 1
+                if not (is_macro or any(map(unit.resolve, value.walk()))):
                     is_hidden = len(unit.variables[node.text]) > 1
                     is_inner = is_hidden or variable.scope.kind != "translation_unit"
                     yield node.text, value, variable.name if is_inner else None

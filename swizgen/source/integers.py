@@ -19,7 +19,11 @@ from swizgen.source.scopes import (
 )
 from swizgen.source.syntax import Node
 
+STEPS = "++", "--", "+=", "-="
+
 _LOOPS = "for_statement", "for_range_loop", "while_statement", "do_statement"
+_BRANCHES = "consequence", "alternative", "body"
+_UNGUARDED = "do_statement", "switch_statement"  # their conditions need not hold in their bodies
 _WIDE_INTEGER = re.compile(
     r"(const |unsigned |long |std :: )*(u?int(32_t|64_t)?|unsigned|long|size_t)"
 )
@@ -34,7 +38,7 @@ _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "!=": "=="}
 class Frame(NamedTuple):
     """A frame binds the parameters of a function or a template to a caller's expressions."""
 
-    arguments: Mapping[Variable, "Bound"]
+    arguments: Mapping[Variable, "BoundExpr"]
     outer: "Frame | None" = None  # the caller's
     call: Node | None = None
     function: Node | None = None
@@ -45,11 +49,13 @@ class Frame(NamedTuple):
     def is_in(self, function: Node) -> bool:
         return self.function is function or bool(self.outer and self.outer.is_in(function))
 
-    def find(self, variable: Variable) -> "Bound | None":
+    def find(self, variable: Variable) -> "BoundExpr | None":
         return self.arguments.get(variable) or (self.outer.find(variable) if self.outer else None)
 
 
-class Bound(NamedTuple):
+class BoundExpr(NamedTuple):
+    """This is an expression, with the frame that binds its names."""
+
     node: Node
     frame: Frame
 
@@ -62,9 +68,10 @@ class Step(NamedTuple):
 
 
 class Integers:
-    """`size_of` gives the bytes of a type, or None. With no `block`, it may have any size.
+    """This is a range analysis of integer expressions.
 
-    The constants that `unknown` names are taken to have any value that is not negative.
+    `size_of` gives the bytes of a type, or None. With no `block`, a block may have any size. The
+    constants that `unknown` names are taken to have any value that is not negative.
     """
 
     def __init__(
@@ -81,23 +88,23 @@ class Integers:
 
     def bind(
         self, parameters: Sequence[Node], given: Sequence[Node], frame: Frame
-    ) -> dict[Variable, Bound]:
+    ) -> dict[Variable, BoundExpr]:
+        """Pair parameters with the arguments that are given for them in a caller's frame."""
         names = (
             read_declarator(x.get("declarator") or x.get("name") or x).name for x in parameters
         )
         pairs = zip(names, given, strict=False)
-        return {self.unit.declared[x]: Bound(y, frame) for x, y in pairs if x in self.unit.declared}
+        return {
+            self.unit.declared[x]: BoundExpr(y, frame) for x, y in pairs if x in self.unit.declared
+        }
 
     def enter(self, call: Node, function: Node, frame: Frame) -> Frame:
         """Return the frame of a function that a call runs."""
         parameters = self.unit.functions[function].parameters
         arguments = self.bind(parameters, call["arguments"].operands, frame)
         callee, template = name_callee(call), function.parent
-        given = (
-            callee.parent.get("arguments")
-            if callee and callee.parent is not call and callee.parent
-            else None
-        )
+        instance = callee and callee.parent  # such as `f<1>`
+        given = instance.get("arguments") if instance and instance is not call else None
         if given and template and template.kind == "template_declaration":
             arguments |= self.bind(template["parameters"].operands, given.operands, frame)
         return Frame(arguments, frame, call, function)
@@ -119,7 +126,7 @@ class Integers:
             case "true" | "false":
                 return exactly(node.kind == "true")
             case "identifier" | "type_identifier" | "qualified_identifier":
-                return self._evaluate_name([*node.walk()][-1], frame)
+                return self._evaluate_name(node.last_leaf, frame)
             case "field_expression" if len(words) == 3 and words[2] in "xyz":
                 axis = "xyz".index(words[2])
                 size = exactly(self.block[axis]) if self.block else Range(1, MAX_THREADS)
@@ -140,14 +147,11 @@ class Integers:
                 pick = min if words[0] == "min" else max
                 each = [self.evaluate(x, frame) for x in node["arguments"].operands]
                 low, high = pick(x.low for x in each), pick(x.high for x in each)
-                return Range(
-                    min(low, *(x.low for x in each if x.low < 0), inf),
-                    high,
-                    gcd(*(x.multiple for x in each)),
-                )
+                low = min([low, *(x.low for x in each if x.low < 0)])  # it may be unsigned
+                return Range(low, high, gcd(*(x.multiple for x in each)))
         return UNKNOWN
 
-    def find_definition(self, name: Node, frame: Frame) -> tuple[Variable, Bound] | None:
+    def find_definition(self, name: Node, frame: Frame) -> tuple[Variable, BoundExpr] | None:
         """Return a name's variable, and the expression that it starts as."""
         if len(found := self.unit.resolve(name)) != 1:
             return None
@@ -158,48 +162,42 @@ class Integers:
         is_open = variable.declaration.kind in PARAMETERS or (
             is_member and "static" not in variable.specifiers
         )
-        is_fixed = variable.is_local or self.is_constant(variable)
+        is_fixed = variable.is_local or variable.is_constant
         if variable.value and is_fixed and not is_open and not variable.declarator.is_reference:
-            return variable, Bound(variable.value, frame)
+            return variable, BoundExpr(variable.value, frame)
         return None
-
-    def is_constant(self, variable: Variable) -> bool:
-        is_enumerator = variable.declaration.kind == "enumerator"
-        return is_enumerator or bool({"const", "constexpr"} & variable.specifiers)
 
     def _evaluate_name(self, name: Node, frame: Frame) -> Range:
         if len(found := self.unit.resolve(name)) != 1:
             return exactly(WARP) if name.text == "warpSize" and not found else UNKNOWN
         variable, definition = found[0], self.find_definition(name, frame)
-        is_named = self.is_constant(variable) or variable.scope.kind == "template_declaration"
+        is_named = variable.is_constant or variable.is_template_parameter
         if is_named and name.text in self.unknown:
             return Range(0)
         values = [self.evaluate(*definition[1])] if definition else []
         is_set_later = (
             variable.is_local and variable.declaration.kind == "declaration" and not variable.value
         )
-        if not (values or is_set_later) or (
-            {"static", "__shared__"} & variable.specifiers and not self.is_constant(variable)
-        ):
+        is_static = {"static", "__shared__"} & variable.specifiers
+        if not (values or is_set_later) or (is_static and not variable.is_constant):
             values = [UNKNOWN]
-        if not self.is_constant(variable) and self.unit.find_skipped_use(variable):
+        if not variable.is_constant and self.unit.find_skipped_use(variable):
             return UNKNOWN
         for write in self.list_writes(variable):
             if write.operator == "=":
                 values.append(self.evaluate(write["right"], frame))
-            elif write.operator not in ("++", "--", "+=", "-="):
+            elif write.operator not in STEPS:
                 values.append(UNKNOWN)
         total = reduce(or_, values or [UNKNOWN])
         for amount, times in self.list_steps(variable, name, frame):
             total += (self.evaluate(amount, frame) if amount else ONE) * times
-        if (
-            limit := self.find_limit(variable, frame)
-        ) < inf and not 0 <= total.low <= total.high <= limit:
-            total = UNKNOWN
+        limit = self.find_limit(variable, frame)
+        if limit < inf and not 0 <= total.low <= total.high <= limit:
+            total = UNKNOWN  # it may wrap around
         return self._apply_guards(total, variable, name, frame)
 
     def find_limit(self, variable: Variable, frame: Frame) -> float:
-        """Return the most that it can hold, if its type is narrow or is not an integer."""
+        """Return the most that a variable holds: infinity from `int` up, and -1 for a float."""
         specifier = variable.declaration.get("type")
         if not specifier or specifier.words == ["auto"]:
             return inf
@@ -210,7 +208,7 @@ class Integers:
 
     def list_writes(self, variable: Variable) -> list[Node]:
         """Return the expressions that may change a variable."""
-        if self.is_constant(variable) and not variable.declarator.pointers:
+        if variable.is_constant and not variable.declarator.pointers:
             return []
         if variable not in self._writes:
             uses = self.unit.list_uses(variable)
@@ -227,7 +225,7 @@ class Integers:
         is_written = (
             parent.kind in ("update_expression", "gnu_asm_output_operand")
             or (parent.kind == "assignment_expression" and use.role == "left")
-            or (parent.kind == "pointer_expression" and parent.operator == "&")
+            or parent.is_address_of
             or (parent.kind == "init_declarator" and read_declarator(parent).is_reference)
         )
         return parent if is_written else None
@@ -253,18 +251,18 @@ class Integers:
     def list_steps(self, variable: Variable, use: Node, frame: Frame) -> Iterator[Step]:
         """Yield what `++` and `+=` may have added to a variable by the time of a use."""
         for write in self.list_writes(variable):
-            if write.operator not in ("++", "--", "+=", "-="):
+            if write.operator not in STEPS:
                 continue
-            outside = [
+            # These may repeat the write, and do not declare the variable anew each time.
+            repeating = [
                 x
                 for x in write.ancestors(*_LOOPS, *FUNCTIONS)
-                if variable.name not in x or x is variable.scope
+                if (x.kind in _LOOPS if x is variable.scope else variable.name not in x)
             ]
-            outside = [x for x in outside if x is not variable.scope or x.kind in _LOOPS]
             count = inf if "goto" in variable.scope.words else 1.0
-            for each in outside:
+            for each in repeating:
                 count *= self._count_iterations(each, frame) if each.kind in _LOOPS else inf
-            if _comes_first(use, write, outside):
+            if _comes_first(use, write, repeating):
                 count -= 1
             times = Range(0, count) if count > 0 else ZERO
             yield Step(write.get("right"), times if "+" in write.operator else -times)
@@ -296,18 +294,12 @@ class Integers:
                 x in branch or x.enclosing("lambda_expression") for x in writes
             ):
                 break
-            is_guarded = branch.role in (
-                "consequence",
-                "alternative",
-                "body",
-            ) and parent.kind not in ("do_statement", "switch_statement")
+            is_guarded = branch.role in _BRANCHES and parent.kind not in _UNGUARDED
             condition = parent.get("condition") if is_guarded else None
             if condition and not any(each in condition for each in writes):
                 for name, op, bound in _list_comparisons(condition, branch.role != "alternative"):
-                    if (
-                        self.unit.resolve(name) == [variable]
-                        and (limit := self.evaluate(bound, frame)).low >= 0
-                    ):
+                    is_own = self.unit.resolve(name) == [variable]
+                    if is_own and (limit := self.evaluate(bound, frame)).low >= 0:
                         low = limit.low + (op == ">") if op in (">", ">=", "==") else -inf
                         high = limit.high - (op == "<") if op in ("<", "<=", "==") else inf
                         value = value.clip(low, high)
@@ -319,16 +311,15 @@ def _find_same_object(node: Node) -> Node | None:
     """Return the expression around a name, if that still refers to its variable."""
     parent = node.parent
     assert parent
-    whole = parent.parent if parent.kind == "argument_list" and parent.parent else parent
-    if cast := whole.split_cast():
-        return whole if read_declarator(cast[0].get("declarator")).is_reference else None
+    if cast := node.consumer.split_cast():
+        return node.consumer if read_declarator(cast[0].get("declarator")).is_reference else None
     is_choice = parent.kind == "conditional_expression" and node.role != "condition"
     is_last = parent.kind == "comma_expression" and node.role == "right"
     return parent if is_choice or is_last or parent.kind == "parenthesized_expression" else None
 
 
 def _is_mutable_reference(parameter: Node) -> bool:
-    """In `const float*& p`, it is not the pointer that is constant."""
+    """Return whether a callee can change this argument, as it can for `const float*& p`."""
     own = " ".join(parameter.words).partition("=")[0].rpartition("*")[2].rpartition(">")[2].split()
     return bool({"&", "&&"} & set(own)) and "const" not in own
 
@@ -360,9 +351,8 @@ def _comes_first(use: Node, write: Node, loops: Sequence[Node]) -> bool:
     if use.enclosing("lambda_expression") is not write.enclosing("lambda_expression"):
         return False
     if not loops:
-        return use.end <= write.start and use.enclosing(
-            "expression_statement"
-        ) is not write.enclosing("expression_statement")
+        first, second = (each.enclosing("expression_statement") for each in (use, write))
+        return use.end <= write.start and first is not second
     body, update = loops[0].get("body"), loops[0].get("update")
     return bool(body and use in body and (use.end <= write.start or (update and write in update)))
 

@@ -5,7 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from swizgen.arch import VECTOR_BYTES
-from swizgen.source.integers import Bound, Frame, Integers
+from swizgen.source.integers import BoundExpr, Frame, Integers
 from swizgen.source.scopes import name_callee
 from swizgen.source.syntax import Node, ObstacleError
 
@@ -24,7 +24,9 @@ class Footprint(NamedTuple):
 
     bytes: int
     alignment: int  # that its address must have
-    ldm: Bound | None = None  # for `wmma`, whose `bytes` stand for each row: their distance apart
+    ldm: BoundExpr | None = (
+        None  # for `wmma`, whose `bytes` stand for each row: their distance apart
+    )
 
     @property
     def is_aligned(self) -> bool:
@@ -35,7 +37,7 @@ def read_call(call: Node, position: int, integers: Integers, frame: Frame) -> Fo
     callee, arguments = name_callee(call), call["arguments"].operands
     name = callee.text if callee else ""
     if _WMMA.get(name) == position and len(arguments) > 2:
-        return Footprint(VECTOR_BYTES, VECTOR_BYTES, Bound(arguments[2], frame))
+        return Footprint(VECTOR_BYTES, VECTOR_BYTES, BoundExpr(arguments[2], frame))
     is_copy = name == "memcpy_async" and position == 0 and len(arguments) == 4  # with no group
     if not (is_copy or name in _SIZED) or len(arguments) < 3:
         raise ObstacleError(

@@ -14,7 +14,7 @@ from swizgen.source.following import Follower
 from swizgen.source.integers import Frame
 from swizgen.source.preprocessor import Preprocessor
 from swizgen.source.scopes import Function, TranslationUnit, Variable
-from swizgen.source.sizes import Type, Types
+from swizgen.source.sizes import Type, Types, find_pitch
 from swizgen.source.syntax import Node, ObstacleError, parse_words
 from swizgen.source.uses import Uses
 
@@ -56,7 +56,10 @@ class Sources:
 
 
 class KernelSource:
-    """`name` is as a demangler prints it. `lines` are those that its code was compiled from."""
+    """This is the source of one instance of a kernel.
+
+    `name` is as a demangler prints it. `lines` are those that its code was compiled from.
+    """
 
     def __init__(
         self,
@@ -126,7 +129,7 @@ class KernelSource:
         return found
 
     def find_uses(self, variables: Sequence[Variable], compiled: Type | None) -> Uses:
-        """`compiled` is the type as the compiler has it, for what the source leaves open."""
+        """Follow an array's declarations. `compiled` is its type, where the source is unclear."""
         is_dynamic = "extern" in variables[0].specifiers
         uses = (each for variable in variables for each in self.unit.list_uses(variable))
         # Another kernel that has the same static array may have blocks of another size.
@@ -134,27 +137,21 @@ class KernelSource:
         types = Types(self.unit, None, self.types.integers.unknown) if is_shared else self.types
         follower = Follower(types, self.frame, self.reachable if is_dynamic else None)
         for variable in variables:
-            declared, dims = (
-                self.types.read_variable(variable, self.frame),
-                variable.declarator.dims,
-            )
-            if variable.declarator.pointers:
-                declared = None
-            if (
-                compiled
-                and not is_dynamic
-                and len(dims) == len(compiled.dims)
-                and (not declared or declared.bytes != compiled.bytes)
-            ):
-                pitch = self.types.spell_pitch(dims, self.frame)
-                declared = compiled._replace(spelling=variable.declaration.get("type"), pitch=pitch)
-            if not declared:
-                raise ObstacleError(
-                    variable.name, "declares it with a type whose size is not known"
-                )
+            declared = self._read_type(variable, None if is_dynamic else compiled)
             follower.follow_variable(variable, declared)
             follower.uses.declared[variable] = declared
         return follower.uses
+
+    def _read_type(self, variable: Variable, compiled: Type | None) -> Type:
+        dims, is_pointer = variable.declarator.dims, variable.declarator.pointers
+        declared = None if is_pointer else self.types.read_variable(variable, self.frame)
+        is_same = declared and compiled and declared.bytes == compiled.bytes
+        if compiled and len(dims) == len(compiled.dims) and not is_same:
+            pitch = find_pitch(dims, self.frame)
+            return compiled._replace(spelling=variable.declaration.get("type"), pitch=pitch)
+        if not declared:
+            raise ObstacleError(variable.name, "declares it with a type whose size is not known")
+        return declared
 
     def require_private(self, node: Node) -> None:
         """Raise ObstacleError if another kernel also runs this code."""

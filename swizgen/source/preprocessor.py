@@ -50,7 +50,7 @@ class Span(NamedTuple):
 
 
 class Token(NamedTuple):
-    """`path` goes from the outermost macro call inwards, to the token as it was written.
+    """A token's `path` goes from the outermost macro call inwards, to where it was written.
 
     With `#define AT(i) a[i]`, the `n` of `AT(n)` has three spans: the call, the `i`, and the `n`.
     """
@@ -79,6 +79,8 @@ HeaderFinder = Callable[[str, str], tuple[str, str] | None]
 
 
 class Preprocessor:
+    """Each file that is read adds to `tokens`, and to the record of what other builds have."""
+
     def __init__(self, defines: Mapping[str, str], find_header: HeaderFinder) -> None:
         self.find_header = find_header
         self.texts: dict[str, str] = {}  # each line ends in a line feed, and no offset has moved
@@ -143,11 +145,12 @@ class Preprocessor:
         start, end = branches[0][0][0].path[0], branches[-1][-1][-1].path[0]
         self.conditionals.append(start._replace(end=end.end))
         live = [each for each in branches if [x.text for x in each[0][1:]] != ["if", "0"]]
-        self.tested |= self._list_names([each[0] for each in live if each[0][1].text[-3:] != "def"])
+        tests = [head for head, *_ in live if not _name_directive(head).endswith("def")]
+        self.tested |= self._list_names(tests)
         if all(_is_whole(each[1:]) for each in live):
             kept = live
         else:
-            kept = [*filter(lambda each: self._is_taken(each[0]), live)][:1]
+            kept = [each for each in live if self._is_taken(each[0])][:1]
         for branch in live:
             head, *lines = branch
             if any(branch is each for each in kept):
@@ -212,6 +215,7 @@ class Preprocessor:
     def _substitute(
         self, macro: _Macro, name: Token, last: Token, arguments: Sequence[Line]
     ) -> list[Token]:
+        """Return a macro's body for the call that runs from `name` to `last`."""
         depth, hidden = len(name.path) - 1, name.hidden & last.hidden | {name.text}
         is_written_whole = last.path[:depth] == name.path[:depth] and len(last.path) == depth + 1
         call = name.path[-1]._replace(end=last.path[-1].end) if is_written_whole else name.path[-1]

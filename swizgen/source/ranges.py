@@ -14,7 +14,7 @@ _COMPARISONS = {
 
 @dataclass(frozen=True)
 class Range:
-    """The bounds are inclusive, and may be infinite. Only 0 is a multiple of 0.
+    """A range's bounds are inclusive, and may be infinite. Only 0 is a multiple of 0.
 
     >>> Range(0, 31).apply("%", exactly(8)) * exactly(4) + exactly(32)
     Range(low=32, high=60, multiple=4)

@@ -10,14 +10,14 @@ from swizgen.source.preprocessor import Preprocessor, Span
 from swizgen.source.syntax import Node, ObstacleError, SyntaxTree
 
 FUNCTIONS = "function_definition", "lambda_expression"
+NAMESPACES = "translation_unit", "declaration_list"
 PARAMETERS = "parameter_declaration", "optional_parameter_declaration"
 RECORDS = "struct_specifier", "class_specifier", "union_specifier"
 
 _NAMES = "identifier", "type_identifier", "field_identifier", "namespace_identifier"
-_NAMESPACES = "translation_unit", "declaration_list"
 _SCOPES = (
     *FUNCTIONS,
-    *_NAMESPACES,
+    *NAMESPACES,
     *("compound_statement", "for_statement", "for_range_loop", "if_statement", "while_statement"),
     *("switch_statement", "template_declaration", "field_declaration_list"),
 )
@@ -68,6 +68,15 @@ class Variable:
         return bool(self.name.enclosing(*FUNCTIONS))
 
     @property
+    def is_constant(self) -> bool:
+        is_enumerator = self.declaration.kind == "enumerator"
+        return is_enumerator or bool({"const", "constexpr"} & self.specifiers)
+
+    @property
+    def is_template_parameter(self) -> bool:
+        return self.scope.kind == "template_declaration"
+
+    @property
     def namespaces(self) -> list[str]:
         owners = self.name.ancestors("namespace_definition", *RECORDS)
         return ["".join(name.words) for each in owners if (name := each.get("name"))][::-1]
@@ -98,6 +107,16 @@ class Function:
         is_spelled = any({"&", "&&", "decltype"} & set(each.words) for each in types)
         return is_spelled or read_declarator(declarator).is_reference
 
+    def accepts(self, count: int) -> bool:
+        """Return whether a call may give it that many arguments."""
+        parameters = self.parameters
+        required = sum(
+            x.kind == "parameter_declaration" and x.words != ["void"] for x in parameters
+        )
+        if count > len(parameters):
+            return "..." in self.node["declarator"].words
+        return count >= required
+
 
 def name_callee(call: Node) -> Node | None:
     """Return the last name in what a call names, as the `f` of `a::f<1>` and of `x.f`."""
@@ -108,6 +127,8 @@ def name_callee(call: Node) -> Node | None:
 
 
 class TranslationUnit(SyntaxTree):
+    """This is a syntax tree with its symbol tables. Most of them are keyed by name."""
+
     def __init__(self, source: Preprocessor) -> None:
         super().__init__(source)
         self.mentions: dict[str, list[Node]] = defaultdict(list)
@@ -150,7 +171,7 @@ class TranslationUnit(SyntaxTree):
             declared = self._scoped.get((scope, name.text), ())
             if own := [x for x in declared if is_class or x.name.start <= name.start]:
                 return own
-        return [each for each in named if each.scope.kind in _NAMESPACES]
+        return [each for each in named if each.scope.kind in NAMESPACES]
 
     def list_uses(self, variable: Variable) -> list[Node]:
         """Return each mention of a variable but its declaration, however it was parsed."""
@@ -165,6 +186,7 @@ class TranslationUnit(SyntaxTree):
         ]
 
     def find_skipped_use(self, variable: Variable) -> Span | None:
+        """Return a place where code that only other builds have may use a variable."""
         scope = variable.scope if variable.is_local else self.root
         for position, span, names in self.source.skipped:
             is_in_scope = position is None or scope.start <= position <= scope.end
@@ -175,7 +197,9 @@ class TranslationUnit(SyntaxTree):
     def list_dependents(self, names: Iterable[str]) -> set[str]:
         """Return these, and each macro, helper, constant or type that is defined by way of them."""
         words = {
-            x: {z for each in y for z in each.words} for x, y in self._definitions.items() if x
+            name: {word for each in nodes for word in each.words}
+            for name, nodes in self._definitions.items()
+            if name
         }
         definitions, found = [*words.items(), *self.source.macro_words.items()], set(names)
         while new := {name for name, used in definitions if used & found} - found:
@@ -201,14 +225,12 @@ class TranslationUnit(SyntaxTree):
     def list_callees(self, call: Node) -> list[Function]:
         """Return every overload that takes that many arguments."""
         name, count = name_callee(call), len(call["arguments"].operands)
-        named = [each for each in self.functions.values() if name and each.name == name.text]
-        return [
-            each
-            for each in named
-            if sum(x.kind == PARAMETERS[0] and x.words != ["void"] for x in each.parameters)
-            <= count
-            and (count <= len(each.parameters) or "..." in each.node["declarator"].words)
-        ]
+        named = (each for each in self.functions.values() if name and each.name == name.text)
+        return [each for each in named if each.accepts(count)]
+
+    def map_calls(self, name: str) -> dict[Node | None, Node]:
+        """Return each call of a name, by the mention of that name in it."""
+        return {name_callee(each): each for each in self.calls[name]}
 
     def find_reachable(self, start: Function, names: Iterable[str] = ()) -> set[Function]:
         """Return a function, and all that it or these names may lead to, by name."""
@@ -223,14 +245,14 @@ class TranslationUnit(SyntaxTree):
 
     @cached_property
     def _definitions(self) -> dict[str, list[Node]]:
-        """These are what is defined outside functions, but for kernels. An operator has no name."""
+        """These are the definitions outside functions, except kernels. An operator has no name."""
         found = defaultdict(list)
         for function in self.functions.values():
             is_named = function.name or not function.node.enclosing(*RECORDS)
             if is_named and not (function.is_kernel or self.find_function(function.node)):
                 found[function.name].append(function.node)
         for variable in self.declared.values():
-            if not variable.is_local and variable.scope.kind != "template_declaration":
+            if not variable.is_local and not variable.is_template_parameter:
                 found[variable.name.text].append(variable.declaration)
         return found
 
@@ -246,6 +268,7 @@ def _name_function(node: Node) -> str:
 
 
 def _declare(node: Node) -> Iterator[Variable]:
+    """Yield the variables that a node itself declares."""
     plain = Declarator(None, (), 0, False, False)
     found: list[tuple[Declarator, Node | None]] = []
     if node.kind in _DECLARATIONS:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from swizgen.arch import VECTOR_BYTES, Threads
 from swizgen.arithmetic import round_up
-from swizgen.source.integers import Bound, Frame, Integers
+from swizgen.source.integers import BoundExpr, Frame, Integers
 from swizgen.source.scopes import RECORDS, TranslationUnit, Variable, read_declarator
 from swizgen.source.syntax import Node
 
@@ -30,13 +30,13 @@ class Member(NamedTuple):
 
 
 class Type(NamedTuple):
-    """`size` and `alignment` are those of one element, if it is an array."""
+    """This is a type's layout. For an array, `size` and `alignment` are those of one element."""
 
     size: int
     alignment: int
     spelling: Node | None = None  # of the element's type
     dims: tuple[int, ...] = ()  # 0 for one that is not given
-    pitch: Bound | None = None  # what writes its last dimension
+    pitch: BoundExpr | None = None  # what writes its last dimension
     members: tuple[tuple[str, Member], ...] = ()
     record: Node | None = None  # the struct or the union that defines it
     has_array_member: bool = False  # at any depth
@@ -51,7 +51,7 @@ class Type(NamedTuple):
 
 
 class Types:
-    """Each method returns None for a type that is not known, such as a library's."""
+    """This lays out types. Its methods return None for one that is not known, as a library's is."""
 
     def __init__(
         self, unit: TranslationUnit, block: Threads | None, unknown: Collection[str] = ()
@@ -117,11 +117,8 @@ class Types:
         sizes = [self._sizes.evaluate(x, frame).value if x else 0 for x in dims]
         if None in sizes:
             return None
-        pitch = element.pitch or self.spell_pitch(dims, frame)
+        pitch = element.pitch or find_pitch(dims, frame)
         return element._replace(dims=(*(x or 0 for x in sizes), *element.dims), pitch=pitch)
-
-    def spell_pitch(self, dims: tuple[Node | None, ...], frame: Frame) -> Bound | None:
-        return Bound(dims[-1], frame) if dims and dims[-1] else None
 
     def _lay_out(self, record: Node, frame: Frame) -> Type | None:
         written = self.unit.quote(
@@ -163,11 +160,16 @@ class Types:
         return self.read_variable(variable, frame)
 
     def _read_alignas(self, node: Node, frame: Frame) -> int:
-        """Return 1 if there is none, and 0 if it is not understood."""
+        """Return what `alignas` asks for: 1 if there is none, and 0 if it is not understood."""
         own = (x for each in node.children if each.role is None for x in each.walk())
         asked = [x.operand(0) for x in own if x.kind == "alignas_qualifier"]
         values = [self._sizes.evaluate(each, frame).value or 0 for each in asked]
         return max([1, *values]) if all(values) else 0
+
+
+def find_pitch(dims: tuple[Node | None, ...], frame: Frame) -> BoundExpr | None:
+    """Return the expression for an array's last dimension, if it is written."""
+    return BoundExpr(dims[-1], frame) if dims and dims[-1] else None
 
 
 def _read_builtin(name: str, spelling: Node) -> Type | None:

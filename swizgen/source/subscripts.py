@@ -25,7 +25,7 @@ _PURE_CALL = re.compile(r"min|max|int|unsigned|static_cast")
 
 
 class Subscript(NamedTuple):
-    """With no row, `column` counts from the start of the array, or of a stage."""
+    """A subscript picks a chunk. With no row, `column` counts from the array, or from a stage."""
 
     column: Offset
     row: Offset | None
@@ -39,7 +39,7 @@ class Subscript(NamedTuple):
 
     @property
     def may_leave_row(self) -> bool:
-        """C++ forbids that, so it is suspected only of a column whose bounds are known."""
+        """This is true if the column has known bounds, and they pass the end of its row."""
         column = self.column.bytes
         return bool(self.row and (self.row.target.bytes <= column.high < inf or column.high < 0))
 
@@ -62,6 +62,7 @@ class Subscripts(NamedTuple):
 
 
 def find_subscripts(uses: Uses, region: Region) -> Subscripts:
+    """Return the subscripts that a swizzle of a region must change, or raise ObstacleError."""
     accesses = uses.select(region)
     chosen = [_choose(each) for each in accesses]
     by_index = {x.column.amount: x for x, _ in chosen if x}
@@ -85,7 +86,7 @@ def find_subscripts(uses: Uses, region: Region) -> Subscripts:
 
 
 def _adds_rows(uses: Uses, term: Node, subscript: Subscript) -> bool:
-    """C++ forbids `a[i][j + WIDTH]`, but it works, and people write it."""
+    """Return whether a column adds whole rows. C++ forbids `a[i][j + WIDTH]`, but it works."""
     assert subscript.row
     node, column, pitch = term.bare, subscript.column, subscript.row.target.bytes
     value = uses.types.integers.evaluate(node, column.frame) * exactly(column.target.bytes)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from swizgen.sass.lines import SourceLine
 from swizgen.source.preprocessor import Preprocessor, Span
 
-CASTS = ("static_cast", "reinterpret_cast", "const_cast")
+_CASTS = ("static_cast", "reinterpret_cast", "const_cast")
 # The parser takes `float (*p)[32] = a;` for an assignment, unless it starts with a specifier.
 _ROW_POINTER = re.compile(
     r"[;{}] (u?(char|short|int|long|float|double)(\d+(_t)?)?|unsigned|(__)?half2?|T) "
@@ -22,7 +22,7 @@ _ROW_POINTER = re.compile(
 
 @dataclass(eq=False, repr=False)
 class Node:
-    """`kind` and `role` are as tree-sitter's grammar for C++ names nodes and their fields."""
+    """A node has the `kind` that tree-sitter's grammar gives it, and its field's name as `role`."""
 
     kind: str
     role: str | None
@@ -68,6 +68,29 @@ class Node:
         is_wrapped = self.kind in ("parenthesized_expression", "condition_clause")
         return self.operands[-1].bare if is_wrapped and self.operands else self
 
+    @property
+    def last_leaf(self) -> "Node":
+        """This is the `x` of `a::x`."""
+        return self.children[-1].last_leaf if self.children else self
+
+    @property
+    def consumer(self) -> "Node":
+        """This is the parent; or for an argument, the call or the declarator that takes it."""
+        parent = self.parent
+        assert parent
+        return parent.parent if parent.kind == "argument_list" and parent.parent else parent
+
+    @property
+    def is_address_of(self) -> bool:
+        return self.kind == "pointer_expression" and self.operator == "&"
+
+    @property
+    def aliased(self) -> "Node | None":
+        """This is the `x` of `&x`, or of a cast of `x` to a reference."""
+        if cast := self.split_cast():
+            return cast[1] if "&" in cast[0].words else None
+        return self.operand(0) if self.is_address_of else None
+
     def walk(self) -> Iterator["Node"]:
         stack = [self]
         while stack:
@@ -89,7 +112,7 @@ class Node:
         if self.kind == "cast_expression":
             return self["type"], self["value"]
         function = self.get("function")
-        if function and function.kind == "template_function" and function.words[0] in CASTS:
+        if function and function.kind == "template_function" and function.words[0] in _CASTS:
             return function["arguments"].operand(0), self["arguments"].operand(0)
         return None
 
@@ -102,31 +125,31 @@ class ObstacleError(Exception):
 
 
 class Place(NamedTuple):
-    """A node is all of this text, as it is read inside these macro calls and arguments."""
+    """A place is text that expands to exactly one node, inside some macro calls and arguments."""
 
     context: tuple[Span, ...]
     span: Span
 
 
 class SyntaxTree:
+    """This is the tree of a preprocessed file, with the way back to the text of each node."""
+
     def __init__(self, source: Preprocessor) -> None:
         self.source, self.tokens, self.texts = source, source.tokens, source.texts
         self.root = parse_words([each.text for each in source.tokens])
 
-    def list_places(self, first: Node, last: Node | None = None) -> list[Place]:
-        """Return where a node, or a run of them, is written: from the outermost macro inwards."""
-        start, end = first.start, (last or first).end
-        head, tail, places = self.tokens[start].path, self.tokens[end - 1].path, []
+    def list_places(self, node: Node) -> list[Place]:
+        """Return where a node is written, from the outermost macro inwards."""
+        head, tail, places = self.tokens[node.start].path, self.tokens[node.end - 1].path, []
+        neighbours = node.start - 1, node.end
         before, after = (
-            self.tokens[k].path if 0 <= k < len(self.tokens) else () for k in (start - 1, end)
+            self.tokens[k].path if 0 <= k < len(self.tokens) else () for k in neighbours
         )
-        for depth, (a, b) in enumerate(zip(head, tail, strict=False)):
-            is_part = (
-                before[: depth + 1] == head[: depth + 1] or after[: depth + 1] == tail[: depth + 1]
-            )
-            if not is_part and a.file == b.file:
-                places.append(Place(head[:depth], a._replace(end=b.end)))
-            if a != b:
+        for depth, (first, last) in enumerate(zip(head, tail, strict=False), 1):
+            has_neighbour = before[:depth] == head[:depth] or after[:depth] == tail[:depth]
+            if not has_neighbour and first.file == last.file:
+                places.append(Place(head[: depth - 1], first._replace(end=last.end)))
+            if first != last:
                 break
         return places
 
@@ -142,10 +165,14 @@ class SyntaxTree:
     def read(self, span: Span) -> str:
         return self.texts[span.file][span.start : span.end]
 
+    def read_joined(self, span: Span) -> str:
+        """Return some text on one line."""
+        return " ".join(self.read(span).split())
+
     def quote(self, node: Node) -> str:
         """Return a node as it is written, on one line."""
         places = self.list_places(node)
-        return " ".join(self.read(places[0].span).split() if places else node.words)
+        return self.read_joined(places[0].span) if places else " ".join(node.words)
 
     def name_macro(self, number: Node) -> tuple[str, Node] | None:
         """Return the innermost macro with no parameters that a number is in, and its expansion."""
@@ -176,6 +203,7 @@ class SyntaxTree:
 
 
 def parse_words(words: list[str]) -> Node:
+    """Parse tokens as CUDA. A part that is malformed becomes a node of the kind `ERROR`."""
     import tree_sitter
     import tree_sitter_cuda
 
@@ -198,5 +226,6 @@ def parse_words(words: list[str]) -> Node:
             text = (child.text or b"").decode(errors="replace") if is_leaf else ""
             role, end = parsed.field_name_for_child(number), bisect_left(starts, child.end_byte)
             node.children.append(Node(child.type, role, node, start, end, text, child.is_named))
-            stack += [] if is_leaf else [(child, node.children[-1])]
+            if not is_leaf:
+                stack.append((child, node.children[-1]))
     return root

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Literal, NamedTuple
 
-from swizgen.source.integers import Bound, Frame
+from swizgen.source.integers import BoundExpr, Frame
 from swizgen.source.intrinsics import Footprint
 from swizgen.source.ranges import ONE, Range
 from swizgen.source.scopes import Function, Variable
@@ -39,15 +39,15 @@ class Offset(NamedTuple):
 
 
 class Join(NamedTuple):
-    """Other pointers may come in at these expressions, after that many offsets."""
+    """A join is where other pointers may come in: at `sources`, after `position` offsets."""
 
     position: int
     sources: tuple[Node, ...]
 
 
 @dataclass(frozen=True)
-class Path:
-    """A path is how an expression is derived from the variable."""
+class AccessPath:
+    """An access path is how an expression is derived from the variable."""
 
     kind: Literal["object", "pointer", "integer"]
     type: Type | None  # of the object, or of what is pointed to
@@ -55,21 +55,27 @@ class Path:
     region: Region = WHOLE
     offsets: tuple[Offset, ...] = ()
     joins: tuple[Join, ...] = ()
-    pitches: tuple[Bound, ...] = ()  # the last dimension of each array type on the way
+    pitches: tuple[BoundExpr, ...] = ()  # the last dimension of each array type on the way
     holders: tuple[tuple[Variable, int], ...] = ()  # each variable, and the offsets before it
     returns: tuple[Function, ...] = ()  # that have returned it to any caller
 
-    def retype(self, new: Type | None) -> "Path":
+    def retype(self, new: Type | None) -> "AccessPath":
         pitches = (new.pitch,) if new and new.pitch else ()
         return replace(self, type=new, pitches=self.pitches + pitches)
 
-    def join(self, sources: Sequence[Node]) -> "Path":
+    def decay(self) -> "AccessPath":
+        """Turn an array into a pointer to its first element, as C does."""
+        if self.kind != "object" or not self.type or not self.type.dims:
+            return self
+        return replace(self, kind="pointer", type=self.type._replace(dims=self.type.dims[1:]))
+
+    def join(self, sources: Sequence[Node]) -> "AccessPath":
         return replace(self, joins=(*self.joins, Join(len(self.offsets), tuple(sources))))
 
 
 class Access(NamedTuple):
     node: Node
-    path: Path
+    path: AccessPath
     footprint: Footprint
 
 
@@ -104,7 +110,7 @@ class Uses:
         if self.measured:
             raise ObstacleError(self.measured[0], "takes its size or its type")
 
-    def require_only_source(self, path: Path, position: int) -> None:
+    def require_only_source(self, path: AccessPath, position: int) -> None:
         """Raise ObstacleError if the pointer that an offset applies to may be to other memory."""
         for source in (x for join in path.joins if join.position <= position for x in join.sources):
             if not any(each.overlaps(path.region) for each in self.reached.get(source, ())):
