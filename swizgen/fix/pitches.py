@@ -68,7 +68,9 @@ class PitchFinder:
         """Return all that must grow with the rows, or raise ObstacleError if padding is unsafe."""
         accesses = self.uses.select(region)
         self.uses.require_unmeasured()
-        assert declared.pitch
+        if not declared.pitch:
+            name = next(iter(self.uses.declared)).name
+            raise ObstacleError(name, "declares it with no length for its rows")
         total = self._split_rows(declared.pitch, declared.size)
         for access in accesses:
             total += self._split_access(access, declared)

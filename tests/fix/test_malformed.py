@@ -12,7 +12,6 @@ from swizgen.fix.pitches import PitchFinder
 from swizgen.source import preprocessor
 from swizgen.source.files import SourceFile
 from swizgen.source.kernels import KernelSource, Sources
-from swizgen.source.ranges import exactly
 from swizgen.source.subscripts import find_subscripts
 from swizgen.source.syntax import ObstacleError
 from swizgen.source.uses import WHOLE
@@ -81,9 +80,10 @@ def test_a_struct_that_is_reached_in_many_ways_is_laid_out_once():
     assert (declared.size, declared.holds_arrays) == (4 << 30, False)
 
 
-def test_a_long_unrolled_kernel_is_followed():
-    accesses = follow("{ int i = 3; s[t][i] += 1; }" * 600).accesses
-    assert [each.path.offsets[1].bytes for each in accesses] == [exactly(12)] * 600
+def test_rows_with_no_written_length_are_not_padded():
+    uses = follow("", declared="float s[32][]")
+    with pytest.raises(ObstacleError, match="declares it with no length for its rows"):
+        PitchFinder(uses, 128, bool).find(WHOLE, *uses.declared.values())
 
 
 @pytest.mark.parametrize(

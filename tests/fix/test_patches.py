@@ -227,9 +227,13 @@ def test_a_member_function_is_named_as_the_obstacle():
     assert "k.cu:5 calls a member function" in fix.arrays[0].obstacles[0]
 
 
-@pytest.mark.parametrize(("other", "is_patched"), [("", True), ('#include "all.h"\nFIRST', False)])
-def test_a_macro_that_another_file_may_use_is_not_changed(other, is_patched):
-    Path("load.h").write_text("#define LOAD(r) \\\n  tile[r][5]\n#define FIRST LOAD(0)\n")
+@pytest.mark.parametrize(
+    ("other", "newline", "is_patched"),
+    [("", "\n", True), *(('#include "all.h"\nFIRST', each, False) for each in "\n\r")],
+)
+def test_a_macro_that_another_file_may_use_is_not_changed(other, newline, is_patched):
+    header = "// loads\n#define LOAD(r) \\\n  tile[r][5]\n#define FIRST LOAD(0)\n"
+    Path("load.h").write_text(header, newline=newline)
     Path("all.h").write_text('#include "load.h"\n')
     Path("other.cu").write_text(other)
     source = TRANSPOSE.replace("tile[threadIdx.x][5]", "LOAD(threadIdx.x)")
