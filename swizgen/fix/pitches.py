@@ -6,10 +6,11 @@ stays inside the row, and each expression that stands for rows grows with them.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from math import inf
 from typing import NamedTuple
 
-from swizgen.source.integers import Bound, Frame, strip_conversion
+from swizgen.source.integers import BoundExpr, Frame, strip_conversion
 from swizgen.source.ranges import ZERO, Range, exactly
 from swizgen.source.scopes import Variable
 from swizgen.source.sizes import Type
@@ -21,7 +22,7 @@ _TYPES = "type_definition", "alias_declaration", "field_declaration"
 
 
 class Pitch(NamedTuple):
-    """This expression stands for `rows` rows, in units of so many bytes."""
+    """A pitch is an expression that stands for `rows` rows, counted in `unit` bytes."""
 
     node: Node
     frame: Frame
@@ -29,38 +30,47 @@ class Pitch(NamedTuple):
     unit: int
 
 
-class Constant(NamedTuple):
+class PaddingConstant(NamedTuple):
+    """This is a number that every pitch adds once, such as the 0 of `#define PAD 0`."""
+
     number: Node
     names: set[str]  # of the macros and the variables that depend on it
 
 
 @dataclass
 class Split:
+    """A split is an offset as a column, plus the expressions that stand for whole rows."""
+
     column: Range = ZERO  # in bytes
     pitches: list[Pitch] = field(default_factory=list)
     names: list[tuple[Variable, Node]] = field(default_factory=list)  # uses that lead to a pitch
 
     def __add__(self, other: "Split") -> "Split":
-        return Split(
-            self.column + other.column, self.pitches + other.pitches, self.names + other.names
-        )
+        pitches, names = self.pitches + other.pitches, self.names + other.names
+        return Split(self.column + other.column, [*dict.fromkeys(pitches)], [*dict.fromkeys(names)])
 
     def repeat(self, times: Range) -> "Split":
         return Split(self.column * times, self.pitches, self.names)
 
 
 class PitchFinder:
-    """`pitch` is the bytes in a row. `has_run` says whether the traced block ran a node's line."""
+    """This splits an array's offsets into rows of `pitch` bytes, and columns.
+
+    `has_run` says whether the traced block ran a node's line.
+    """
 
     def __init__(self, uses: Uses, pitch: int, has_run: Callable[[Node], bool]) -> None:
         self.uses, self.pitch, self.has_run = uses, pitch, has_run
         self.unit, self.integers = uses.types.unit, uses.types.integers
+        self._split = cache(self._split)  # type: ignore[method-assign]
 
     def find(self, region: Region, declared: Type) -> Split:
-        """Raise ObstacleError unless the array may be padded."""
+        """Return all that must grow with the rows, or raise ObstacleError if padding is unsafe."""
         accesses = self.uses.select(region)
         self.uses.require_unmeasured()
-        assert declared.pitch
+        if not declared.pitch:
+            name = next(iter(self.uses.declared)).name
+            raise ObstacleError(name, "declares it with no length for its rows")
         total = self._split_rows(declared.pitch, declared.size)
         for access in accesses:
             total += self._split_access(access, declared)
@@ -74,7 +84,7 @@ class PitchFinder:
                 raise ObstacleError(others[0], reason)
         return total
 
-    def _split_rows(self, bound: Bound, unit: int) -> Split:
+    def _split_rows(self, bound: BoundExpr, unit: int) -> Split:
         split = self._split(*bound, unit)
         if split.column != ZERO or not split.pitches:
             raise ObstacleError(bound.node, "takes its rows to have another length")
@@ -83,15 +93,13 @@ class PitchFinder:
     def _split_access(self, access: Access, declared: Type) -> Split:
         path, ldm, size = access.path, access.footprint.ldm, access.footprint.bytes
         total, element = Split(), path.type.size if path.type else 1
-        for bound in (
-            each
-            for each in path.pitches
-            if not declared.pitch or each.node is not declared.pitch.node
-        ):
+        own = declared.pitch and declared.pitch.node
+        for bound in (each for each in path.pitches if each.node is not own):
             if self.integers.evaluate(*bound).value != self.pitch // declared.size:
                 raise ObstacleError(bound.node, "takes its rows to have another length")
             total += self._split_rows(bound, declared.size)
-        total += self._split_rows(ldm, element) if ldm else Split()
+        if ldm:
+            total += self._split_rows(ldm, element)
         columns = []
         for offset in path.offsets:
             is_typed = (
@@ -99,10 +107,11 @@ class PitchFinder:
             )
             if offset.target.dims and not is_typed:
                 raise ObstacleError(access.node, "takes its rows to have another length")
-            columns += [] if is_typed else [self._split_offset(offset)]
+            if not is_typed:
+                columns.append(self._split_offset(offset))
         total = sum(columns, total)
         for node in (each.node for each in total.pitches):
-            if not (declared.pitch and node in declared.pitch.node):
+            if not (own and node in own):
                 self.uses.require_only_source(path, len(path.offsets))
                 if node.enclosing(*_TYPES) or not self.unit.find_function(node):
                     raise ObstacleError(node, "gives its row length in a type that has other uses")
@@ -112,7 +121,7 @@ class PitchFinder:
         return Split(ZERO, total.pitches, total.names)
 
     def _is_subscript(self, access: Access, columns: list[Split]) -> bool:
-        """C++ keeps the `j` of `a[i][j]` inside its row, though in `a[0][j]` it often is not."""
+        """Return whether C++ keeps this in its row, as in `a[i][j]`. `a[0][j]` is not trusted."""
         offsets, size = access.path.offsets, access.footprint.bytes
         rows = [k for k, each in enumerate(offsets) if each.target.dims]
         if (
@@ -160,30 +169,35 @@ class PitchFinder:
             left, right = (self._split(node[each], frame, unit) for each in ("left", "right"))
             yield left + right.repeat(exactly(1 if node.operator == "+" else -1))
         elif node.kind == "binary_expression" and node.operator == "*":
-            for one in node.operands[::-1]:
+            factors = node["right"], node["left"]
+            for one in factors:
                 if (split := self._split(one, frame, unit)).column == ZERO:
                     yield split
-            for one, other in (node.operands[::-1], node.operands):
+            for one, other in factors, factors[::-1]:
                 if (factor := self.integers.evaluate(other, frame).value or 0) > 0:
                     yield self._split(one, frame, unit * factor)
-        elif node.kind in _NAMES and (
-            found := self.integers.find_definition([*node.walk()][-1], frame)
-        ):
-            variable, (definition, outer) = found
-            is_local = variable.is_local and variable.scope.kind != "template_declaration"
-            is_wide = self.integers.find_limit(variable, frame) == inf
-            if is_local and is_wide and not self.integers.list_writes(variable):
-                yield self._split(definition, outer, unit) + Split(
-                    names=[(variable, [*node.walk()][-1])]
-                )
+        elif found := self._find_only_value(node, frame):
+            variable, value = found
+            if variable.is_local:
+                yield self._split(*value, unit) + Split(names=[(variable, node.last_leaf)])
 
-    def find_constant(self, split: Split) -> Constant | None:
+    def _find_only_value(self, node: Node, frame: Frame) -> tuple[Variable, BoundExpr] | None:
+        """Return a name's variable and its value, if that never changes and may safely grow."""
+        found = (
+            self.integers.find_definition(node.last_leaf, frame) if node.kind in _NAMES else None
+        )
+        if not found or (variable := found[0]).is_template_parameter:
+            return None
+        is_wide = self.integers.find_limit(variable, frame) == inf
+        return found if is_wide and not self.integers.list_writes(variable) else None
+
+    def find_constant(self, split: Split) -> PaddingConstant | None:
         """Return a number that, if it grew, would make every row grow and change nothing else."""
         if any(each.rows != 1 or each.unit != split.pitches[0].unit for each in split.pitches):
             return None
         distinct = {each.node: each for each in split.pitches}.values()
         addends = [[*self._list_addends(each.node, each.frame, [])] for each in distinct]
-        for first, _ in addends[0]:
+        for first, _ in addends[0]:  # each pitch must add this number once, and nothing else use it
             origin = self.unit.tokens[first.start].path[-1]
             paths = [
                 [x for x in each if self.unit.tokens[x[0].start].path[-1] == origin]
@@ -205,7 +219,7 @@ class PitchFinder:
             elsewhere = self.unit.source.tested.union(*(x.names for x in self.unit.source.skipped))
             is_only_copy = copies == {leaf.start for ((leaf, _),) in paths}
             if is_private and is_only_copy and spelled.isdisjoint(elsewhere):
-                return Constant(first, spelled)
+                return PaddingConstant(first, spelled)
         return None
 
     def _list_addends(
@@ -219,12 +233,7 @@ class PitchFinder:
             yield from (
                 x for each in node.operands[::-1] for x in self._list_addends(each, frame, names)
             )
-        elif node.kind in _NAMES and (
-            found := self.integers.find_definition(name := [*node.walk()][-1], frame)
-        ):
-            variable, (definition, outer) = found
-            is_plain = variable.scope.kind != "template_declaration"
-            is_plain &= variable.declaration.kind != "enumerator"  # the next one may count on
-            is_plain &= self.integers.find_limit(variable, frame) == inf
-            if is_plain and not self.integers.list_writes(variable):
-                yield from self._list_addends(definition, outer, [*names, (variable, name)])
+        elif found := self._find_only_value(node, frame):
+            variable, value = found
+            if variable.declaration.kind != "enumerator":  # the next one may count on from it
+                yield from self._list_addends(*value, [*names, (variable, node.last_leaf)])

@@ -1,5 +1,6 @@
 """A trial compiles and traces some candidates, and checks that the kernel still does the same."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,10 +11,12 @@ from swizgen.arithmetic import Array, round_up
 from swizgen.errors import InputError
 from swizgen.fix.candidates import Candidate, Target
 from swizgen.fix.footprints import Comparison, FootprintLog
-from swizgen.fix.occupancy import count_blocks, find_dynamic_bytes, find_spare_bytes
-from swizgen.fix.subjects import Subject
-from swizgen.trace.symbols import short_name
+from swizgen.fix.subjects import Subject, count_blocks_per_sm, find_dynamic_bytes, find_spare_bytes
+from swizgen.trace.symbols import abbreviate, short_name
 from swizgen.trace.tracing import Run
+
+_DIAGNOSTIC = re.compile(r"(?m)(?:^| )error(?: #\S+)? *: (.*)")
+_NAME_WIDTH = 80
 
 Choice = Mapping[Target, Candidate]
 
@@ -35,8 +38,8 @@ def run_trial(subject: Subject, choice: Choice) -> Trial:
     try:
         after = _restore_names(before, subject.run_patched([*choice.values()]))
     except InputError as error:
-        lines = str(error).split("\n")
-        cause = next((x.partition("error")[2] for x in lines if "error" in x), "") or lines[-1]
+        found = _DIAGNOSTIC.search(str(error))
+        cause = found[1] if found else str(error).rpartition("\n")[2]
         raise InputError(f"it does not compile: {cause.strip(': .')}.") from None
     if not after.trace.complete or after.log.banks_only:
         raise InputError("its accesses could not all be followed.")
@@ -45,23 +48,23 @@ def run_trial(subject: Subject, choice: Choice) -> Trial:
     is_inside = find_dynamic_bytes(after) <= round_up(find_dynamic_bytes(before), block)
     if not is_inside or grown > max(find_spare_bytes(before), 0):
         raise InputError("it would outgrow the launch's shared memory.")
-    if count_blocks(after) == 0 != count_blocks(before):
+    if count_blocks_per_sm(after) == 0 != count_blocks_per_sm(before):
         raise InputError("it needs more registers than a block of this size can have.")
     assert isinstance(before.log, FootprintLog) and isinstance(after.log, FootprintLog)
     comparison = Comparison(before.log, after.log)
     if all(each.relocate for each in choice.values()):
         is_same = comparison.has_same_elements(partial(_relocate, before, after, choice))
     elif others := list_changed_kernels(before, after):
-        raise InputError(f"it would also change {others[0]:.80}.")
+        raise InputError(f"it would also change {abbreviate(others[0], _NAME_WIDTH)}.")
     else:
-        is_same = comparison.has_same_flow()
+        is_same = comparison.has_same_dataflow()
     if not is_same:
         raise InputError("in the emulator, some thread no longer accesses the same elements.")
     return Trial(choice, after)
 
 
 def _restore_names(before: Run, after: Run) -> Run:
-    """Numba numbers its arrays anew in each compilation, so they are matched by their order."""
+    """Give the arrays their old names, by order, since Numba numbers them anew in each build."""
     pairs = zip(after.log.arrays, before.log.arrays, strict=False)
     names: dict[str | None, str] = {new.name: old.name for new, old in pairs}
     if {*names} == {*names.values()}:

@@ -6,21 +6,26 @@ take. An edit needs the place in a macro's body or argument, and must cover thos
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from swizgen.errors import InputError
 from swizgen.expr.evaluate import evaluate_constant
 
 MAX_TOKENS = 500_000
+MAX_SUBSTITUTED = 4 * MAX_TOKENS  # tokens, with those that expand again
 PREDEFINED = "<predefined>"  # stands for the file of a macro that has none
 
 _LEXEME = re.compile(
-    r"""(?P<space>[^\S\n]+|\\[^\S\n]*\n|//(?:\\[^\S\n]*\n|[^\n])*|/\*.*?\*/|\ufeff)
-    |\n|R"(?P<raw>[^(\s"]*)\(.*?\)(?P=raw)"|"(?:\\[^\S\n]*\n|\\.|[^"\\\n])*"
-    |\.?\d(?:[eEpP][+-]|'?[\w.])*|'(?:\\.|[^'\\\n])+'|[\w$]+
+    r"""(?P<space>[^\S\n]+|\\[^\S\n]*\n|//(?:\\[^\S\n]*\n|[^\n])*|/\*.*?(?:\*/|\Z)|\ufeff)
+    |\n
+    |(?:u8|[uUL])?R"(?P<raw>[^(\s"]{0,16})\(.*?(?:\)(?P=raw)"|\Z)  # a raw string
+    |"(?:\\[^\S\n]*\n|\\.|[^"\\\n])*+"  # a string
+    |\.?\d(?:[eEpP][+-]|'?[\w.])*  # a number
+    |'(?:\\.|[^'\\\n])+'  # a character
+    |[\w$]+
     |<<<|>>>|<<=|>>=|\.\.\.|->|\+\+|--|<<|>>|&&|\|\||::|\#\#|[-+*/%&|^<>=!]=|.""",
     re.VERBOSE | re.DOTALL,
 )
@@ -45,7 +50,7 @@ class Span(NamedTuple):
 
 
 class Token(NamedTuple):
-    """`path` goes from the outermost macro call inwards, to the token as it was written.
+    """A token's `path` goes from the outermost macro call inwards, to where it was written.
 
     With `#define AT(i) a[i]`, the `n` of `AT(n)` has three spans: the call, the `i`, and the `n`.
     """
@@ -74,9 +79,11 @@ HeaderFinder = Callable[[str, str], tuple[str, str] | None]
 
 
 class Preprocessor:
+    """Each file that is read adds to `tokens`, and to the record of what other builds have."""
+
     def __init__(self, defines: Mapping[str, str], find_header: HeaderFinder) -> None:
         self.find_header = find_header
-        self.texts: dict[str, str] = {}
+        self.texts: dict[str, str] = {}  # each line ends in a line feed, and no offset has moved
         self.tokens: list[Token] = []
         self.skipped: list[Skipped] = []
         self.redefined: set[str] = set()  # function-like macros that a skipped branch defines
@@ -85,12 +92,13 @@ class Preprocessor:
         self.conditionals: list[Span] = []  # each from its `#if` to the end of its last branch
         self.macro_words: dict[str, set[str]] = defaultdict(set)  # of each macro's bodies
         self._macros: dict[str, _Macro] = {}
+        self._substituted = 0
         lines = (f"#define {name} {value}\n" for name, value in {**_MASKS, **defines}.items())
         self.read(PREDEFINED, "".join(lines))
 
     def read(self, file: str, text: str) -> None:
         if file not in self.texts:
-            self.texts[file] = text
+            self.texts[file] = re.sub(r"\r(?!\n)", "\n", text)
             self._process(_split_lines(file, text))
 
     def _process(self, lines: Sequence[Line]) -> None:
@@ -137,11 +145,12 @@ class Preprocessor:
         start, end = branches[0][0][0].path[0], branches[-1][-1][-1].path[0]
         self.conditionals.append(start._replace(end=end.end))
         live = [each for each in branches if [x.text for x in each[0][1:]] != ["if", "0"]]
-        self.tested |= self._list_names([each[0] for each in live if each[0][1].text[-3:] != "def"])
+        tests = [head for head, *_ in live if not _name_directive(head).endswith("def")]
+        self.tested |= self._list_names(tests)
         if all(_is_whole(each[1:]) for each in live):
             kept = live
         else:
-            kept = [*filter(lambda each: self._is_taken(each[0]), live)][:1]
+            kept = [each for each in live if self._is_taken(each[0])][:1]
         for branch in live:
             head, *lines = branch
             if any(branch is each for each in kept):
@@ -206,6 +215,7 @@ class Preprocessor:
     def _substitute(
         self, macro: _Macro, name: Token, last: Token, arguments: Sequence[Line]
     ) -> list[Token]:
+        """Return a macro's body for the call that runs from `name` to `last`."""
         depth, hidden = len(name.path) - 1, name.hidden & last.hidden | {name.text}
         is_written_whole = last.path[:depth] == name.path[:depth] and len(last.path) == depth + 1
         call = name.path[-1]._replace(end=last.path[-1].end) if is_written_whole else name.path[-1]
@@ -234,6 +244,9 @@ class Preprocessor:
             if before == "##" and result and new and result[-1].text != ",":
                 new[0] = Token(result.pop().text + new[0].text, (*outer, Span(PREDEFINED, 0, 0)))
             result += new
+            self._substituted += len(new)
+            if self._substituted > MAX_SUBSTITUTED:
+                raise InputError(f"its macros expand to over {MAX_SUBSTITUTED:,} tokens.")
         return result
 
 
@@ -286,7 +299,7 @@ def _take_arguments(stack: list[Token], macro: _Macro) -> tuple[Token, list[Line
     if not stack or stack[-1].text != "(":
         return None
     parameters, arguments, depth = macro.parameters or [""], [list[Token]()], 1
-    for taken, token in enumerate(_read_backwards(stack), 2):
+    for taken, token in enumerate(islice(reversed(stack), 1, None), 2):
         depth += (token.text == "(") - (token.text == ")")
         if depth == 0:
             del stack[-taken:]
@@ -296,7 +309,3 @@ def _take_arguments(stack: list[Token], macro: _Macro) -> tuple[Token, list[Line
         else:
             arguments[-1].append(token)
     return None
-
-
-def _read_backwards(stack: Sequence[Token]) -> Iterator[Token]:
-    return (stack[at] for at in range(len(stack) - 2, -1, -1))

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection
+from functools import cache
 from math import prod
 from typing import NamedTuple
 
 from swizgen.arch import VECTOR_BYTES, Threads
 from swizgen.arithmetic import round_up
-from swizgen.source.integers import Bound, Frame, Integers
+from swizgen.source.integers import BoundExpr, Frame, Integers
 from swizgen.source.scopes import RECORDS, TranslationUnit, Variable, read_declarator
 from swizgen.source.syntax import Node
 
@@ -29,15 +30,16 @@ class Member(NamedTuple):
 
 
 class Type(NamedTuple):
-    """`size` and `alignment` are those of one element, if it is an array."""
+    """This is a type's layout. For an array, `size` and `alignment` are those of one element."""
 
     size: int
     alignment: int
     spelling: Node | None = None  # of the element's type
     dims: tuple[int, ...] = ()  # 0 for one that is not given
-    pitch: Bound | None = None  # what writes its last dimension
+    pitch: BoundExpr | None = None  # what writes its last dimension
     members: tuple[tuple[str, Member], ...] = ()
     record: Node | None = None  # the struct or the union that defines it
+    has_array_member: bool = False  # at any depth
 
     @property
     def bytes(self) -> int:
@@ -45,17 +47,18 @@ class Type(NamedTuple):
 
     @property
     def holds_arrays(self) -> bool:
-        return bool(self.dims) or any(each.type.holds_arrays for _, each in self.members)
+        return bool(self.dims) or self.has_array_member
 
 
 class Types:
-    """Each method returns None for a type that is not known, such as a library's."""
+    """This lays out types. Its methods return None for one that is not known, as a library's is."""
 
     def __init__(
         self, unit: TranslationUnit, block: Threads | None, unknown: Collection[str] = ()
     ) -> None:
         self.unit, self.integers = unit, Integers(unit, block, self._size_of, unknown)
         self._sizes = Integers(unit, block, self._size_of)  # for which every constant is known
+        self._lay_out = cache(self._lay_out)  # type: ignore[method-assign]
 
     def _size_of(self, node: Node, frame: Frame) -> int | None:
         is_pointer = (
@@ -114,11 +117,8 @@ class Types:
         sizes = [self._sizes.evaluate(x, frame).value if x else 0 for x in dims]
         if None in sizes:
             return None
-        pitch = element.pitch or self.spell_pitch(dims, frame)
+        pitch = element.pitch or find_pitch(dims, frame)
         return element._replace(dims=(*(x or 0 for x in sizes), *element.dims), pitch=pitch)
-
-    def spell_pitch(self, dims: tuple[Node | None, ...], frame: Frame) -> Bound | None:
-        return Bound(dims[-1], frame) if dims and dims[-1] else None
 
     def _lay_out(self, record: Node, frame: Frame) -> Type | None:
         written = self.unit.quote(
@@ -149,7 +149,9 @@ class Types:
                 end, alignment = max(end, offset + inner.bytes), alignment and max(alignment, own)
         if not (end and alignment):
             return None
-        return Type(round_up(end, alignment), alignment, record, (), None, tuple(members), record)
+        has_arrays = any(each.type.holds_arrays for _, each in members)
+        size = round_up(end, alignment)
+        return Type(size, alignment, record, (), None, tuple(members), record, has_arrays)
 
     def _read_member(self, variable: Variable, frame: Frame) -> Type | None:
         declarator = variable.declarator
@@ -158,11 +160,16 @@ class Types:
         return self.read_variable(variable, frame)
 
     def _read_alignas(self, node: Node, frame: Frame) -> int:
-        """Return 1 if there is none, and 0 if it is not understood."""
+        """Return what `alignas` asks for: 1 if there is none, and 0 if it is not understood."""
         own = (x for each in node.children if each.role is None for x in each.walk())
-        asked = [x.operands[0] for x in own if x.kind == "alignas_qualifier"]
+        asked = [x.operand(0) for x in own if x.kind == "alignas_qualifier"]
         values = [self._sizes.evaluate(each, frame).value or 0 for each in asked]
         return max([1, *values]) if all(values) else 0
+
+
+def find_pitch(dims: tuple[Node | None, ...], frame: Frame) -> BoundExpr | None:
+    """Return the expression for an array's last dimension, if it is written."""
+    return BoundExpr(dims[-1], frame) if dims and dims[-1] else None
 
 
 def _read_builtin(name: str, spelling: Node) -> Type | None:

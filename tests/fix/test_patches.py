@@ -36,10 +36,9 @@ def test_a_file_keeps_its_encoding_and_its_line_ends(name, encoding, newline):
     result = invoke(name, "--write")
     assert (result.exit_code, path.read_bytes()) == (0, encode(FIXED))
     assert path.stat().st_mode & 0o777 == 0o640 and [*Path().iterdir()] == [path]
-    if encoding != "utf-16":
-        path.write_bytes(encode(TRANSPOSE))
-        subprocess.run([tool("git"), "apply"], input=result.stdout_bytes, check=True)
-        assert path.read_bytes() == encode(FIXED)
+    path.write_bytes(encode(TRANSPOSE))
+    subprocess.run([tool("git"), "apply"], input=result.stdout_bytes, check=True)
+    assert path.read_bytes() == encode(FIXED)
 
 
 def test_without_write_nothing_changes_and_json_has_the_patch():
@@ -228,9 +227,13 @@ def test_a_member_function_is_named_as_the_obstacle():
     assert "k.cu:5 calls a member function" in fix.arrays[0].obstacles[0]
 
 
-@pytest.mark.parametrize(("other", "is_patched"), [("", True), ('#include "all.h"\nFIRST', False)])
-def test_a_macro_that_another_file_may_use_is_not_changed(other, is_patched):
-    Path("load.h").write_text("#define LOAD(r) \\\n  tile[r][5]\n#define FIRST LOAD(0)\n")
+@pytest.mark.parametrize(
+    ("other", "newline", "is_patched"),
+    [("", "\n", True), *(('#include "all.h"\nFIRST', each, False) for each in "\n\r")],
+)
+def test_a_macro_that_another_file_may_use_is_not_changed(other, newline, is_patched):
+    header = "// loads\n#define LOAD(r) \\\n  tile[r][5]\n#define FIRST LOAD(0)\n"
+    Path("load.h").write_text(header, newline=newline)
     Path("all.h").write_text('#include "load.h"\n')
     Path("other.cu").write_text(other)
     source = TRANSPOSE.replace("tile[threadIdx.x][5]", "LOAD(threadIdx.x)")
