@@ -1,4 +1,4 @@
-"""Runs the benchmarks that write docs/reference/performance.md: all of them, or the parts that are named."""
+"""Runs the benchmarks that write docs/reference/performance.md: all, or the named parts."""
 
 import argparse
 import subprocess

@@ -1,4 +1,4 @@
-"""Holds the bank model against Nsight Compute, and rewrites the tables in docs/reference/bank-model.md.
+"""Holds the bank model against Nsight Compute, and rewrites docs/reference/bank-model.md.
 
     python -m benchmarks.bank_model [SEED]
 

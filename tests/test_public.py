@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import runpy
 import shlex
 import shutil
@@ -14,12 +15,17 @@ import swizgen
 from swizgen.cli.commands import app
 from swizgen.description.reader import Flags
 from swizgen.fix.report import GpuCheck
+from swizgen.ops.calls import Choice
 from swizgen.trace.report import Padding
 from tests.support import DATA, EXAMPLES, ROOT, python
 
 PUBLIC = json.loads((DATA / "public.json").read_text())
 STORED = DATA / "stored"
 TILE = {"dtype": "f16", "tile": "64x64", "access": "tma,ldmatrix"}
+
+
+def stored_name(path):
+    return f"{path.parent.name}/{path.name}"
 
 
 def keywords_of(function):
@@ -104,7 +110,7 @@ def test_the_flags_are_those_that_were_released_and_each_is_a_keyword(command):
     parameters = app.commands[command].params
     flags = sorted(flag for each in parameters for flag in each.opts if flag.startswith("-"))
     assert flags == PUBLIC["flags"][command]
-    names = {each.name for each in parameters} - {"json", "check"}
+    names = {each.name for each in parameters} - {"json", "check", "max_excess"}
     assert names == set(keywords_of(getattr(swizgen, command))) - {"progress"}
 
 
@@ -127,7 +133,7 @@ def test_the_keys_are_those_that_were_released_and_each_is_an_attribute(command,
         assert [*lacking(result, report)] == [] and len(repr(result)) < 1000
 
 
-@pytest.mark.parametrize("file", sorted(STORED.glob("*/tile*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("file", sorted(STORED.glob("*/tile*")), ids=stored_name)
 def test_code_that_was_stored_is_regenerated_in_place_with_its_layout(file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(file, tmp_path)
@@ -137,7 +143,20 @@ def test_code_that_was_stored_is_regenerated_in_place_with_its_layout(file, tmp_
     assert json.loads(result.stdout)["layout"]["offset"] == "row * 64 + (col ^ ((row & 0x7) << 3))"
 
 
-@pytest.mark.parametrize("file", sorted(STORED.glob("*/*.toml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("file", sorted(STORED.glob("*/*.toml")), ids=stored_name)
 def test_a_description_that_was_stored_gives_the_counts_that_it_gave(file):
     expected = json.loads(file.with_suffix(".json").read_text())
-    assert [[x.name, x.wavefronts, x.ideal] for x in swizgen.analyze(file).accesses] == expected
+    found = swizgen.analyze(file)
+    accesses = [access for array in getattr(found, "arrays", [found]) for access in array.accesses]
+    assert [[x.name, x.wavefronts, x.ideal] for x in accesses] == expected
+
+
+def test_what_explain_matmul_returns_has_the_attributes_that_were_released():
+    assert {*PUBLIC["attributes"]["explain_matmul"]} <= {*dir(Choice), *Choice.__annotations__}
+
+
+@pytest.mark.parametrize("header", PUBLIC["arguments"])
+def test_a_header_has_the_arguments_that_were_released_in_their_order(header):
+    text = (ROOT / "generated" / header).read_text()
+    struct = re.sub("//.*", "", re.search(r"(?s)struct Arguments \{(.*?)\n\};", text)[1])
+    assert re.findall(r"(\w+)(?: = \w+)?[,;]", struct) == PUBLIC["arguments"][header]

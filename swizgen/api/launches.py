@@ -1,13 +1,12 @@
 """This module checks the arguments that `trace` and `fix` share: a launch, and how to compile."""
 
 import os
-import re
 from itertools import starmap
 
 from swizgen.arch import HOPPER, parse_arch
 from swizgen.description import values
 from swizgen.errors import InputError, error_context
-from swizgen.trace.build import Options
+from swizgen.trace.build import Options, check_macro
 from swizgen.trace.recordings import read_launches
 from swizgen.trace.report import Sizes
 from swizgen.trace.request import Request
@@ -55,20 +54,12 @@ def parse_options(
         if not os.path.isdir(folder):
             raise InputError(f"include: {folder} is not a folder.")
     with error_context("defines"):
-        macros = dict(starmap(_check_macro, values.table(defines or {}).items()))
+        macros = dict(starmap(check_macro, values.table(defines or {}).items()))
     flags = [*map(str, values.as_list(compiler_flags))]
     if {"-G", "--device-debug"} & set(flags):
         raise InputError("compiler_flags: code built with -G cannot be traced. Leave it out.")
     commands = None if database is None else values.path(database, "compile_commands")
     return Options(arch and _parse_traced_arch(arch), folders, macros, flags, commands)
-
-
-def _check_macro(name: object, value: object) -> tuple[str, str]:
-    if not str(name).partition("(")[0].isidentifier():
-        raise InputError(f"{name!r:.60} is not a C name.")
-    if re.search(r"[\r\n]|(\\|\?\?/)\s*$|/\*(?!.*\*/)", f"{name} {value}"):
-        raise InputError(f"{name!r:.60} must be defined in one whole line.")
-    return str(name), str(value)
 
 
 def _parse_traced_arch(text: str) -> str:

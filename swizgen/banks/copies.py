@@ -1,4 +1,4 @@
-"""What a cp.async costs, given its global addresses. The rules are in docs/bank-model.md.
+"""What a cp.async costs, given its global addresses. See docs/reference/bank-model.md.
 
 Each function takes requests x 32 arrays of aligned byte addresses below 2^32: the lanes' `targets`
 in shared memory, with INACTIVE for a lane that takes no part, and their `sources`, with INACTIVE

@@ -1,4 +1,4 @@
-"""How many wavefronts a warp's request costs. The rules are in docs/bank-model.md."""
+"""How many wavefronts a warp's request costs. The rules are in docs/reference/bank-model.md."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -6,6 +6,7 @@ import atexit
 import gc
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -163,8 +164,10 @@ def _run(function: Command, as_json: bool, given: dict[str, Any], to_stderr: boo
     if as_json:
         print(json.dumps(result.to_dict()))
     else:
-        if patch := getattr(result, "patch_bytes", None):
-            click.echo(patch, nl=False)
+        if getattr(result, "patch", None):
+            from swizgen.cli.fixes import print_patch
+
+            print_patch(result)
         print_lines(result.lines(), to_stderr)
     return status
 
@@ -193,12 +196,26 @@ def _divert_output() -> Iterator[None]:
         os.close(saved)
 
 
+def _allowed_excess(check: bool, max_excess: str | None) -> int | None:
+    """Return the wavefronts that a kernel may take over its ideal, or None for no check."""
+    if max_excess is None:
+        return 0 if check else None
+    if not re.fullmatch("[0-9]{1,18}", max_excess.strip()):
+        raise swizgen.InputError(
+            f"--max-excess: expected a number of wavefronts, 0 or more, found {max_excess!r:.60}."
+        )
+    return int(max_excess)
+
+
 @_command("file", **options.BY_ARRAY)
-def trace(check: bool, file: str, **given: Any) -> tuple[swizgen.Trace | swizgen.Traces, int]:
+def trace(
+    check: bool, file: str, max_excess: str | None = None, **given: Any
+) -> tuple[swizgen.Trace | swizgen.Traces, int]:
     """Count the conflicts of an existing kernel by source line, and find layouts that fix them."""
+    allowed = _allowed_excess(check, max_excess)
     with _divert_output() if file.lower().endswith(".py") else nullcontext():
         result = swizgen.trace(file, **given)
-    return result, int(check and not result.conflict_free)
+    return result, int(allowed is not None and not result.is_within(allowed))
 
 
 @_command(
@@ -226,11 +243,12 @@ def fix(file: str, **given: Any) -> tuple[swizgen.Fix, int]:
     buffer=Flag("--buffer", "MIB", "GPU memory for a launch's distinct requests. 64 by default."),
 )
 def record(
-    check: bool, command: tuple[str, ...] = (), **given: Any
+    check: bool, command: tuple[str, ...] = (), max_excess: str | None = None, **given: Any
 ) -> tuple[swizgen.Recording, int]:
     """On a GPU, run any program, and count the conflicts of every kernel that it launches."""
     from swizgen.cli.recordings import show_progress
 
+    allowed = _allowed_excess(check, max_excess)
     # Once the command has ended, SIGTERM stops the counting as Ctrl-C does, and leaves no files.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
@@ -239,7 +257,7 @@ def record(
     finally:
         signal.signal(signal.SIGTERM, before)
     return result, result.returncode or int(
-        bool(result.errors) or (check and not result.conflict_free)
+        bool(result.errors) or (allowed is not None and not result.is_within(allowed))
     )
 
 

@@ -8,8 +8,8 @@ import click
 from rich.console import Console
 
 from swizgen.cli.lines import BLANK, Line, last_notes, notes, print_lines, table, text, written
-from swizgen.cli.traces import format_block
 from swizgen.fix.report import Fix, GpuCheck
+from swizgen.trace.geometry import format_block
 from swizgen.trace.symbols import abbreviate
 
 _NAME_WIDTH = 100

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from swizgen.cli.lines import BLANK, Line, clean_verdict, last_notes, notes, table, text
 from swizgen.text import format_first, format_ranges, join_words, pluralize
-from swizgen.trace.geometry import format_block as format_block
+from swizgen.trace.geometry import format_block
 from swizgen.trace.report import ListedTrace, Trace, TracedAccess, TracedArray, Traces, sum_known
 from swizgen.trace.symbols import abbreviate
 

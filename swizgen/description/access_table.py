@@ -29,10 +29,12 @@ MAX_TABULATED = 2**23  # lanes of the accesses that are tables, and not expressi
 _TILE_KEYS = ("dtype", "shape", "layout", "chunk", "swizzle_size", "stages", "threads", "constants")
 _POSITION_KEYS = ("row", "col", "index", "at", "addresses")
 _OWN_KEYS = (*_POSITION_KEYS, "loop", "when")
-_THREAD_KEYS = ("thread_layout", "thread_tile")
+_THREAD_KEYS = ("thread_layout", "thread_tile", "transposed")
 _SOURCE_KEYS = ("source_pitch", "source")
 _BY_LAYOUT = re.compile(
-    r"(?s)(?:^|,)\s*([\w.]+)(?::(\w+))?\s*=\s*((?:[#(]|[\w.]+\(|[\w\s:]{0,99}Tiler[_ ]MN).*)"
+    r"(?s)(?:^|,)\s*(?P<op>[\w.]+)(?::(?!transposed\b)(?P<bytes>\w+))?"
+    r"(?::source_pitch=(?P<source_pitch>\w+))?(?P<transposed>:transposed)?"
+    r"\s*=\s*(?P<thread_layout>(?:[#(]|[\w.]+\(|[\w\s:]{0,99}Tiler[_ ]MN).*)"
 )
 _ON_TILE = re.compile(r"(?s)(.*\))\s+on\s+(\S+)")
 _KEYS = ("name", "preset", "op", "bytes", *_OWN_KEYS, *_THREAD_KEYS, *_SOURCE_KEYS, "let", "weight")
@@ -134,6 +136,8 @@ def _read_access(entry: object, name: str, description: Description, names: Name
         access = _read_thread_layout(given, name, op, size, description, names)
     elif "thread_tile" in given:
         raise InputError("thread_tile is the shape that a thread_layout is over. Give that too.")
+    elif "transposed" in given:
+        raise InputError("transposed exchanges the last axes of a thread_layout. Give that too.")
     elif "preset" not in given and op and not (unit := parse_op(op)).lanes:
         _refuse_keys(
             given, ("bytes", *_OWN_KEYS), f"{unit.name} has no lanes, and takes the whole tile"
@@ -181,14 +185,19 @@ def _read_thread_layout(
     with error_context("thread_tile"):
         over = given.get("thread_tile")
         thread_tile = None if over is None else values.array_size(over, constants, MAX_RANK)
+    if not isinstance(is_transposed := given.get("transposed", False), bool):
+        raise InputError(f"transposed: expected true or false, found {is_transposed!r:.60}.")
+    shape = (*tile.shape[:-2], *tile.shape[-2:][::-1]) if is_transposed else tile.shape
     with error_context("thread_layout"):
         text = values.printed(given["thread_layout"])
         if is_cute_text(text):
-            layout, atom = read_thread_values(text, thread_tile, tile.shape)
+            layout, atom = read_thread_values(text, thread_tile, shape)
         elif thread_tile:
             raise InputError("a layout of Triton's has its own shape. Leave out thread_tile.")
         else:
-            layout = read_distributed(text, tile.shape, constants, names.aliases)
+            layout = read_distributed(text, shape, constants, names.aliases)
+        if is_transposed:
+            layout = layout.with_rank(max(len(shape), len(layout.shape))).transpose()
         if atom and atom.element_bits not in (None, tile.dtype.bits):
             raise InputError(f"it copies {atom.element_bits}-bit elements, not {tile.dtype.name}.")
     if op is None:
@@ -291,7 +300,7 @@ def _read_loop(given_values: object, constants: values.Constants) -> Sequence[in
     return range(values.positive(given_values, constants))
 
 
-def _parse_shorthand(text: str) -> dict[str, str]:
+def _parse_shorthand(text: str) -> dict[str, Any]:
     """Return the keys that `PRESET[:OP][:BYTES][:KEY=VALUE]` stands for.
 
     >>> _parse_shorthand("columns:st:8")
@@ -299,14 +308,15 @@ def _parse_shorthand(text: str) -> dict[str, str]:
     >>> _parse_shorthand("fill:source_pitch=96")
     {'preset': 'fill', 'source_pitch': '96'}
 
-    `OP[:BYTES]=LAYOUT[ on THREAD_TILE]` gives a thread layout.
+    `OP[:BYTES][:source_pitch=N][:transposed]=LAYOUT[ on THREAD_TILE]` gives a thread layout.
 
     >>> _parse_shorthand("st=#blocked")
     {'name': 'st', 'op': 'st', 'thread_layout': '#blocked'}
     """
     if match := _BY_LAYOUT.match(text):
-        keys = {"name": match[1], "op": match[1], "bytes": match[2], "thread_layout": match[3]}
-        if over := _ON_TILE.fullmatch(match[3]):
+        keys: dict[str, Any] = {"name": match["op"], **match.groupdict()}
+        keys["transposed"] = bool(match["transposed"])
+        if over := _ON_TILE.fullmatch(match["thread_layout"]):
             keys |= {"thread_layout": over[1], "thread_tile": over[2]}
         return {key: value for key, value in keys.items() if value}
     name, *options = (part.strip() for part in text.split(":"))

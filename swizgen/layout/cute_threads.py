@@ -56,7 +56,8 @@ def read_thread_values(
         if thread_tile is None and values.cosize != prod(shape):
             raise InputError(
                 f"it covers {values.cosize:,} elements, and the tile has {prod(shape):,}. "
-                "Give the shape that it is over as thread_tile, or in a flag as `LAYOUT on 16x64`."
+                "Paste the whole TiledCopy; or give its Tiler_MN as thread_tile, or in a flag as "
+                "`LAYOUT on RxC`."
             )
         tiler = [Strides.row_major([n]) for n in thread_tile or shape]
     elif thread_tile:

@@ -72,6 +72,13 @@ class ThreadLayout:
         coordinates = np.pad(self.coordinates, ((0, 0), (0, 0), (more, 0)))
         return replace(self, coordinates=coordinates, shape=(1,) * more + self.shape)
 
+    def transpose(self) -> Self:
+        """Return this with its last two axes exchanged."""
+        axes = list(range(len(self.shape)))
+        axes[-2:] = reversed(axes[-2:])
+        shape = tuple(self.shape[axis] for axis in axes)
+        return replace(self, coordinates=self.coordinates[..., axes], shape=shape)
+
     def _extend(self, factor: Factor) -> Self:
         step, shape = np.zeros(len(self.shape), np.int32), list(self.shape)
         if factor.axis is not None:

@@ -58,4 +58,8 @@ class Recording(Result):
     @property
     def conflict_free(self) -> bool:
         """This is what `--check` requires. Recording nothing fails it."""
-        return bool(self.kernels) and self.complete and all(x.conflict_free for x in self.kernels)
+        return self.is_within(0)
+
+    def is_within(self, max_excess: int) -> bool:
+        are_within = all(each.is_within(max_excess) for each in self.kernels)
+        return bool(self.kernels) and self.complete and are_within

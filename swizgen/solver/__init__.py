@@ -1,1 +1,1 @@
-"""The search for the best layout. Start at `solution.py`; docs/solver.md explains the method."""
+"""The search for the best layout. Start at `solution.py`, and see docs/reference/solver.md."""

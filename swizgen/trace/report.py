@@ -133,7 +133,12 @@ class Trace(Result):
     @property
     def conflict_free(self) -> bool:
         """This is what `--check` requires. An access that is unknown fails it."""
-        return self.complete and self.wavefronts == self.ideal
+        return self.is_within(0)
+
+    def is_within(self, max_excess: int) -> bool:
+        """Say whether all was counted, and is at most this many wavefronts over the ideal."""
+        wavefronts, ideal = self.counted
+        return self.complete and wavefronts - ideal <= max_excess
 
 
 @dataclass(frozen=True, repr=False)
@@ -172,4 +177,7 @@ class Traces(Result):
 
     @property
     def conflict_free(self) -> bool:
-        return all(each.conflict_free for each in self.kernels)
+        return self.is_within(0)
+
+    def is_within(self, max_excess: int) -> bool:
+        return all(each.is_within(max_excess) for each in self.kernels)

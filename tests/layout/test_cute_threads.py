@@ -184,3 +184,36 @@ def test_so_are_those_of_wgmma(printed):
         flags = {"dtype": "f16", "tile": tile}
         _, expected = requests_of(**flags, access=[{"op": "ld", "thread_layout": text}])
         assert requests_of(**flags, access=f"wgmma.m64n32k16.{operand}")[1] == expected
+
+
+@pytest.mark.parametrize("number", range(12))
+def test_a_transposed_copy_takes_the_same_elements_of_the_transposed_tile(printed, number):
+    (dtype, op, (rows, cols), axis, _, _), (text, _) = COPIES[number], printed[number]
+    access = {"op": op, "thread_layout": text}
+    _, plain = requests_of(dtype=dtype, tile=(rows, cols), access=[access], vector_axis=axis)
+    expected = sorted((warp, [x % cols * rows + x // cols for x in each]) for warp, each in plain)
+    turned = {"dtype": dtype, "tile": (cols, rows), "vector_axis": 1 - axis}
+    for given in (access | {"transposed": True}, f"{op}:transposed={text}"):
+        assert requests_of(**turned, access=[given])[1] == expected
+
+
+def test_a_flag_gives_a_thread_layout_its_source_pitch():
+    layout, tile = "((4,8),8):((64,1),8)", {"dtype": "f16", "tile": "8x32"}
+    table = {"op": "cp.async", "thread_layout": layout, "source_pitch": 4096}
+    flag, whole, packed = (
+        swizgen.analyze(**tile, access=[each]).wavefronts
+        for each in (f"cp.async:16:source_pitch=4096={layout}", table, table | {"source_pitch": 32})
+    )
+    assert flag == whole > packed
+
+
+@pytest.mark.parametrize(
+    ("access", "cause"),
+    [
+        ({"preset": "rows", "transposed": True}, "of a thread_layout"),
+        ({"op": "ld", "thread_layout": "(32,8):(8,1)", "transposed": "no"}, "true or false"),
+    ],
+)
+def test_transposed_is_refused_where_it_has_no_meaning(access, cause):
+    with pytest.raises(swizgen.InputError, match=cause):
+        swizgen.analyze(dtype="f16", tile="8x32", access=[access])

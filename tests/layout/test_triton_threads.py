@@ -88,7 +88,7 @@ def test_padded_fp4_has_each_16_elements_where_triton_has_their_8_bytes(builder,
     assert proof.tensor_map.data_type == "CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B"
 
 
-# In seed 1 the compiler keeps some values in registers, as docs/arrays.md says that it may.
+# In seed 1 the compiler keeps some values in registers, as docs/reference/arrays.md allows.
 @pytest.mark.parametrize("seed", [0, 2, 3, 4, 5])
 def test_the_counts_from_the_ir_are_those_of_the_compiled_kernel(tmp_path, seed, nvrtc):
     from_ir, traced = distributed.count_both_ways(distributed.random_copy(seed), tmp_path)

@@ -121,6 +121,14 @@ def test_check_passes_only_if_everything_was_counted_and_is_clean(capture, kerne
     assert invoke("--check", *replay(capture, kernels, then)).exit_code == status
 
 
+def test_max_excess_allows_that_much_and_no_more(capture):
+    command = replay(capture, ["strided<4>"])
+    [kernel] = swizgen.record(command).kernels
+    excess = kernel.wavefronts - kernel.ideal
+    statuses = [invoke(f"--max-excess={n}", *command).exit_code for n in (excess - 1, excess)]
+    assert statuses == [1, 0]
+
+
 def test_a_full_buffer_leaves_no_total_and_no_layout(capture):
     result = files_of(capture, "transpose")(".result")
     result.write_text(json.dumps(json.loads(result.read_text()) | {"dropped": 1234}))

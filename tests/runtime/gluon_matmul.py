@@ -9,15 +9,19 @@ from swizgen.validation.launchers import import_triton
 SHAPES = [(8, 8, 8), (136, 264, 456), (8, 34056, 72)]
 
 
+def emitted_source():
+    [text] = swizgen.emit(kernel="matmul", dtype="bf16", target="triton").sources.values()
+    return text
+
+
 def main():
     import torch
 
     def integers(*shape):
         return torch.randint(-4, 5, shape).bfloat16()
 
-    [text] = swizgen.emit(kernel="matmul", dtype="bf16", target="triton").sources.values()
     exact = 0
-    with import_triton("gemm", text) as module:
+    with import_triton("gemm", emitted_source()) as module:
         for (m, n, k), by_columns in product(SHAPES, (False, True)):
             a = integers(k, m).T if by_columns else integers(m, k)
             b = integers(n, k).T if by_columns else integers(k, n)

@@ -56,6 +56,15 @@ def test_all_missing_arguments_are_named_at_once(path):
     assert "Give --arg shift=VALUE --arg stride=VALUE." in output
 
 
+@pytest.mark.parametrize(
+    ("kernels", "allowed", "status"),
+    [("column*", "15", 0), ("column*", "14", 1), ("*", "999", 1), ("*", "-1", 2), ("*", "x", 2)],
+)
+def test_max_excess_is_for_each_kernel_and_excuses_nothing_unknown(path, kernels, allowed, status):
+    launch = "--all", f"--kernel={kernels}", "--block=32", "--arg=rows=16"
+    assert invoke(path, *launch, f"--max-excess={allowed}")[0] == status
+
+
 def test_all_gives_each_kernel_its_own_arguments_and_goes_on_after_a_failure(path):
     status, found = invoke(path, "--all", "--block=32", "--arg=rows=16", "--json", "--check")
     totals = [(each["kernel"], each["wavefronts"]) for each in found["kernels"]]
