@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from io import TextIOWrapper
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import click
 
@@ -167,7 +167,7 @@ def _run(function: Command, as_json: bool, given: dict[str, Any], to_stderr: boo
         if getattr(result, "patch", None):
             from swizgen.cli.fixes import print_patch
 
-            print_patch(result)
+            print_patch(cast("swizgen.Fix", result))
         print_lines(result.lines(), to_stderr)
     return status
 

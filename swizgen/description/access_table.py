@@ -36,6 +36,7 @@ _BY_LAYOUT = re.compile(
     r"(?::source_pitch=(?P<source_pitch>\w+))?(?P<transposed>:transposed)?"
     r"\s*=\s*(?P<thread_layout>(?:[#(]|[\w.]+\(|[\w\s:]{0,99}Tiler[_ ]MN).*)"
 )
+_CPP_TYPE = re.compile(r"=\s*(?:cute::)?(?:Layout|TiledCopy|Copy_Atom)\s*<")
 _ON_TILE = re.compile(r"(?s)(.*\))\s+on\s+(\S+)")
 _KEYS = ("name", "preset", "op", "bytes", *_OWN_KEYS, *_THREAD_KEYS, *_SOURCE_KEYS, "let", "weight")
 
@@ -67,6 +68,8 @@ def list_entries(given: object) -> list[object]:
     for entry in given if isinstance(given, list | tuple) else [given]:
         if not isinstance(entry, str):
             entries.append(entry)
+        elif _CPP_TYPE.search(entry):
+            raise InputError("C++ types are not read. Paste what cute::print gives for the copy.")
         elif _BY_LAYOUT.search(entry):
             entries += split_outside_brackets(entry)
         else:
@@ -218,6 +221,11 @@ def _follow_atom(choice: Choice, atom: CopyAtom, description: Description) -> Ch
             raise InputError(
                 f"this atom takes a whole warp. Give op as ldmatrix or stmatrix, not {first.name}."
             )
+        if atom.transposes is not None:
+            matrices = [each for each in matrices if bool(each.transposed_bits) == atom.transposes]
+            if not matrices:
+                verb = "transposes" if atom.transposes else "does not transpose"
+                raise InputError(f"this atom {verb}, unlike {first.name}.")
         return Choice(tuple(each for each in matrices if each.lanes == 2 * size) or (*matrices,))
     if (atom.may_vectorize and not first.is_copy) or first.matrix:
         return choice

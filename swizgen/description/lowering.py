@@ -102,7 +102,9 @@ class _Lowering:
         if first.matrix:
             return (
                 f"{first.name.partition('.')[0] if others else first.name} cannot move these "
-                f"values: they are not whole matrices of 16-byte rows along axis {axis}."
+                f"values: they are not whole matrices of 16-byte rows along axis {axis}.\n"
+                "Give the values that the registers hold; and if they are those of a transposed "
+                "view, add transposed = true."
             )
         least = max(choice.least_bytes, first.widths[0])
         return (

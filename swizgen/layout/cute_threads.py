@@ -35,6 +35,7 @@ class CopyAtom(NamedTuple):
     values: int  # in each thread's registers
     element_bits: int | None
     may_vectorize: bool  # it prints as one value with no stride, and may move any number
+    transposes: bool | None  # known only of a warp's copy of 16-bit elements
 
 
 def is_cute_text(text: str) -> bool:
@@ -96,8 +97,11 @@ def _read_tiled_copy(text: str) -> tuple[Strides, list[Strides], CopyAtom]:
     bits = kind and (int(kind[1]) if kind[1] else parse_dtype(kind[2]).bits)
     is_auto = re.sub(r"[\s_]", "", fields["ValLayoutSrc"]) == "(1,1):(0,0)"
     # Lanes of ldmatrix give whole rows, of which each thread receives a part.
-    atom = CopyAtom(source.shape[0], min(source.shape[1], target.shape[1]), bits, is_auto)
-    return values, tiler, atom
+    threads, held = source.shape[0], min(source.shape[1], target.shape[1])
+    transposes = None
+    if bits == 16 and threads > 1 and held > 1:  # .trans parts the two halves of a register
+        transposes = any(side.offsets_along(1)[1] != 1 for side in (source, target))
+    return values, tiler, CopyAtom(threads, held, bits, is_auto, transposes)
 
 
 def _read_tiler_mode(text: str) -> Strides:

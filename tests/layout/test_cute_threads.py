@@ -212,8 +212,19 @@ def test_a_flag_gives_a_thread_layout_its_source_pitch():
     [
         ({"preset": "rows", "transposed": True}, "of a thread_layout"),
         ({"op": "ld", "thread_layout": "(32,8):(8,1)", "transposed": "no"}, "true or false"),
+        ("cp.async=Layout<Shape<_16,_8>,Stride<_8,_1>>", "types are not read"),
     ],
 )
-def test_transposed_is_refused_where_it_has_no_meaning(access, cause):
+def test_what_is_no_thread_layout_is_refused_with_the_cause(access, cause):
     with pytest.raises(swizgen.InputError, match=cause):
         swizgen.analyze(dtype="f16", tile="8x32", access=[access])
+
+
+@pytest.mark.parametrize(
+    "number", [n for n, each in enumerate(COPIES) if each[0] == "f16" and "matrix" in each[1]]
+)
+def test_a_matrix_copy_across_the_rows_is_refused_and_not_given_another_atom(printed, number):
+    (dtype, op, shape, axis, _, _), (text, _) = COPIES[number], printed[number]
+    access = {"op": op.partition(".")[0], "thread_layout": text}
+    with pytest.raises(swizgen.InputError, match="add transposed = true"):
+        requests_of(dtype=dtype, tile=shape, access=[access], vector_axis=1 - axis)
