@@ -44,6 +44,12 @@ class _Buffer(NamedTuple):
     row_bytes: int
     bytes: int
 
+    @property
+    def matrix_parameters(self) -> Parameters:
+        """These put the same 16 bytes of 8 adjacent rows in different banks, as ldmatrix needs."""
+        span = min(self.row_bytes, LINE)
+        return VECTOR_BYTES // self.element_bytes, LINE // span, span // VECTOR_BYTES
+
     def to_swizzle(self, vec: int, per_phase: int, max_phase: int) -> Swizzle:
         """Return a layout's effect on byte offsets."""
         base, row = ceil_log2(vec * self.element_bytes), ceil_log2(self.row_bytes)
@@ -62,7 +68,10 @@ def list_gluon_candidates(
     buffers, found = [*_list_buffers(ttgir)], []
     for site in _list_sites(source, args):
         if own := dict.fromkeys(each for each in buffers if each.parameters == site.parameters):
-            found.append([_propose(source, site, *x) for buffer in own for x in _rank(run, buffer)])
+            savings = dict[Parameters, int]()  # two buffers may ask for the same parameters
+            for new, saved in (each for buffer in own for each in _rank(run, buffer)):
+                savings[new] = max(saved, savings.get(new, 0))
+            found.append([_propose(source, site, *each) for each in savings.items()])
     if not found:
         raise InputError(
             f"it has no {SWIZZLED} that is written in numbers or given as an argument. "
@@ -84,9 +93,8 @@ def _rank(run: Run, buffer: _Buffer) -> Iterator[tuple[Parameters, int]]:
     """Rank new parameters for a buffer. The IR does not say where it is, so try each place."""
     groups, start = run.log.list_groups(), run.kernel.entry.shared.stop
     starts = range(start, start + (run.launch.geometry.shared_bytes or 1), buffer.bytes)
-    patterns = [
-        Pattern(groups, at, at + buffer.bytes).without_matrices() for at in starts[:_MAX_WINDOWS]
-    ]
+    windows = [Pattern(groups, at, at + buffer.bytes) for at in starts[:_MAX_WINDOWS]]
+    patterns = [each.without_matrices() for each in windows]
     powers = [1 << k for k in range(ceil_log2(LINE) + 1)]
     options = {
         (vec, per_phase, max_phase): buffer.to_swizzle(vec, per_phase, max_phase)
@@ -94,7 +102,14 @@ def _rank(run: Run, buffer: _Buffer) -> Iterator[tuple[Parameters, int]]:
         if vec * buffer.element_bytes <= 2 * VECTOR_BYTES
         and vec * max_phase * buffer.element_bytes <= min(buffer.row_bytes, LINE)
     }
-    return rank_options(buffer.to_swizzle(*buffer.parameters), options, patterns)
+    yield from rank_options(buffer.to_swizzle(*buffer.parameters), options, patterns)
+    # Triton groups the rows of a matrix anew for each layout, so the trace may hide this gain.
+    usual = buffer.matrix_parameters
+    excess = sum(
+        x.wavefronts - x.least for x in windows if any(y.instruction.matrix for y in x.requests)
+    )
+    if excess > 0 and usual in options and usual != buffer.parameters:
+        yield usual, excess
 
 
 def _list_sites(source: PythonSource | None, args: Mapping[str, object]) -> Iterator[_Site]:
@@ -105,11 +120,34 @@ def _list_sites(source: PythonSource | None, args: Mapping[str, object]) -> Iter
             if SWIZZLED in text and isinstance(call := ast.parse(text, mode="eval").body, ast.Call):
                 calls.append((bind_call(call, _PARAMETERS), name))
     if source:
-        calls += ((given, None) for given in source.list_calls(SWIZZLED, _PARAMETERS))
+        passed = [_read_parameters(given) for given, _ in calls]
+        in_launchers = _list_launcher_nodes(source)
+        calls += (
+            (given, None)
+            for given in source.list_calls(SWIZZLED, _PARAMETERS)
+            # An argument that is given takes the place of the one that the file's launch passes.
+            if not (given.get("vec") in in_launchers and _read_parameters(given) in passed)
+        )
     for given, argument in calls:
         *nodes, order = (given.get(each) for each in _PARAMETERS.split())
         if (numbers := read_integers(nodes)) and order:
             yield _Site(tuple(numbers), [*filter(None, nodes)], ast.unparse(order), argument)
+
+
+def _read_parameters(given: Mapping[str, ast.expr]) -> list[int] | None:
+    return read_integers([given.get(each) for each in _PARAMETERS.split()[:-1]])
+
+
+def _list_launcher_nodes(source: PythonSource) -> set[ast.AST]:
+    """Return the nodes of each function that launches a kernel, as `kernel[grid](...)`."""
+    functions = (x for x in ast.walk(source.tree) if isinstance(x, ast.FunctionDef))
+    bodies = ([*ast.walk(each)] for each in functions if not each.decorator_list)
+    return {
+        node
+        for nodes in bodies
+        if any(isinstance(x, ast.Call) and isinstance(x.func, ast.Subscript) for x in nodes)
+        for node in nodes
+    }
 
 
 def _propose(source: PythonSource | None, site: _Site, new: Parameters, saved: int) -> Candidate:

@@ -51,7 +51,8 @@ def run_trial(subject: Subject, choice: Choice) -> Trial:
     if count_blocks_per_sm(after) == 0 != count_blocks_per_sm(before):
         raise InputError("it needs more registers than a block of this size can have.")
     assert isinstance(before.log, FootprintLog) and isinstance(after.log, FootprintLog)
-    comparison = Comparison(before.log, after.log)
+    is_triton = before.kernel.build.compiler == "Triton"
+    comparison = Comparison(before.log, after.log, by_fragment=is_triton)
     if all(each.relocate for each in choice.values()):
         is_same = comparison.has_same_elements(partial(_relocate, before, after, choice))
     elif others := list_changed_kernels(before, after):
