@@ -32,8 +32,8 @@ _OWN_KEYS = (*_POSITION_KEYS, "loop", "when")
 _THREAD_KEYS = ("thread_layout", "thread_tile", "transposed")
 _SOURCE_KEYS = ("source_pitch", "source")
 _BY_LAYOUT = re.compile(
-    r"(?s)(?:^|,)\s*(?P<op>[\w.]+)(?::(?!transposed\b)(?P<bytes>\w+))?"
-    r"(?::source_pitch=(?P<source_pitch>\w+))?(?P<transposed>:transposed)?"
+    r"(?s)(?:^|,)\s*(?P<op>[\w.]+)(?::(?!transposed|source_pitch)(?P<bytes>\w+))?"
+    r"(?::source_pitch=(?P<source_pitch>[^:=,]{1,99}))?(?P<transposed>:transposed)?"
     r"\s*=\s*(?P<thread_layout>(?:[#(]|[\w.]+\(|[\w\s:]{0,99}Tiler[_ ]MN).*)"
 )
 _CPP_TYPE = re.compile(r"=\s*(?:cute::)?(?:Layout|TiledCopy|Copy_Atom)\s*<")
@@ -195,6 +195,11 @@ def _read_thread_layout(
         text = values.printed(given["thread_layout"])
         if is_cute_text(text):
             layout, atom = read_thread_values(text, thread_tile, shape)
+            if is_transposed and shape[2:] and (atom or len(thread_tile or shape) < len(shape)):
+                raise InputError(
+                    "a tiler covers the first axes, and transposed exchanges the last two. "
+                    "Give the leading axis as stages, or a thread_tile with every axis."
+                )
         elif thread_tile:
             raise InputError("a layout of Triton's has its own shape. Leave out thread_tile.")
         else:
@@ -206,7 +211,7 @@ def _read_thread_layout(
     if op is None:
         raise InputError('op is missing. Give the instruction, such as op = "ld" or "ldmatrix".')
     choice = choose(op, size, tile.dtype)
-    if atom and size is None:
+    if atom and (size is None or atom.threads > 1):
         choice = _follow_atom(choice, atom, description)
     with error_context("thread_layout"):
         return lower(name, layout, description.view, choice)

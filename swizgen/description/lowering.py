@@ -103,8 +103,8 @@ class _Lowering:
             return (
                 f"{first.name.partition('.')[0] if others else first.name} cannot move these "
                 f"values: they are not whole matrices of 16-byte rows along axis {axis}.\n"
-                "Give the values that the registers hold; and if they are those of a transposed "
-                "view, add transposed = true."
+                "Give the values that the registers hold, with transposed = true only if they are "
+                "those of a transposed view."
             )
         least = max(choice.least_bytes, first.widths[0])
         return (

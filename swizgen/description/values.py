@@ -256,7 +256,7 @@ def alignment(value: object, constants: Constants) -> int:
     if size > LINE or not is_power_of_two(size):
         raise InputError(
             f"expected a power of two up to {LINE}, found {size:,}. "
-            "For the alignment that TMA needs, give --access tma."
+            "A tile with a tma access gets the alignment that TMA needs: leave this out."
         )
     return size
 

@@ -202,9 +202,10 @@ def test_a_flag_gives_a_thread_layout_its_source_pitch():
     table = {"op": "cp.async", "thread_layout": layout, "source_pitch": 4096}
     flag, whole, packed = (
         swizgen.analyze(**tile, access=[each]).wavefronts
-        for each in (f"cp.async:16:source_pitch=4096={layout}", table, table | {"source_pitch": 32})
+        for each in (f"cp.async:16:source_pitch=(2*2048)={layout}", table, table | {"source_pitch": 32})
     )
     assert flag == whole > packed
+    assert swizgen.analyze(**tile, access="fill:source_pitch=(16+16)").conflict_free
 
 
 @pytest.mark.parametrize(
@@ -226,5 +227,16 @@ def test_what_is_no_thread_layout_is_refused_with_the_cause(access, cause):
 def test_a_matrix_copy_across_the_rows_is_refused_and_not_given_another_atom(printed, number):
     (dtype, op, shape, axis, _, _), (text, _) = COPIES[number], printed[number]
     access = {"op": op.partition(".")[0], "thread_layout": text}
-    with pytest.raises(swizgen.InputError, match="add transposed = true"):
-        requests_of(dtype=dtype, tile=shape, access=[access], vector_axis=1 - axis)
+    for given in (access, access | {"bytes": 16}):
+        with pytest.raises(swizgen.InputError, match="transposed = true"):
+            requests_of(dtype=dtype, tile=shape, access=[given], vector_axis=1 - axis)
+
+
+def test_transposed_is_refused_where_the_tiler_leaves_out_an_axis():
+    access = {"op": "ld", "thread_layout": "(32,8):(8,1)", "transposed": True}
+    flat = swizgen.analyze(dtype="f16", tile="32x64", access=[access | {"thread_tile": "16x16"}])
+    deep = {"dtype": "f16", "tile": "1x32x64"}
+    whole = swizgen.analyze(**deep, access=[access | {"thread_tile": "1x16x16"}])
+    assert (whole.wavefronts, whole.ideal) == (flat.wavefronts, flat.ideal)
+    with pytest.raises(swizgen.InputError, match="covers the first axes"):
+        swizgen.analyze(**deep, access=[access | {"thread_tile": "16x16"}])
