@@ -35,6 +35,7 @@ _ENVIRONMENT = "NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN CPATH CPLUS_INCL
 _STATIC_SHARED = re.compile(
     r"(?m)^((?:(?!\bextern\b(?!\s*\"C\")).)*?)(?:static\s+)?__shared__(?![^;\n]*\bextern\b)"
 )
+_INT64_CLASH = re.compile(r'error: (?=.*declar).*"(std::)?u?int(64|ptr)_t"')
 _USE_NVCC = f"put nvcc {'and cl.exe ' if sys.platform == 'win32' else ''}on PATH"
 _HOST_CODE = f"NVRTC takes no host code. Guard it with #ifndef __CUDACC_RTC__, or {_USE_NVCC}."
 _NO_HEADERS = "This is NVRTC {0}. The extra cuda{0} brings the CUDA headers that go with it."
@@ -187,18 +188,31 @@ def _run_nvcc(nvcc: str, source: str, options: Options, aliases: dict[str, str])
 
 
 def _run_nvrtc(source: str, options: Options, aliases: dict[str, str]) -> _Made:
+    """Compile with int64_t as Linux declares it, or if that clashes, as libcu++ does for NVRTC."""
+    try:
+        return _run_nvrtc_once(source, options, aliases)
+    except InputError as error:
+        if not _INT64_CLASH.search(str(error)):
+            raise
+    flags = [*options.flags, "-DSWIZGEN_INT64=long long"]
+    return _run_nvrtc_once(source, options._replace(flags=flags), aliases)
+
+
+def _run_nvrtc_once(source: str, options: Options, aliases: dict[str, str]) -> _Made:
     stub, arch = (TEMPLATES / "cuda" / "stand_in.h").read_text("utf-8"), str(options.arch)
     headers = dict.fromkeys(_STUB_HEADERS.split(), stub)
-    includes = [*options.includes, *find_toolkit_headers()]
-    flags = [*(f"-I{each}" for each in includes), "-default-device", *options.flags]
+    # NVRTC looks first in the working folder for what its main source includes, where a header
+    # would hide the one beside the file. So the source is given as a header, and that folder last.
+    main, includes = f'#include "{_ALIAS}"\n', [*options.includes, *find_toolkit_headers()]
+    flags = [*(f"-I{each}" for each in includes), "-default-device", *options.flags, "-I."]
     with ThreadPoolExecutor(1) as pool:
         # Types come from the DWARF of a second build, with -G. That omits a function's shared
         # variables, so it is given them as locals.
-        with_locals = _STATIC_SHARED.sub(r"\1", source)
-        debug_build = pool.submit(compile_ptx, with_locals, headers, arch, ["-G", *flags])
+        with_locals = headers | {_ALIAS: _STATIC_SHARED.sub(r"\1", source)}
+        debug_build = pool.submit(compile_ptx, main, with_locals, arch, ["-G", *flags])
         try:
             (cubin, output), _ = run_nvrtc(
-                source, headers, arch, ["CUBIN", "PTX"], ["-lineinfo", *flags]
+                main, headers | {_ALIAS: source}, arch, ["CUBIN", "PTX"], ["-lineinfo", *flags]
             )
         except UnavailableError:
             raise

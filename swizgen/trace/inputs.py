@@ -34,6 +34,8 @@ _ADDRESS_BANK = 4  # the compiler's table of the addresses of global variables
 _COMPARED_BYTES = 2**20  # of two inputs at one address, as for an operation in place
 # ptxas checks tcgen05.alloc against state in reserved shared memory, which it takes to be cleared.
 _GUARDRAILS = Span.holding(0x40, bytes(0x20))
+# NVRTC keeps libcu++'s constexpr variables, by the hundred. No host sets them, so none is an input.
+_LIBRARY_CONSTANT = re.compile(r"_ZN(\d+_INTERNAL_\w+?)?(4cuda(3std|3ptx|\d+__)|2nv6target)")
 _MEMBER = re.compile(r"\.(\w+)|\[(\d+)\]")
 
 
@@ -72,7 +74,11 @@ def prepare_launch(
 def has_variable(kernel: Kernel, name: str) -> bool:
     """Return whether a name is that of one variable of the module, or of a part of one."""
     root = root_name(name)
-    variables = (each for each in kernel.cubin.variables if each.bank != _ADDRESS_BANK)
+    variables = (
+        each
+        for each in kernel.cubin.variables
+        if each.bank != _ADDRESS_BANK and not _LIBRARY_CONSTANT.match(each.symbol)
+    )
     if len(named := [each for each in variables if _name_variable(each) == root]) == 1:
         with suppress(InputError):
             return bool(_find_member(_place_variable(kernel, named[0], 0), name.removeprefix(root)))
@@ -108,7 +114,9 @@ class _MemoryLayout:
         """Add a variable. One that starts as zeros is unknown, since the host may well set it."""
         name, spans = _name_variable(variable), self.spans[variable.bank]
         start = self.addresses[variable.symbol] if variable.bank is None else variable.offset
-        if variable.bank != _ADDRESS_BANK:
+        if _LIBRARY_CONSTANT.match(variable.symbol):
+            spans.append(Span.holding(start, variable.initial.ljust(variable.size, b"\0")))
+        elif variable.bank != _ADDRESS_BANK:
             self.variables[name].append(place := _place_variable(self.kernel, variable, start))
             if any(variable.initial):
                 bit = self._allocate_bit(f"the initial value of {name}")

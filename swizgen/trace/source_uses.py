@@ -73,7 +73,10 @@ class SourceReader:
         return relaxed
 
     def has_run(self, node: Node) -> bool:
-        return self.instances[0].has_lines(node, self._executed_lines)
+        """Return whether a node ran. An operand of `asm` may have no instruction on its line."""
+        outer = node.enclosing("gnu_asm_expression", "conditional_expression", "binary_expression")
+        whole = outer if outer and outer.kind == "gnu_asm_expression" else node
+        return self.instances[0].has_lines(whole, self._executed_lines)
 
     @cached_property
     def sources(self) -> Sources:

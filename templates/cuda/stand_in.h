@@ -2,17 +2,21 @@
 #ifndef SWIZGEN_STAND_IN
 #define SWIZGEN_STAND_IN
 
+#ifndef SWIZGEN_INT64
+#define SWIZGEN_INT64 long
+#endif
+
 namespace std {
 using ::size_t;
 using int8_t = signed char;
 using int16_t = short;
 using int32_t = int;
-using int64_t = long;
+using int64_t = SWIZGEN_INT64;
 using uint8_t = unsigned char;
 using uint16_t = unsigned short;
 using uint32_t = unsigned;
-using uint64_t = unsigned long;
-using uintptr_t = unsigned long;
+using uint64_t = unsigned SWIZGEN_INT64;
+using uintptr_t = uint64_t;
 }  // namespace std
 
 using std::int16_t, std::int32_t, std::int64_t, std::int8_t;

@@ -192,6 +192,7 @@ def test_a_full_disk_under_the_temporary_files_is_an_error_of_one_line(monkeypat
 
     monkeypatch.setenv("SWIZGEN_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(Path, "write_text", fail)
+    monkeypatch.setattr(Path, "write_bytes", fail)  # without ptxas, the first file is the cubin
     result = swizgen("trace", ROOT / "tests" / "trace" / "kernels" / "scores_triton.ptx")
     assert (result.exit_code, result.stderr) == (2, f"cannot read or write a file: {NO_SPACE}.\n")
 

@@ -9,6 +9,7 @@ import pytest
 
 import swizgen
 from tests.fix.support import KERNELS, copy_kernel
+from tests.support import tool
 
 POINTERS = {"src": "*fp32", "dst": "*fp32"}
 PLAIN = "SwizzledSharedLayout(1, 1, 1, [1, 0])"
@@ -22,6 +23,7 @@ def require(module):
 
 @pytest.mark.xdist_group("cute")
 def test_a_cute_swizzle_is_replaced_where_it_is_written():
+    tool("nvcc")  # for NVRTC, CuTe 4.2 and recent libcu++ declare std::tuple_size differently
     options = {
         "block": 128,
         "arch": "sm_80",

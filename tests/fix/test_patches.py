@@ -232,6 +232,8 @@ def test_a_member_function_is_named_as_the_obstacle():
     [("", "\n", True), *(('#include "all.h"\nFIRST', each, False) for each in "\n\r")],
 )
 def test_a_macro_that_another_file_may_use_is_not_changed(other, newline, is_patched):
+    if newline == "\r":
+        tool("nvcc")  # NVRTC does not end a header's line at a lone CR
     header = "// loads\n#define LOAD(r) \\\n  tile[r][5]\n#define FIRST LOAD(0)\n"
     Path("load.h").write_text(header, newline=newline)
     Path("all.h").write_text('#include "load.h"\n')

@@ -163,6 +163,8 @@ def write_kernel(name):
 @pytest.mark.parametrize("name", TRAPS)
 def test_a_kernel_is_left_alone_or_keeps_its_results(name):
     tool("g++")
+    if name in ("a statement expression", "a conditional with no middle"):
+        tool("nvcc")  # NVRTC lacks these GNU extensions
     fix, patched = fix_text(source := write_kernel(name), args={"a": 0, "b": 0})
     assert bool(fix.patch) == TRAPS[name][-1], fix.arrays
     if fix.patch:
