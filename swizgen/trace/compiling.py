@@ -14,7 +14,8 @@ from tempfile import TemporaryDirectory
 from swizgen.arch import HOPPER
 from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.resources import TEMPLATES
-from swizgen.runtime.compiler import assemble, compile_ptx, compiler_version, load_nvrtc, run_nvrtc
+from swizgen.runtime.compiler import assemble, compiler_version, load_nvrtc, run_nvrtc
+from swizgen.runtime.debug_build import compile_debug_ptx
 from swizgen.sass.tools import find_tool, run_tool, shorten_log
 from swizgen.source.files import decode_source
 from swizgen.text import decode_file
@@ -209,7 +210,7 @@ def _run_nvrtc_once(source: str, options: Options, aliases: dict[str, str]) -> _
         # Types come from the DWARF of a second build, with -G. That omits a function's shared
         # variables, so it is given them as locals.
         with_locals = headers | {_ALIAS: _STATIC_SHARED.sub(r"\1", source)}
-        debug_build = pool.submit(compile_ptx, main, with_locals, arch, ["-G", *flags])
+        debug_build = pool.submit(compile_debug_ptx, main, with_locals, arch, flags)
         try:
             (cubin, output), _ = run_nvrtc(
                 main, headers | {_ALIAS: source}, arch, ["CUBIN", "PTX"], ["-lineinfo", *flags]

@@ -173,7 +173,7 @@ def test_a_thread_layout_is_repeated_over_any_tile_and_stores_each_element_once(
         ({"index": [range(10**12)]}, "past the limit"),
         ({"addresses": [4096]}, "4096 is not in the 32x32 tile"),
         ({"addresses": np.zeros((2**16, 32), int)}, "past the limit"),
-        ({"thread_layout": "(32,4):(4,1)"}, "Give the shape that it is over as thread_tile"),
+        ({"thread_layout": "(32,4):(4,1)"}, "give its Tiler_MN as thread_tile"),
         ({"thread_layout": "(32,4):(4,1)", "thread_tile": [8, 8]}, "reaches 128 elements of 8x8"),
         ({"thread_layout": "(2048,1):(1,0)", "thread_tile": [64, 32]}, "at most 1024 threads"),
         ({"thread_layout": "TiledCopy Tiler_MN: (_8,_8)"}, "TiledLayout_TV is missing"),

@@ -14,7 +14,8 @@ from swizgen.emit.build import build
 from swizgen.emit.sources import render_cuda_files
 from swizgen.kernels import DESIGNS
 from swizgen.runtime import driver
-from swizgen.runtime.compiler import assemble, compiler_version, run_nvrtc
+from swizgen.runtime.compiler import assemble, compile_ptx, compiler_version, run_nvrtc
+from swizgen.runtime.debug_build import compile_debug_ptx
 from swizgen.validation.layouts import render_tma_probe
 from tests.support import disassemble, nvrtc_architectures, only_entries, run, tool
 
@@ -152,3 +153,12 @@ def test_a_driver_that_is_older_than_the_code_is_named(monkeypatch):
         driver.check_status(200)
     with pytest.raises(driver.CudaError):  # an illegal address is a kernel's own fault
         driver.check_status(700)
+
+
+def test_a_debug_build_leaves_later_builds_as_they_were(monkeypatch):
+    monkeypatch.setenv("CUDA_CACHE_DISABLE", "1")
+    _, source, headers = render("matmul", "simt")
+    source, arch = only_entries("reduce") + source, f"sm_{max(nvrtc_architectures())}"
+    before = compile_ptx(source, headers, arch)
+    assert ".debug_info" in compile_debug_ptx("__global__ void k(int* x) { *x = 1; }", {}, arch, [])
+    assert compile_ptx(source, headers, arch) == before

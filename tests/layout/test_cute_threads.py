@@ -202,7 +202,11 @@ def test_a_flag_gives_a_thread_layout_its_source_pitch():
     table = {"op": "cp.async", "thread_layout": layout, "source_pitch": 4096}
     flag, whole, packed = (
         swizgen.analyze(**tile, access=[each]).wavefronts
-        for each in (f"cp.async:16:source_pitch=(2*2048)={layout}", table, table | {"source_pitch": 32})
+        for each in (
+            f"cp.async:16:source_pitch=(2*2048)={layout}",
+            table,
+            table | {"source_pitch": 32},
+        )
     )
     assert flag == whole > packed
     assert swizgen.analyze(**tile, access="fill:source_pitch=(16+16)").conflict_free

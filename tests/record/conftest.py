@@ -1,10 +1,9 @@
-import tarfile
-
 import pytest
 
 from swizgen import UnavailableError
 from swizgen.sass.tools import require_tool
 from tests.record.support import CAPTURE
+from tests.support import run, tool
 
 
 @pytest.fixture
@@ -14,6 +13,6 @@ def capture(tmp_path):
         require_tool("nvdisasm")
     except UnavailableError as error:
         pytest.skip(str(error))
-    with tarfile.open(CAPTURE) as archive:
-        archive.extractall(tmp_path / "capture", filter="data")
+    (tmp_path / "capture").mkdir()
+    run(tool("tar"), "-xf", CAPTURE, "-C", tmp_path / "capture")  # tarfile's filter is from 3.11.4
     return tmp_path / "capture"
