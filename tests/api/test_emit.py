@@ -89,7 +89,7 @@ def test_a_tile_asks_for_the_largest_alignment_that_anything_needs(flags, expect
     ("flags", "cause"),
     [
         ({"alignment": 48}, "a power of two up to 128, found 48"),
-        ({"alignment": 1024}, "--access tma"),
+        ({"alignment": 1024}, "a tma access"),
         ({"alignment": 64, "kernel": "transpose"}, "aligns its own tile"),
     ],
 )
