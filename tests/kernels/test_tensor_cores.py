@@ -27,7 +27,7 @@ def schedule(tmp_path_factory):
     """Run the kernel's own `TileScheduler` on the host, to list each block's block tiles."""
     source = matmul_bf16.source()
     scheduler = "template <int tiles_m, int cluster>\nstruct"
-    starts = "template <class Integer>", "struct TileCoord", scheduler
+    starts = "template <class Integer>", "struct TileCoord", "struct BlockTile", scheduler
     parts = [re.search(rf"(?ms)^{start}.*?^}};?$", source)[0] for start in starts]
     [max_tiles_n, group_m] = re.search(
         r"max_tiles_n = (\d+);.*\n.* group_m = (\d+)", source
@@ -45,14 +45,16 @@ def schedule(tmp_path_factory):
                             int* found) {{
           const Arguments p{{m, n, batch}};
           int* next = found;
-          const auto note = [&](int matrix, int top, int left, int width) {{
-            *next++ = blockIdx.x, *next++ = matrix, *next++ = top / tile_dim;
-            *next++ = left / tile_dim, *next++ = width;
+          const auto note = [&](auto scheduler) {{
+            for (BlockTile work = scheduler.next(); work.width; work = scheduler.next()) {{
+              *next++ = blockIdx.x, *next++ = work.matrix, *next++ = work.top / tile_dim;
+              *next++ = work.left / tile_dim, *next++ = work.width;
+            }}
           }};
           for (gridDim.x = blocks, blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {{
-            if (tiles_m == 1) TileScheduler<1, 1>(p).for_each(note);
-            if (tiles_m == 2 && cluster == 1) TileScheduler<2, 1>(p).for_each(note);
-            if (cluster == 2) TileScheduler<2, 2>(p).for_each(note);
+            if (tiles_m == 1) note(TileScheduler<1, 1>(p));
+            if (tiles_m == 2 && cluster == 1) note(TileScheduler<2, 1>(p));
+            if (cluster == 2) note(TileScheduler<2, 2>(p));
           }}
           return (next - found) / 5;
         }}
