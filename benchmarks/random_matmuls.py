@@ -18,7 +18,7 @@ from swizgen import ops
 from swizgen.arithmetic import ceil_div
 from swizgen.runtime.device import current_device, median_seconds
 
-SEED, COUNT = 2027, 64  # the cost model is fitted to shapes from another seed
+SEED, COUNT = 2028, 64  # the cost model is fitted to shapes from another seed
 DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 GRAPH_SECONDS, MAX_GRAPHED = 1e-3, 20
 COLD_BYTES = 150 << 20  # of operands to go through, before any is used again: three times L2

@@ -166,6 +166,7 @@ class _Swapped(NamedTuple):
     max_height: int
     consumers: int
     blocks_per_sm: int  # which limits the registers and the shared memory
+    max_cluster: int = 8  # adding the sums of a larger one takes more registers
 
     @property
     def name(self) -> str:
@@ -191,7 +192,7 @@ class _Swapped(NamedTuple):
             tensor_maps=_tensor_maps(boxes),
         )
         sizes = self.max_height, self.consumers * _DIM, _DIM, self.blocks_per_sm
-        return Kernel(launch, Traits(*sizes, max_cluster=8, adapts_height=1, takes_tma=1))
+        return Kernel(launch, Traits(*sizes, self.max_cluster, adapts_height=1, takes_tma=1))
 
 
 _PERSISTENT = _Persistent(1), _Persistent(2), _Persistent(2, cluster=2)
@@ -202,6 +203,7 @@ _SWAPPED = (
     _Swapped(256, 2, 1),
     _Swapped(192, 3, 1),
     _Swapped(96, 5, 1),
+    _Swapped(32, 4, 2, max_cluster=4),
 )
 _SPLITS = (
     *_WORKSPACE_SPLITS,
@@ -293,6 +295,7 @@ def plan_wgmma(family: Family, description: Description) -> Plan:
         (752, 2184, 528),
         (8, 16, 8),
         (160, 17544, 184),
+        (8, 51208, 200),
     ]
     cases = *mma.cases, *cases_of(large, (PITCHED,)), *map(Case, (*large, *rest))
     tile, others = _wgmma_tile(description), _other_tiles(dtype)
