@@ -34,3 +34,7 @@ def test_an_installed_copy_emits_and_imports_kernels(tmp_path, origin):
         assert (tmp_path / "out" / file).read_text() == shipped.read_text()
     code = "import swizgen; print(swizgen.generated.transpose_f32.__file__)"
     assert python("-c", code, **away).startswith(str(site))
+    (tmp_path / "swizgen").mkdir()  # the user's own, which a child process must not import
+    (tmp_path / "swizgen" / "__init__.py").write_text("raise SystemExit('the wrong package')")
+    code = "from swizgen.runtime import child; print(child.call_in_child(abs, -2))"
+    assert python("-P", "-c", code, **away) == "2\n"

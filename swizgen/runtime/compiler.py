@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from swizgen.arch import Arch
 from swizgen.errors import SwizgenError, UnavailableError, missing_extra_error
+from swizgen.runtime.child import call_in_child
 
 OPTIONS = ("--std=c++17",)
 
@@ -42,6 +43,17 @@ def compile_ptx(
 ) -> str:
     [ptx], _ = run_nvrtc(source, headers, arch.replace("sm_", "compute_"), ["PTX"], extra_options)
     return ptx.rstrip(b"\0").decode(errors="replace")
+
+
+def compile_debug_ptx(
+    source: str, headers: Mapping[str, str], arch: str, extra_options: Sequence[str]
+) -> str:
+    """Compile with -G, in a process of its own.
+
+    After one build with -G, NVRTC 13.5 optimises every later build in that process differently: it
+    copies large parameters to local memory, for one.
+    """
+    return call_in_child(compile_ptx, source, headers, arch, ["-G", *extra_options])
 
 
 def run_nvrtc(

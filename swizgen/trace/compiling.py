@@ -14,8 +14,13 @@ from tempfile import TemporaryDirectory
 from swizgen.arch import HOPPER
 from swizgen.errors import InputError, SwizgenError, UnavailableError
 from swizgen.resources import TEMPLATES
-from swizgen.runtime.compiler import assemble, compiler_version, load_nvrtc, run_nvrtc
-from swizgen.runtime.debug_build import compile_debug_ptx
+from swizgen.runtime.compiler import (
+    assemble,
+    compile_debug_ptx,
+    compiler_version,
+    load_nvrtc,
+    run_nvrtc,
+)
 from swizgen.sass.tools import find_tool, run_tool, shorten_log
 from swizgen.source.files import decode_source
 from swizgen.text import decode_file

@@ -1,15 +1,12 @@
 """This module links a relocatable cubin, as `-rdc=true` makes them, so that it has addresses."""
 
-import pickle
 import re
 import struct
-import subprocess
-import sys
-from pathlib import Path
 from typing import Any
 
 from swizgen.arch import HOPPER
 from swizgen.errors import InputError, SwizgenError, UnavailableError
+from swizgen.runtime.child import CrashError, call_in_child
 from swizgen.runtime.compiler import assemble
 from swizgen.sass.binary import DRIVER_FUNCTIONS, open_elf, read_cubin, read_section, read_st_other
 
@@ -18,12 +15,6 @@ _SH_OFFSET = 24  # in a section's header, followed by its size
 _STATE_SPACES = {0x20: "global", 0x80: "const"}  # by the top three bits of `st_other`
 _DRIVER_PREFIX = b"__cuda_syscall_"  # the linker leaves a function of such a name to the driver
 _KERNEL_SCOPED = re.compile(r"\$__(.+)__\d+")  # ptxas's name for a kernel's own variable
-_CHILD = """
-import pickle, sys
-sys.path.insert(0, sys.argv[1])
-from swizgen.trace.linking import _link
-pickle.dump(_link(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
-"""
 
 
 def is_relocatable(cubin: bytes) -> bool:
@@ -48,10 +39,17 @@ def link_cubin(cubin: bytes, is_trusted: bool) -> bytes:
         modules.append(
             "\n".join([".version 7.0", ".target sm_75", ".address_size 64", *definitions])
         )
-    linked = _link(modules, arch) if is_trusted else _link_in_child(modules, arch)
-    if isinstance(linked, SwizgenError):
-        raise linked
-    return linked
+    job = modules, arch, ["-g"]  # with -g, the shared variables keep their symbols
+    try:
+        return assemble(*job) if is_trusted else call_in_child(assemble, *job)
+    except UnavailableError:
+        raise
+    except CrashError:
+        message = "the linker crashed on its relocatable code, which may be damaged."
+        raise InputError(message) from None
+    except SwizgenError as error:
+        reason = str(error).partition("\n")[2]
+        raise InputError(f"its relocatable code does not link:\n{reason}") from None
 
 
 def read_shared_addresses(cubin: bytes) -> dict[str, int]:
@@ -64,26 +62,6 @@ def read_shared_addresses(cubin: bytes) -> dict[str, int]:
                 scoped = _KERNEL_SCOPED.fullmatch(symbol.name)
                 addresses[scoped[1] if scoped else symbol.name] = symbol["st_value"]
     return addresses
-
-
-def _link(modules: list[str | bytes], arch: str) -> bytes | SwizgenError:
-    try:
-        return assemble(modules, arch, ["-g"])  # with -g, the shared variables keep their symbols
-    except UnavailableError as error:
-        return error
-    except SwizgenError as error:
-        reason = str(error).partition("\n")[2]
-        return InputError(f"its relocatable code does not link:\n{reason}")
-
-
-def _link_in_child(modules: list[str | bytes], arch: str) -> bytes | SwizgenError:
-    command = sys.executable, "-P", "-c", _CHILD, str(Path(__file__).parents[2])
-    job = pickle.dumps((modules, arch))
-    child = subprocess.run(command, input=job, capture_output=True, check=False)
-    if child.returncode:
-        return InputError("the linker crashed on its relocatable code, which may be damaged.")
-    linked: bytes | SwizgenError = pickle.loads(child.stdout)
-    return linked
 
 
 def _list_undefined(elf: Any) -> tuple[list[str], list[int]]:

@@ -14,8 +14,13 @@ from swizgen.emit.build import build
 from swizgen.emit.sources import render_cuda_files
 from swizgen.kernels import DESIGNS
 from swizgen.runtime import driver
-from swizgen.runtime.compiler import assemble, compile_ptx, compiler_version, run_nvrtc
-from swizgen.runtime.debug_build import compile_debug_ptx
+from swizgen.runtime.compiler import (
+    assemble,
+    compile_debug_ptx,
+    compile_ptx,
+    compiler_version,
+    run_nvrtc,
+)
 from swizgen.validation.layouts import render_tma_probe
 from tests.support import disassemble, nvrtc_architectures, only_entries, run, tool
 
