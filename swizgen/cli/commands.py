@@ -57,13 +57,21 @@ def main() -> None:
 
 
 def _silence_triton() -> None:
-    """Hide the list of leaked objects that Triton's bindings print as the interpreter ends."""
-    if "triton" in sys.modules:
-        _discard(2)
+    """Hide the leaks that Triton's bindings list at exit, as they do after any Gluon build.
 
+    nanobind prints them through C's `stderr`, once Python has ended. Only that variable is changed,
+    so what Python, C++ or a crash writes to the descriptor is still shown.
+    """
+    if "triton" not in sys.modules:
+        return
+    import ctypes
+    import platform
 
-def _discard(descriptor: int) -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    if platform.libc_ver()[0] == "glibc":  # which lets a program assign to `stderr`
+        libc = ctypes.CDLL(None)
+        libc.fopen.restype = ctypes.c_void_p
+        if sink := libc.fopen(os.devnull.encode(), b"w"):
+            ctypes.c_void_p.in_dll(libc, "stderr").value = sink
 
 
 def _die_of(number: int) -> None:
@@ -96,7 +104,7 @@ def _report_failed_write(error: OSError) -> int:
         print_error(f"cannot write the output: {error.strerror}.")
     # Python would flush both streams again at exit, fail again, and change the status to 120.
     for descriptor in (1, 2):
-        _discard(descriptor)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     return swizgen.InputError.exit_status
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import swizgen
-from tests.support import ROOT
+from tests.support import EXAMPLES, ROOT, python
 from tests.traces import KERNELS, invoke, load_case
 
 pytestmark = pytest.mark.usefixtures("tools")
@@ -129,6 +129,25 @@ def test_a_file_is_imported_and_what_it_prints_stays_out_of_the_json(kernels, tm
     assert json.loads(result.stdout)["complete"] and result.stderr.startswith("imported\n")
     status, output = invoke(FILE)
     assert status == 2 and "7  tuned" in output and "add_up" not in output
+
+
+FAILS_AT_EXIT = """
+import triton
+
+class Failing:
+    def __del__(self):
+        raise ValueError("an error at exit")
+
+triton.failing = Failing()
+"""
+
+
+def test_an_error_at_exit_is_shown_and_tritons_leaks_are_not(kernels, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")  # a build from its cache leaks nothing
+    source = (EXAMPLES / "gluon_transpose.py").read_text()
+    (path := tmp_path / "k.py").write_text(source + FAILS_AT_EXIT)
+    output = python("-m", "swizgen", "trace", path, "--arg=x=*fp32,out=*fp32,n=64", cwd=ROOT)
+    assert "ValueError: an error at exit" in output and "nanobind" not in output
 
 
 def test_a_file_that_fails_on_import_names_its_line(tmp_path):
