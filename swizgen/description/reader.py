@@ -157,13 +157,15 @@ def _read_memory(
             with error_context("array"):
                 raise unknown_name_error("array", picked, tables)
         tables = {picked: tables[picked]}
-    arrays = []
+    arrays, accesses, requests = [], 0, 0
     for key, table in tables.items():
         alias, place = tuple(table.pop("alias", ())), f"{prefix}array {key}: "
         tile = _read_tile(table | {"name": f"{name}_{key}"}, overrides, place, path, module)
         arrays.append(ArrayDescription(key, tile, alias))
+        accesses += len(tile.accesses)
+        requests += sum(request_count(each.narrow(1), tile.threads) for each in tile.accesses)
         with error_context(f"{prefix}array {key}"):
-            _check_totals([each.description for each in arrays])
+            _check_totals(accesses, requests)
     if module is None:
         return MemoryDescription(name, tuple(arrays), path)
     return MemoryDescription(
@@ -177,10 +179,9 @@ def _read_memory(
     )
 
 
-def _check_totals(tiles: Sequence[Description]) -> None:
+def _check_totals(accesses: int, requests: int) -> None:
     """Hold a block's arrays together to the limits of one. Accesses count at their narrowest."""
-    requests = [request_count(x.narrow(1), tile.threads) for tile in tiles for x in tile.accesses]
-    if len(requests) > MAX_ACCESSES or sum(requests) > MAX_REQUESTS:
+    if accesses > MAX_ACCESSES or requests > MAX_REQUESTS:
         raise InputError(
             f"the arrays so far pass the limit of {MAX_ACCESSES:,} accesses or {MAX_REQUESTS:,} "
             "requests for a block. Take one at a time, with --array."
