@@ -16,7 +16,7 @@ from swizgen.description.reader import Flags, Source, read_input, takes_flags
 from swizgen.emit.build import build
 from swizgen.emit.files import write_files
 from swizgen.emit.notes import emission_notes, sibling_notes
-from swizgen.emit.storage import place_arrays, render_struct
+from swizgen.emit.storage import render_struct
 from swizgen.emit.targets import parse_target, render_files
 from swizgen.errors import InputError
 from swizgen.kernels import DESIGNS
@@ -95,17 +95,16 @@ def _render_memory(
 ) -> SharedMemory:
     """Return each array's files; and a header with the struct, unless Triton places the arrays."""
     tiles = [_render_tile(array.description, target, arch, folder) for array in memory.arrays]
-    result = collect_results(memory, arch, tiles)
+    result, storage = collect_results(memory, arch, tiles)
     if result.fits is False:
         raise InputError(
             f"the arrays take {result.bytes:,} bytes. {arch.describe_limit()}\n"
             "Use fewer stages or smaller tiles, give one an alias, or name another --arch."
         )
     sources = {name: text for tile in tiles for name, text in tile.sources.items()}
-    if memory.is_ir or target == "triton":
+    if storage is None or target == "triton":
         note = "There is no struct: Triton places the arrays itself."
         return replace(result, sources=sources, notes=(*result.notes, note))
-    storage = place_arrays(memory, [each.layout for each in result.arrays])
     suffix = "" if target == "cuda" else f"_{target}"
     here = folder or (memory.path and memory.path.parent)
     source = os.path.relpath(memory.path, here) if memory.path else "DESCRIPTION.toml"

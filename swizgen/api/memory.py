@@ -7,7 +7,7 @@ from typing import Any
 
 from swizgen.arch import ARCHITECTURES, DEFAULT_ARCH, Arch, count_resident_blocks, parse_arch
 from swizgen.description.model import Description, MemoryDescription
-from swizgen.emit.storage import place_arrays
+from swizgen.emit.storage import Group, place_arrays
 from swizgen.proof.result import Proof
 from swizgen.results import Result, json_fields
 
@@ -114,7 +114,7 @@ def for_each_array(
     """Run a command on each array, and place them in the layouts that it returns."""
     architecture = choose_arch(memory, arch)
     results = [command(array.description, architecture) for array in memory.arrays]
-    return collect_results(memory, architecture, results)
+    return collect_results(memory, architecture, results)[0]
 
 
 def choose_arch(memory: MemoryDescription, arch: str | None) -> Arch:
@@ -123,14 +123,17 @@ def choose_arch(memory: MemoryDescription, arch: str | None) -> Arch:
     return parse_arch(arch)
 
 
-def collect_results(memory: MemoryDescription, arch: Arch, results: Sequence[Any]) -> SharedMemory:
+def collect_results(
+    memory: MemoryDescription, arch: Arch, results: Sequence[Any]
+) -> tuple[SharedMemory, Group | None]:
+    """Return the results as one, and the struct that holds the arrays. Triton's IR has none."""
     storage = None if memory.is_ir else place_arrays(memory, [each.layout for each in results])
     offsets = storage.offsets() if storage else {}
     arrays = tuple(
         PlacedArray(array.name, offsets.get(array.name), array.alias, result)
         for array, result in zip(memory.arrays, results, strict=True)
     )
-    return SharedMemory(
+    result = SharedMemory(
         memory.name,
         arrays,
         storage.size if storage else None,
@@ -140,3 +143,4 @@ def collect_results(memory: MemoryDescription, arch: Arch, results: Sequence[Any
         memory.is_partial,
         memory.notes,
     )
+    return result, storage
