@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
-from swizgen.api.memory import for_each_array
-from swizgen.arch import DEFAULT_ARCH, Arch, parse_arch
+from swizgen.api.memory import choose_arch, for_each_array
+from swizgen.arch import Arch
 from swizgen.banks.report import AccessCost, count_accesses, total_wavefronts
 from swizgen.description.model import Description, MemoryDescription
 from swizgen.description.reader import Flags, Source, read_input, takes_flags
@@ -104,7 +104,7 @@ def run_on_arch(
 
     if isinstance(described, MemoryDescription):
         return for_each_array(described, arch, run)
-    return run(described, DEFAULT_ARCH if arch is None else parse_arch(arch))
+    return run(described, choose_arch(described, arch))
 
 
 def _analyze_tile(description: Description, arch: Arch) -> Analysis:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from swizgen.api.analyze import Counts
-from swizgen.api.memory import SharedMemory, collect_results
-from swizgen.arch import Arch, parse_arch
+from swizgen.api.memory import SharedMemory, choose_arch, collect_results
+from swizgen.arch import Arch
 from swizgen.banks.report import AccessCost
 from swizgen.description import values
 from swizgen.description.model import Description, MemoryDescription
@@ -53,7 +53,7 @@ def emit(
     *,
     out: str | os.PathLike[str] | None = None,
     target: str = "cuda",
-    arch: str = "sm_90",
+    arch: str | None = None,
     force: bool = False,
     **flags: Unpack[Flags],
 ) -> Emission | Any:
@@ -61,15 +61,17 @@ def emit(
 
     `.sources` has each file's text, and without `out` nothing is written. `target` is "cuda",
     "ptx", "triton" or "cute". A description of several arrays gives a SharedMemory.
+    `arch` is by default the target of a .ttgir file, or else "sm_90".
     Raises ProofError if the proof fails, and InputError if the target cannot express the layout.
     If it raises anything, no file has changed.
 
     >>> "constexpr int rows = 8;" in emit(dtype="f32", tile="8x32").sources["tile.cuh"]
     True
     """
-    target, architecture = parse_target(target), parse_arch(arch)
+    target = parse_target(target)
     folder = None if out is None else _folder(out)
     described = read_input(description, **flags)
+    architecture = choose_arch(described, arch)
     result: Emission | SharedMemory
     if isinstance(described, MemoryDescription):
         result = _render_memory(described, target, architecture, folder, flags)

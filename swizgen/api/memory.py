@@ -117,10 +117,12 @@ def for_each_array(
     return collect_results(memory, architecture, results)[0]
 
 
-def choose_arch(memory: MemoryDescription, arch: str | None) -> Arch:
-    if arch is None:
-        return parse_arch(str(memory.arch)) if memory.arch in ARCHITECTURES else DEFAULT_ARCH
-    return parse_arch(arch)
+def choose_arch(described: Description | MemoryDescription, arch: str | None) -> Arch:
+    """Return the architecture that is named, or else the IR's target, or else the default."""
+    if arch is not None:
+        return parse_arch(arch)
+    target = described.arch if isinstance(described, MemoryDescription) else None
+    return parse_arch(str(target)) if target in ARCHITECTURES else DEFAULT_ARCH
 
 
 def collect_results(

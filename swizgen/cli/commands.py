@@ -307,7 +307,11 @@ def prove(**given: Any) -> tuple[swizgen.Proof, int]:
 @_command(
     out=Flag("-o --out", "DIR", "Where to write.", required=True),
     target=Flag("--target", "TARGET", "cuda, the default; ptx; triton, which is Gluon; or cute."),
-    arch=Flag("--arch", "ARCH", "Whose shared memory it must fit, and PTX's. sm_90 by default."),
+    arch=Flag(
+        "--arch",
+        "ARCH",
+        "Whose shared memory it must fit, and PTX's. By default the IR's, or sm_90.",
+    ),
     force=FORCE,
 )
 def emit(**given: Any) -> tuple[swizgen.Emission, int]:

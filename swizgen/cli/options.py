@@ -22,7 +22,7 @@ Panel = dict[str, Flag]
 
 JSON = Flag("--json", None, "Print one JSON object.")
 FORCE = Flag("--force", None, "Replace files that swizgen did not write.")
-FIT_ARCH = Flag("--arch", "ARCH", "Whose shared memory it must fit. sm_90 by default.")
+FIT_ARCH = Flag("--arch", "ARCH", "Whose shared memory it must fit. By default the IR's, or sm_90.")
 RUN_TARGET = Flag("--target", "TARGET", "Whose code to run: cuda, the default; ptx; or triton.")
 
 TILE: Panel = {

@@ -49,6 +49,12 @@ def test_solve_names_a_layout_for_gluon_or_says_to_keep_the_given_one():
     assert "Keep PaddedSharedLayout" in report
 
 
+def test_emit_is_for_the_irs_target_unless_another_is_named(tmp_path):
+    path = edited(tmp_path, '"cuda:90"', '"cuda:120"')
+    assert swizgen.emit(path).arch == swizgen.solve(path).arch == "sm_120"
+    assert swizgen.emit(path, arch="sm_100").arch == "sm_100"
+
+
 def test_the_operands_lanes_are_those_that_were_derived_by_hand():
     flags = {"dtype": "f64", "tile": "4x16", "access": OPERAND}
     given = swizgen.analyze(LAYOUTS, **flags)
