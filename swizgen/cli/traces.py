@@ -15,7 +15,7 @@ _SOLVE_HINT = (
     "--solve finds the best layout for each array, and `swizgen fix` gives a checked patch."
 )
 _ROWS_SHOWN = 12  # of each kernel's accesses, where there are several: those with the most excess
-_EXPLAINED = 3  # this many accesses are explained: those with the most excess wavefronts
+_EXPLAINED = 3  # this many conflicts are explained: those with the most excess wavefronts
 _ELEMENTS_SHOWN = 3
 
 Listed = TypeVar("Listed", bound=ListedTrace)
@@ -106,10 +106,9 @@ def _describe_accesses(trace: Trace, most_rows: int | None = None) -> Iterator[L
     conflicted = sorted(filter(_excess, trace.accesses), key=_excess, reverse=True)
     unknown = dict.fromkeys(f"{x.name}: {x.unknown}." for x in shown if x.unknown)
     untyped = {each.name for each in trace.arrays if each.type is None}
-    reasons = [
-        *(_describe_worst(x, x.array in untyped) for x in conflicted[:_EXPLAINED]),
-        *(text(each, "yellow") for each in unknown),
-    ]
+    # A load and a store on one line, as in `tile[i] += x`, often conflict alike.
+    worst = dict.fromkeys(_describe_worst(x, x.array in untyped) for x in conflicted)
+    reasons = [*map(text, [*worst][:_EXPLAINED]), *(text(each, "yellow") for each in unknown)]
     if reasons:
         yield from (BLANK, *reasons)
     for array in trace.arrays:
@@ -153,16 +152,16 @@ def _excess(access: TracedAccess) -> int:
     return (access.wavefronts or 0) - (access.ideal or 0)
 
 
-def _describe_worst(access: TracedAccess, is_untyped: bool) -> Line:
+def _describe_worst(access: TracedAccess, is_untyped: bool) -> str:
     worst = access.worst
     assert worst is not None
     if worst.reason:
-        return text(f"{access.name}: in warp {worst.warp}, {worst.reason}.")
+        return f"{access.name}: in warp {worst.warp}, {worst.reason}."
     different = dict.fromkeys(worst.elements)
     elements = [f"{access.array}{''.join(f'[{k}]' for k in each)}" for each in different]
     unit = "bytes " if is_untyped else ""
     ending = f", at {unit}{format_first(elements, _ELEMENTS_SHOWN)}" if elements else "."
-    return text(
+    return (
         f"{access.name}: in warp {worst.warp}, lanes {format_ranges(worst.lanes)} "
         f"conflict in bank {worst.bank}{ending}"
     )

@@ -197,3 +197,15 @@ def test_a_second_macro_replaces_the_first_in_a_file_and_a_namespace_of_any_name
 def test_what_cannot_be_traced_is_refused_before_it_is_compiled(arguments, cause):
     status, output = invoke(*arguments)
     assert status == 2 and cause in output
+
+
+def test_a_load_and_a_store_that_conflict_alike_are_explained_once(tmp_path):
+    (path := tmp_path / "k.cu").write_text("""__global__ void k(float x) {
+      volatile __shared__ float tile[32][32];
+      tile[threadIdx.x][0] += x;
+      tile[threadIdx.x][1] += x;
+      tile[threadIdx.x][2] += x;
+    }""")
+    _, output = invoke(path, "--block=32")
+    explained = [line.partition(": ")[0] for line in output.splitlines() if "in bank" in line]
+    assert explained == ["k.cu:3", "k.cu:4", "k.cu:5"]
