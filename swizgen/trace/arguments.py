@@ -12,10 +12,12 @@ from swizgen.errors import InputError, error_context, unknown_name_error
 from swizgen.sass.binary import Parameter
 from swizgen.sass.memory import Span
 from swizgen.sass.value import Cause
+from swizgen.text import format_first, pluralize
 from swizgen.trace.declarations import CType, Parameters, strip_base_classes
 
 POINTERS_APART = 2**40 + 2**20  # the made-up addresses of those that are not given
 _MAX_NAMED_ELEMENTS = 64  # in an array among the parameters
+_FIELDS_SHOWN = 12
 
 
 class Field(NamedTuple):
@@ -133,6 +135,13 @@ def find_field(fields: Sequence[Field], key: str) -> Field:
     if found or inside:
         names = ", ".join(each.names[0] for each in found or inside)
         raise InputError(f"argument {key} is more than one number. Give any of {names}.")
+    if fields and not key[:1].isdecimal() and all(x.names[0][0].isdecimal() for x in fields):
+        sizes = [f"{x.names[0]} ({pluralize(x.size, 'byte')})" for x in fields]
+        raise InputError(
+            f"unknown argument {key!r:.80}: the compiled kernel has no parameter names.\n"
+            f"Give it by its position from 0, as in --arg {fields[-1].names[0]}=VALUE. "
+            f"It has {format_first(sizes, _FIELDS_SHOWN)}"
+        )
     raise unknown_name_error("argument", key, [each.names[0] for each in fields])
 
 

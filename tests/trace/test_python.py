@@ -10,7 +10,7 @@ import pytest
 
 import swizgen
 from tests.support import EXAMPLES, ROOT, python
-from tests.traces import KERNELS, invoke, load_case
+from tests.traces import KERNELS, invoke, load_case, program
 
 pytestmark = pytest.mark.usefixtures("tools")
 
@@ -160,6 +160,18 @@ def test_ptx_text_and_cubin_bytes_need_no_file():
     kernel = load_case("reductions.cu reduce_strided")
     for given in kernel.build.ptx, kernel.build.ptx.encode() + b"\0", kernel.cubin.content:
         assert swizgen.trace(given, kernel="reduce_strided", block=512).wavefronts == 302
+
+
+@pytest.mark.parametrize("suffix", ["ptx", "cubin"])
+def test_a_name_for_a_kernel_that_has_none_is_answered_with_its_positions(tmp_path, suffix):
+    kernel = program(EXAMPLES / "transpose.cu").load_kernel(None)
+    content = kernel.build.ptx.encode() if suffix == "ptx" else kernel.cubin.content
+    (path := tmp_path / f"k.{suffix}").write_bytes(content)
+    status, output = invoke(path, "--block=32,8", "--arg=n=64")
+    assert status == 2 and "no parameter names" in output
+    assert "as in --arg 2=VALUE. It has 0 (8 bytes), 1 (8 bytes), 2 (4 bytes)." in output
+    assert "by its position" in invoke(path, "--block=32,8", "--arg=n=64", "--all")[1]
+    assert "1056 wavefronts" in invoke(path, "--block=32,8", "--arg=2=64")[1]
 
 
 def test_cupy_kernels_are_compiled_with_their_options():
