@@ -110,6 +110,8 @@ def test_a_pipeline_of_mbarriers_is_followed_to_its_epilogue(kernels, arch, spec
     [
         ({"x": "*fp16"}, "Triton needs out, n, stride and scale"),
         (TOTAL | {"x": "*fp17"}, "argument x: unknown Triton type"),
+        (TOTAL | {"x": "i32"}, r"tl.load.*\nThis needs a pointer, and x, n, .*\n.*'x=\*fp32'.$"),
+        (TOTAL | {"out": 0}, r"tl.store.*\nThis needs a pointer, and out, n, .*\n.*'out=\*fp32'.$"),
         (TOTAL | {"BLOK": 64}, "Did you mean 'BLOCK'"),
         (TOTAL | {"BLOCK": 100}, r"triton_kernels.py:\d+: at = tl.arange"),
     ],
@@ -117,6 +119,40 @@ def test_a_pipeline_of_mbarriers_is_followed_to_its_epilogue(kernels, arch, spec
 def test_bad_triton_arguments_are_named(kernels, args, message):
     with pytest.raises(swizgen.InputError, match=message):
         swizgen.trace(kernels["total"], args=args)
+
+
+COPY = """from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.ampere import async_copy
+
+copy = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
+
+@gluon.jit
+def k(x):
+    tile = gl.allocate_shared_memory(gl.float32, [128], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+    copy(tile, x + gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])))
+"""
+
+
+@pytest.mark.parametrize("command", [swizgen.trace, swizgen.fix])
+def test_a_number_for_a_pointer_is_named_in_place_of_mlirs_error(kernels, tmp_path, capfd, command):
+    (path := tmp_path / "k.py").write_text(COPY)
+    with pytest.raises(swizgen.InputError) as raised:
+        command(path, args={"x": "i32"})
+    _, place, *rest = str(raised.value).splitlines()
+    assert place.startswith("  k.py:10: copy(tile, x + ") and capfd.readouterr() == ("", "")
+    assert rest == [
+        "This needs a pointer, and x is given as a number.",
+        "For a pointer give its type, as in --arg 'x=*fp32'.",
+    ]
+
+
+def test_any_other_error_of_mlirs_is_in_the_message(kernels, tmp_path):
+    (path := tmp_path / "k.py").write_text(COPY.replace("[4], [0]", "[2], [0]"))
+    with pytest.raises(
+        swizgen.InputError, match=r"k.py:10: copy.*\n(?s:.*)requires 4 warps per CTA.$"
+    ):
+        swizgen.trace(path, args={"x": "*fp32"})
 
 
 def test_a_file_is_imported_and_what_it_prints_stays_out_of_the_json(kernels, tmp_path):

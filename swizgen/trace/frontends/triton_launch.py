@@ -4,15 +4,19 @@ Triton's own launch binds the arguments, specializes on them and compiles. It is
 warm-up, with a driver that reports the GPU that is traced for.
 """
 
+import os
 import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import fields
+from linecache import getline
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import triton
+from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDAOptions
 from triton.compiler import CompilationError
@@ -39,6 +43,15 @@ _COUNTS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _OPTIONS = {each.name for each in fields(CUDAOptions)} - {"arch", "backend_name", "warp_size"}
 _DEVICE = "swizgen"  # Triton keeps a function's compiled kernels by device
 _DRIVER_LOCK = threading.RLock()
+# Triton has no one error for a number that is used as a pointer. The last of these is MLIR's.
+_NEEDS_POINTER = re.compile(
+    r"Unsupported ptr type|must be a pointer type|no attribute 'element_ty'|must be [\w ]*\bptr\b"
+)
+_DIAGNOSTIC = re.compile(r"(?m)^(.+):(\d+):\d+: error: ")
+
+
+class _InvalidIrError(Exception):
+    """MLIR's verifier refused a module. The message is what it printed."""
 
 
 class _Driver:
@@ -74,6 +87,35 @@ def assume_gpu(arch: int, is_offline: bool = False) -> Iterator[None]:
             driver.set_active(real)
 
 
+@contextmanager
+def _raise_diagnostics() -> Iterator[None]:
+    """Make MLIR's verifier raise its errors. It prints them, and then Triton may print the IR."""
+    original = ir.module.verify
+
+    def verify(module: Any) -> bool:
+        with TemporaryFile() as log:
+            saved = os.dup(2)
+            os.dup2(log.fileno(), 2)
+            try:
+                is_valid = original(module)
+            finally:
+                os.dup2(saved, 2)
+                os.close(saved)
+            log.seek(0)
+            printed = log.read()
+        if not is_valid:
+            raise _InvalidIrError(printed.decode(errors="replace"))
+        if printed:  # warnings
+            os.write(2, printed)
+        return True
+
+    ir.module.verify = verify
+    try:
+        yield
+    finally:
+        ir.module.verify = original
+
+
 def unwrap(kernel: Any) -> tuple[list[Any], Any]:
     """Return a kernel's autotuners and heuristics from the outside in, and its JIT function."""
     wrappers = []
@@ -107,7 +149,7 @@ def compile_launch(
     supplied = {name for each in wrappers for name in _list_supplied(each)}
     _complete_arguments(function, arguments, supplied)
     notes = [*_note_assumptions(function, arguments)]
-    with assume_gpu(arch, is_offline=True):
+    with assume_gpu(arch, is_offline=True), _raise_diagnostics():
         for wrapper in wrappers:
             if isinstance(wrapper, Autotuner):
                 notes.append(_apply_config(wrapper, arguments, index))
@@ -119,7 +161,7 @@ def compile_launch(
         except OSError:
             raise
         except Exception as error:  # its front end runs the user's code, and raises any type
-            raise InputError(_explain_failure(error, function)) from None
+            raise InputError(_explain_failure(error, function, arguments)) from None
         finally:
             function.device_caches.pop(_DEVICE, None)
     defaults = {x.name: x.default for x in function.params if x.has_default}
@@ -272,7 +314,7 @@ def _run_callback(what: str, alternative: str) -> Iterator[None]:
         raise InputError(f"{what} raised {cause}. Give {alternative}.") from None
 
 
-def _explain_failure(error: BaseException, function: Any) -> str:
+def _explain_failure(error: BaseException, function: Any, arguments: Mapping[str, Any]) -> str:
     """Return the line of each call that led to a compiler's error, and then the cause."""
     lines, cause = [f"Triton {triton.__version__} cannot compile it:"], str(error)
     link: BaseException | None = error
@@ -282,7 +324,23 @@ def _explain_failure(error: BaseException, function: Any) -> str:
             lines.append(f"  {place}: {link.src.splitlines()[number - 1].strip()}")
         cause = link.error_message or str(link.__cause__ or type(link).__name__)
         link = link.__cause__
+    if isinstance(error, _InvalidIrError) and (first := _DIAGNOSTIC.search(cause)):
+        file, number = first.groups()
+        lines.append(f"  {Path(file).name}:{number}: {getline(file, int(number)).strip()}")
+        cause = re.sub(r"(?m)\n.*\n *\^$", "", cause[first.end() :])  # without the quoted source
+    if _NEEDS_POINTER.search(cause) and (names := _list_numbers(function, arguments)):
+        cause = (
+            f"This needs a pointer, and {join_words(names)} "
+            f"{'are given as numbers' if names[1:] else 'is given as a number'}.\n"
+            f"For a pointer give its type, as in --arg '{names[0]}=*fp32'."
+        )
     return "\n".join([*lines, cause.strip()])
+
+
+def _list_numbers(function: Any, arguments: Mapping[str, Any]) -> list[str]:
+    """Return the parameters that were given a number or a number's type, and could be pointers."""
+    names = (x.name for x in function.params if not (x.is_constexpr or x.annotation_type))
+    return [name for name in names if isinstance(arguments.get(name), int | float | Unknown)]
 
 
 def _locate(function: Any, source: str, number: int) -> str:
