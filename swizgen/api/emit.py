@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from swizgen.api.analyze import Counts
-from swizgen.api.memory import SharedMemory, collect_results
-from swizgen.arch import Arch, parse_arch
+from swizgen.api.memory import SharedMemory, choose_arch, collect_results
+from swizgen.arch import Arch
 from swizgen.banks.report import AccessCost
 from swizgen.description import values
 from swizgen.description.model import Description, MemoryDescription
@@ -16,7 +16,7 @@ from swizgen.description.reader import Flags, Source, read_input, takes_flags
 from swizgen.emit.build import build
 from swizgen.emit.files import write_files
 from swizgen.emit.notes import emission_notes, sibling_notes
-from swizgen.emit.storage import place_arrays, render_struct
+from swizgen.emit.storage import render_struct
 from swizgen.emit.targets import parse_target, render_files
 from swizgen.errors import InputError
 from swizgen.kernels import DESIGNS
@@ -53,7 +53,7 @@ def emit(
     *,
     out: str | os.PathLike[str] | None = None,
     target: str = "cuda",
-    arch: str = "sm_90",
+    arch: str | None = None,
     force: bool = False,
     **flags: Unpack[Flags],
 ) -> Emission | Any:
@@ -61,15 +61,17 @@ def emit(
 
     `.sources` has each file's text, and without `out` nothing is written. `target` is "cuda",
     "ptx", "triton" or "cute". A description of several arrays gives a SharedMemory.
+    `arch` is by default the target of a .ttgir file, or else "sm_90".
     Raises ProofError if the proof fails, and InputError if the target cannot express the layout.
     If it raises anything, no file has changed.
 
     >>> "constexpr int rows = 8;" in emit(dtype="f32", tile="8x32").sources["tile.cuh"]
     True
     """
-    target, architecture = parse_target(target), parse_arch(arch)
+    target = parse_target(target)
     folder = None if out is None else _folder(out)
     described = read_input(description, **flags)
+    architecture = choose_arch(described, arch)
     result: Emission | SharedMemory
     if isinstance(described, MemoryDescription):
         result = _render_memory(described, target, architecture, folder, flags)
@@ -95,17 +97,16 @@ def _render_memory(
 ) -> SharedMemory:
     """Return each array's files; and a header with the struct, unless Triton places the arrays."""
     tiles = [_render_tile(array.description, target, arch, folder) for array in memory.arrays]
-    result = collect_results(memory, arch, tiles)
+    result, storage = collect_results(memory, arch, tiles)
     if result.fits is False:
         raise InputError(
             f"the arrays take {result.bytes:,} bytes. {arch.describe_limit()}\n"
             "Use fewer stages or smaller tiles, give one an alias, or name another --arch."
         )
     sources = {name: text for tile in tiles for name, text in tile.sources.items()}
-    if memory.is_ir or target == "triton":
+    if storage is None or target == "triton":
         note = "There is no struct: Triton places the arrays itself."
         return replace(result, sources=sources, notes=(*result.notes, note))
-    storage = place_arrays(memory, [each.layout for each in result.arrays])
     suffix = "" if target == "cuda" else f"_{target}"
     here = folder or (memory.path and memory.path.parent)
     source = os.path.relpath(memory.path, here) if memory.path else "DESCRIPTION.toml"

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import swizgen
-from tests.support import ROOT
-from tests.traces import KERNELS, invoke, load_case
+from tests.support import EXAMPLES, ROOT, python
+from tests.traces import KERNELS, invoke, load_case, program
 
 pytestmark = pytest.mark.usefixtures("tools")
 
@@ -110,6 +110,8 @@ def test_a_pipeline_of_mbarriers_is_followed_to_its_epilogue(kernels, arch, spec
     [
         ({"x": "*fp16"}, "Triton needs out, n, stride and scale"),
         (TOTAL | {"x": "*fp17"}, "argument x: unknown Triton type"),
+        (TOTAL | {"x": "i32"}, r"tl.load.*\nThis needs a pointer, and x, n, .*\n.*'x=\*fp32'.$"),
+        (TOTAL | {"out": 0}, r"tl.store.*\nThis needs a pointer, and out, n, .*\n.*'out=\*fp32'.$"),
         (TOTAL | {"BLOK": 64}, "Did you mean 'BLOCK'"),
         (TOTAL | {"BLOCK": 100}, r"triton_kernels.py:\d+: at = tl.arange"),
     ],
@@ -117,6 +119,40 @@ def test_a_pipeline_of_mbarriers_is_followed_to_its_epilogue(kernels, arch, spec
 def test_bad_triton_arguments_are_named(kernels, args, message):
     with pytest.raises(swizgen.InputError, match=message):
         swizgen.trace(kernels["total"], args=args)
+
+
+COPY = """from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.ampere import async_copy
+
+copy = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
+
+@gluon.jit
+def k(x):
+    tile = gl.allocate_shared_memory(gl.float32, [128], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+    copy(tile, x + gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])))
+"""
+
+
+@pytest.mark.parametrize("command", [swizgen.trace, swizgen.fix])
+def test_a_number_for_a_pointer_is_named_in_place_of_mlirs_error(kernels, tmp_path, capfd, command):
+    (path := tmp_path / "k.py").write_text(COPY)
+    with pytest.raises(swizgen.InputError) as raised:
+        command(path, args={"x": "i32"})
+    _, place, *rest = str(raised.value).splitlines()
+    assert place.startswith("  k.py:10: copy(tile, x + ") and capfd.readouterr() == ("", "")
+    assert rest == [
+        "This needs a pointer, and x is given as a number.",
+        "For a pointer give its type, as in --arg 'x=*fp32'.",
+    ]
+
+
+def test_any_other_error_of_mlirs_is_in_the_message(kernels, tmp_path):
+    (path := tmp_path / "k.py").write_text(COPY.replace("[4], [0]", "[2], [0]"))
+    with pytest.raises(
+        swizgen.InputError, match=r"k.py:10: copy.*\n(?s:.*)requires 4 warps per CTA.$"
+    ):
+        swizgen.trace(path, args={"x": "*fp32"})
 
 
 def test_a_file_is_imported_and_what_it_prints_stays_out_of_the_json(kernels, tmp_path):
@@ -131,6 +167,25 @@ def test_a_file_is_imported_and_what_it_prints_stays_out_of_the_json(kernels, tm
     assert status == 2 and "7  tuned" in output and "add_up" not in output
 
 
+FAILS_AT_EXIT = """
+import triton
+
+class Failing:
+    def __del__(self):
+        raise ValueError("an error at exit")
+
+triton.failing = Failing()
+"""
+
+
+def test_an_error_at_exit_is_shown_and_tritons_leaks_are_not(kernels, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")  # a build from its cache leaks nothing
+    source = (EXAMPLES / "gluon_transpose.py").read_text()
+    (path := tmp_path / "k.py").write_text(source + FAILS_AT_EXIT)
+    output = python("-m", "swizgen", "trace", path, "--arg=x=*fp32,out=*fp32,n=64", cwd=ROOT)
+    assert "ValueError: an error at exit" in output and "nanobind" not in output
+
+
 def test_a_file_that_fails_on_import_names_its_line(tmp_path):
     (tmp_path / "k.py").write_text("x = 1\nx /= 0\n")
     with pytest.raises(swizgen.InputError, match="line 2 raised ZeroDivisionError"):
@@ -141,6 +196,18 @@ def test_ptx_text_and_cubin_bytes_need_no_file():
     kernel = load_case("reductions.cu reduce_strided")
     for given in kernel.build.ptx, kernel.build.ptx.encode() + b"\0", kernel.cubin.content:
         assert swizgen.trace(given, kernel="reduce_strided", block=512).wavefronts == 302
+
+
+@pytest.mark.parametrize("suffix", ["ptx", "cubin"])
+def test_a_name_for_a_kernel_that_has_none_is_answered_with_its_positions(tmp_path, suffix):
+    kernel = program(EXAMPLES / "transpose.cu").load_kernel(None)
+    content = kernel.build.ptx.encode() if suffix == "ptx" else kernel.cubin.content
+    (path := tmp_path / f"k.{suffix}").write_bytes(content)
+    status, output = invoke(path, "--block=32,8", "--arg=n=64")
+    assert status == 2 and "no parameter names" in output
+    assert "as in --arg 2=VALUE. It has 0 (8 bytes), 1 (8 bytes), 2 (4 bytes)." in output
+    assert "by its position" in invoke(path, "--block=32,8", "--arg=n=64", "--all")[1]
+    assert "1056 wavefronts" in invoke(path, "--block=32,8", "--arg=2=64")[1]
 
 
 def test_cupy_kernels_are_compiled_with_their_options():
