@@ -21,6 +21,7 @@ from swizgen.trace.request import Request
 from swizgen.trace.tracing import Run
 
 _RAW_ADDRESSES = "toint", "llvm_ptr", "inline_asm"  # in CuTe DSL
+_KEEPS_ORDER = "A layout's `order` is kept. `swizgen solve` tries others, on the kernel's .ttgir."
 
 
 class PythonSubject(Subject):
@@ -53,9 +54,11 @@ class PythonSubject(Subject):
     def list_targets(self) -> list[Target]:
         run, build = self.before, self.before.kernel.build
         names = tuple(each.name for each in run.trace.arrays)
+        limits = list[str]()
         try:
             if build.compiler == "Triton" or not self.source:
                 found = list_gluon_candidates(run, self.source, self.request.args)
+                limits.append(_KEEPS_ORDER)
             elif "shared.array" in self.source.file.text:
                 return list_numba_targets(run, self.source)
             else:
@@ -63,8 +66,9 @@ class PythonSubject(Subject):
             if not any(found):
                 raise InputError("no other swizzle would save a wavefront.")
         except InputError as error:
-            return [Target(names, obstacles=[f"Its layouts are left as they are, since {error}"])]
-        return [Target(names, each) for each in found if each]
+            reason = f"Its layouts are left as they are, since {error}"
+            return [Target(names, obstacles=[reason, *limits])]
+        return [Target(names, each, limits) for each in found if each]
 
 
 def _list_dsl_candidates(run: Run, source: PythonSource) -> list[list[Candidate]]:

@@ -47,6 +47,30 @@ def test_a_gluon_layout_that_is_an_argument_gets_a_new_value():
     assert fix.gpu is None or fix.gpu.identical
 
 
+FLIP = """from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+@gluon.jit
+def flip(src, dst):
+    A: gl.constexpr = gl.BlockedLayout([1, 4], [2, 16], [4, 1], [1, 0])
+    B: gl.constexpr = gl.BlockedLayout([1, 1], [32, 1], [1, 4], [0, 1])
+    tile = gl.allocate_shared_memory(gl.float32, [64, 64], gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
+    rows, cols = gl.arange(0, 64, gl.SliceLayout(1, A)), gl.arange(0, 64, gl.SliceLayout(0, A))
+    tile.store(gl.load(src + rows[:, None] * 64 + cols[None, :]))
+    rows, cols = gl.arange(0, 64, gl.SliceLayout(1, B)), gl.arange(0, 64, gl.SliceLayout(0, B))
+    gl.store(dst + cols[None, :] * 64 + rows[:, None], tile.load(B))
+"""
+
+
+def test_conflicts_that_need_another_order_are_referred_to_solve():
+    require("triton")
+    (path := Path("k.py")).write_text(FLIP)
+    for _ in ("with a patch", "with none"):
+        fix = swizgen.fix(path, args=POINTERS, write=True, no_gpu=True)
+        assert fix.after > fix.ideal and "`order` is kept" in fix.arrays[0].obstacles[-1]
+    assert not fix.patch
+
+
 def test_a_gluon_function_is_taken_with_its_layout_as_an_object():
     require("triton")
     kernel = runpy.run_path(KERNELS / "gluon_transpose.py")
