@@ -25,8 +25,10 @@ class CrashError(SwizgenError):
 
 def call_in_child(function: Callable[[*Arguments], Returned], *arguments: *Arguments) -> Returned:
     """Return `function(*arguments)`, or raise its SwizgenError. All of them must pickle."""
-    # This copy of swizgen comes first. An empty entry, as a notebook has, is the working folder.
-    search = [_ROOT, *(each for each in sys.path if each and isinstance(each, str))]
+    # An empty entry, as a notebook has, is the working folder. This copy of swizgen must be found,
+    # but site-packages must not come before the standard library.
+    search = [each for each in sys.path if each and isinstance(each, str)]
+    search = search if _ROOT in search else [_ROOT, *search]
     command, job = [sys.executable, "-P", "-c", _SCRIPT, *search], (function, arguments)
     child = subprocess.run(command, input=pickle.dumps(job), capture_output=True, check=False)
     if child.returncode:
