@@ -167,7 +167,9 @@ def _run(function: Command, as_json: bool, given: dict[str, Any], to_stderr: boo
         print_error(str(error))
         return error.exit_status
     except OSError as error:  # such as a full disk under the temporary files
-        print_error(f"{error.filename or 'cannot read or write a file'}: {error.strerror}.")
+        print_error(
+            f"{error.filename or 'cannot read or write a file'}: {error.strerror or error}."
+        )
         return swizgen.InputError.exit_status
     if as_json:
         print(json.dumps(result.to_dict()))

@@ -55,7 +55,7 @@ def trace_all(kernels: Kernels, name: str | None, request: Request) -> Traces:
     if unused := [str(x) for x in (*request.args, *request.inputs) if x not in used]:
         raise InputError(
             f"no kernel has an argument or a variable {format_first(unused, _NAMES_SHOWN)}\n"
-            "In PTX or a binary, give an argument by its position from 0, as in --arg 2=VALUE."
+            "Where parameters have no names, as in PTX, give a position from 0: --arg 2=VALUE."
         )
     traces.sort(key=lambda each: each.counted[1] - each.counted[0])
     return Traces(tuple(traces), tuple(notes))

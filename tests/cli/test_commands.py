@@ -186,9 +186,10 @@ def test_a_closed_pipe_stops_it_quietly_and_is_no_failed_check():
     assert (done.returncode, done.stderr) == (-signal.SIGPIPE, "")
 
 
-def test_a_full_disk_under_the_temporary_files_is_an_error_of_one_line(monkeypatch, tmp_path):
+@pytest.mark.parametrize("cause", [(errno.ENOSPC, NO_SPACE), (NO_SPACE,)])
+def test_a_full_disk_under_the_temporary_files_is_one_line(monkeypatch, tmp_path, cause):
     def fail(*_):
-        raise OSError(errno.ENOSPC, NO_SPACE)
+        raise OSError(*cause)
 
     monkeypatch.setenv("SWIZGEN_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(Path, "write_text", fail)

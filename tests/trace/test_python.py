@@ -110,8 +110,8 @@ def test_a_pipeline_of_mbarriers_is_followed_to_its_epilogue(kernels, arch, spec
     [
         ({"x": "*fp16"}, "Triton needs out, n, stride and scale"),
         (TOTAL | {"x": "*fp17"}, "argument x: unknown Triton type"),
-        (TOTAL | {"x": "i32"}, r"tl.load.*\nThis needs a pointer, and x, n, .*\n.*'x=\*fp32'.$"),
-        (TOTAL | {"out": 0}, r"tl.store.*\nThis needs a pointer, and out, n, .*\n.*'out=\*fp32'.$"),
+        (TOTAL | {"x": "i32"}, r"tl.load.*\n.*ptr.*\nx, n, .* as numbers.*'NAME=\*fp32'.$"),
+        (TOTAL | {"out": 0}, r"tl.store.*\n.+\nout, n, .* as numbers.*'NAME=\*fp32'.$"),
         (TOTAL | {"BLOK": 64}, "Did you mean 'BLOCK'"),
         (TOTAL | {"BLOCK": 100}, r"triton_kernels.py:\d+: at = tl.arange"),
     ],
@@ -135,16 +135,13 @@ def k(x):
 
 
 @pytest.mark.parametrize("command", [swizgen.trace, swizgen.fix])
-def test_a_number_for_a_pointer_is_named_in_place_of_mlirs_error(kernels, tmp_path, capfd, command):
+def test_a_number_for_a_pointer_is_named_after_one_line_of_mlirs(kernels, tmp_path, capfd, command):
     (path := tmp_path / "k.py").write_text(COPY)
     with pytest.raises(swizgen.InputError) as raised:
         command(path, args={"x": "i32"})
-    _, place, *rest = str(raised.value).splitlines()
+    _, place, cause, hint = str(raised.value).splitlines()
     assert place.startswith("  k.py:10: copy(tile, x + ") and capfd.readouterr() == ("", "")
-    assert rest == [
-        "This needs a pointer, and x is given as a number.",
-        "For a pointer give its type, as in --arg 'x=*fp32'.",
-    ]
+    assert "ptr" in cause and hint.startswith("x is given as a number. For a pointer give its type")
 
 
 def test_any_other_error_of_mlirs_is_in_the_message(kernels, tmp_path):
@@ -206,7 +203,7 @@ def test_a_name_for_a_kernel_that_has_none_is_answered_with_its_positions(tmp_pa
     status, output = invoke(path, "--block=32,8", "--arg=n=64")
     assert status == 2 and "no parameter names" in output
     assert "as in --arg 2=VALUE. It has 0 (8 bytes), 1 (8 bytes), 2 (4 bytes)." in output
-    assert "by its position" in invoke(path, "--block=32,8", "--arg=n=64", "--all")[1]
+    assert "give a position" in invoke(path, "--block=32,8", "--arg=n=64", "--all")[1]
     assert "1056 wavefronts" in invoke(path, "--block=32,8", "--arg=2=64")[1]
 
 

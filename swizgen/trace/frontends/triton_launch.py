@@ -329,11 +329,9 @@ def _explain_failure(error: BaseException, function: Any, arguments: Mapping[str
         lines.append(f"  {Path(file).name}:{number}: {getline(file, int(number)).strip()}")
         cause = re.sub(r"(?m)\n.*\n *\^$", "", cause[first.end() :])  # without the quoted source
     if _NEEDS_POINTER.search(cause) and (names := _list_numbers(function, arguments)):
-        cause = (
-            f"This needs a pointer, and {join_words(names)} "
-            f"{'are given as numbers' if names[1:] else 'is given as a number'}.\n"
-            f"For a pointer give its type, as in --arg '{names[0]}=*fp32'."
-        )
+        given = "are given as numbers" if names[1:] else "is given as a number"
+        hint = "For a pointer give its type, as in --arg 'NAME=*fp32'."
+        cause = f"{cause.strip().splitlines()[0]:.200}\n{join_words(names)} {given}. {hint}"
     return "\n".join([*lines, cause.strip()])
 
 
