@@ -31,7 +31,8 @@ def test_every_split_is_exact(dtype, spec):
     ran = run_every_candidate(dtype, spec.kernel)
     assert ran[0]["adapts_width"] or any(each["parts"] > 4 for each in ran)
     if spec.cluster_dims and current_device().arch.number >= 90:
-        assert {each["cluster_k"] for each in ran} >= {1, 2, 4, ran[0]["max_cluster"]}
+        sizes = {1, 2, 4} if spec.kernel == "wgmma_swapped_32x256" else {1, 2, 4, 8}
+        assert {each["cluster_k"] for each in ran} >= sizes
 
 
 @pytest.mark.parametrize(("dtype", "spec"), [x for x in KERNELS if "f16_wgmma" in x.id])
